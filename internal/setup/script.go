@@ -101,7 +101,7 @@ func (s script) table() string {
 }
 
 func (s script) schema() string {
-	return block("IF to_regclass('cdcrelay.format') IS NOT NULL THEN RETURN; END IF;\n\n" + strings.TrimSpace(store.SchemaSQL))
+	return block("IF to_regclass('cdcrelay.format') IS NOT NULL THEN RETURN; END IF;\n\n" + strings.TrimSpace(store.SchemaSQL()))
 }
 
 func (s script) relay() string {

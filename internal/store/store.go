@@ -3,7 +3,6 @@ package store
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 
@@ -11,14 +10,6 @@ import (
 
 	"cdcrelay/internal/problem"
 )
-
-// formatVersion is the one that schema.sql makes.
-const formatVersion = 1
-
-// SchemaSQL makes the schema. It is the body of a PL/pgSQL block.
-//
-//go:embed schema.sql
-var SchemaSQL string
 
 // ErrSuperseded means that another instance has claimed the relay since this one did.
 var ErrSuperseded = errors.New("another instance has taken over the relay")
