@@ -9,6 +9,16 @@ import (
 	"cdcrelay/route"
 )
 
+// NewRouter returns a router for the rows of this outbox. Only one goroutine may use it.
+func (o *Outbox) NewRouter(cfg config.Config) (*route.Router, error) {
+	return cfg.NewRouter(o.Head.RelayID, o.Declared...)
+}
+
+// RoutingChanged reports whether these settings would route a row differently from those that the relay last ran with.
+func (o *Outbox) RoutingChanged(cfg config.Config) bool {
+	return !cfg.Routing.Equal(o.Head.Routing)
+}
+
 // Declarations is what route.New needs from the catalog under these settings, which is usually nothing.
 // It refuses a column whose type the chosen formats cannot write.
 func Declarations(ctx context.Context, db replication.Querier, cfg config.Config) ([]event.Declaration, error) {

@@ -46,8 +46,8 @@ type clerk struct {
 	retired bool
 }
 
-func newClerk(p Pipeline, declared []event.Declaration) (*clerk, error) {
-	router, err := p.Config.NewRouter(p.Head.RelayID, declared...)
+func newClerk(p Pipeline) (*clerk, error) {
+	router, err := p.Outbox.NewRouter(p.Config)
 	return &clerk{
 		Pipeline: p, router: router, jobs: make(chan job, 1), results: make(chan result),
 		signals: p.Head.Signals, gate: confirmGate{recorded: p.Head.Progress.Confirmable}, slotCheckedAt: time.Now(),

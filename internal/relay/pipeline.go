@@ -28,6 +28,8 @@ type Pipeline struct {
 	// Ledger is locked and claimed, and Head was read after that. The pipeline has the connection until Run returns.
 	Ledger *store.Store
 	Head   *store.Head
+	// Outbox makes the routers.
+	Outbox *outbox.Outbox
 
 	Source Source
 	// Filter is optional.
@@ -73,11 +75,7 @@ func (p Pipeline) Run(ctx context.Context) error {
 		goroutines.Wait()
 	}()
 
-	declared, err := outbox.Declarations(ctx, p.Ledger.Conn(), p.Config)
-	if err != nil {
-		return err
-	}
-	clerk, err := newClerk(p, declared)
+	clerk, err := newClerk(p)
 	if err != nil {
 		return err
 	}
@@ -94,7 +92,7 @@ func (p Pipeline) Run(ctx context.Context) error {
 	if err := clerk.restoreLetters(ctx, state); err != nil {
 		return err
 	}
-	router, err := p.Config.NewRouter(p.Head.RelayID, declared...)
+	router, err := p.Outbox.NewRouter(p.Config)
 	if err != nil {
 		return err
 	}

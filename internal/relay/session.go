@@ -151,7 +151,7 @@ func (s *session) stream(ctx context.Context) error {
 	background.Go(func() { cleaner.Run(ctx) })
 
 	return Pipeline{
-		Config: s.Config, Log: s.Log, Ledger: s.ledger, Head: head, Stream: stream, Live: true, OnCommit: cleaner.Note,
+		Config: s.Config, Log: s.Log, Ledger: s.ledger, Head: head, Outbox: s.outbox, Stream: stream, Live: true, OnCommit: cleaner.Note,
 		Source: FromStream(stream, decode.New(head.Epoch(), head.TableOID), Forever, checks.await), monitor: &s.Monitor,
 	}.Run(ctx)
 }

@@ -174,9 +174,12 @@ func (r *recovery) dropUnfinishedSlot(ctx context.Context) {
 
 // pipeline reads the head afresh, since every step moves it.
 func (r *recovery) pipeline(ctx context.Context) (relay.Pipeline, error) {
-	head, err := outbox.RequireHead(ctx, r.ledger, r.cfg)
+	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	if err != nil {
+		return relay.Pipeline{}, err
+	}
 	return relay.Pipeline{
-		Config: r.cfg, Log: r.log, Ledger: r.ledger, Head: head,
+		Config: r.cfg, Log: r.log, Ledger: r.ledger, Head: box.Head, Outbox: box,
 		// Otherwise an instance that waits for Kafka here would keep `release` from freeing the disk.
 		GivesWay: r.Unattended,
 		OnCommit: func(changes event.Changes) {
@@ -186,7 +189,7 @@ func (r *recovery) pipeline(ctx context.Context) (relay.Pipeline, error) {
 				r.Progress(len(changes.Published) + len(changes.Parked))
 			}
 		},
-	}, err
+	}, nil
 }
 
 func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {

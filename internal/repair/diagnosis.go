@@ -133,7 +133,7 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 			return nil, err
 		}
 	}
-	if !cfg.Routing.Equal(box.Head.Routing) {
+	if box.RoutingChanged(cfg) {
 		d.concessions = append(d.concessions, routingChanged)
 	}
 	return d, nil

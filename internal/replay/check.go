@@ -89,7 +89,7 @@ func (r *replay) checkRows() error {
 	}
 	if r.result.Changed > 0 && !r.AllowChanged {
 		why, fix := "their rows or the routing settings have changed since", "pass --allow-changed to send them as they are and as they route today"
-		if !r.cfg.Routing.Equal(r.head.Routing) {
+		if r.routingChanged {
 			why, fix = "these routing settings are not those that the relay last ran with", "use the relay's settings (the filter is --only-topic, not --topic), or "+fix
 		}
 		causes = append(causes, fmt.Sprintf("%d events would differ from what was published (the first is %s): %s", r.result.Changed, r.firstChanged.ID, why))

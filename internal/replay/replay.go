@@ -91,7 +91,9 @@ type replay struct {
 	cfg    config.Config
 	log    *slog.Logger
 	router *route.Router
-	result *Result
+	// routingChanged is set if the settings are not those that the relay last ran with.
+	routingChanged bool
+	result         *Result
 
 	firstChanged Flawed
 	// chunkFloors has the lowest position from each chunk of the range on. It is kept from the check,
@@ -145,9 +147,10 @@ func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
 	if err != nil {
 		return err
 	}
-	if r.router, err = r.cfg.NewRouter(box.Head.RelayID, box.Declared...); err != nil {
+	if r.router, err = box.NewRouter(r.cfg); err != nil {
 		return err
 	}
+	r.routingChanged = box.RoutingChanged(r.cfg)
 	if err := r.awaitScope(ctx, ledger, box.Rows); err != nil {
 		return err
 	}
