@@ -16,7 +16,8 @@ func newInitCommand(app *app) *cobra.Command {
 		Use:   "init",
 		Short: "Make the outbox table, the relay's schema, the publication and the slot",
 		Long: `Make the default outbox table if it is absent, the cdcrelay schema, an insert-only publication
-for the outbox, and then the replication slot. It is safe to repeat.
+for the outbox, and then the replication slot. It is safe to repeat. After an upgrade, it migrates the
+cdcrelay schema to this release's format.
 
 With --adopt-slot it takes over the stopped slot and the publication of another reader, such as
 Debezium, and publishes what that reader had not confirmed.
@@ -83,6 +84,9 @@ fits in a migration's transaction.`,
 }
 
 func printInit(w io.Writer, result setup.Result) {
+	if result.MigratedFrom > 0 {
+		fmt.Fprintf(w, "Migrated the cdcrelay schema from format %d. Instances of the earlier release stop now, for every relay of this database.\n", result.MigratedFrom)
+	}
 	if result.CreatedTable {
 		fmt.Fprintf(w, "Created the table %s.\n", printable(result.Table))
 	}

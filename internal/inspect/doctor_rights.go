@@ -12,19 +12,12 @@ import (
 )
 
 func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
-	var role string
-	var mayUse bool
-	// By OID, since a look-up by name needs the very right that may be missing.
-	err = d.db.QueryRow(ctx, `
-		SELECT current_user, coalesce(bool_and(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, wanted)), true)
-		FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid, unnest(CASE relname
-			WHEN 'format' THEN '{SELECT}' WHEN 'head' THEN '{SELECT,UPDATE}' ELSE '{SELECT,INSERT,UPDATE,DELETE}'::text[] END) wanted
-		WHERE nspname = 'cdcrelay' AND relkind = 'r'`).Scan(&role, &mayUse)
+	role, mayUse, err := d.ledger.HasGrants(ctx)
 	if err != nil {
 		return "", err
 	}
 	if !mayUse {
-		d.note(Failure, fmt.Sprintf("the role %s may not read and write the relay's tables", sqltext.Identifier(role)),
+		d.note(Failure, fmt.Sprintf("the role %s may not read and write the relay's tables, or call its functions", sqltext.Identifier(role)),
 			strings.ReplaceAll(store.GrantSQL(role), "\n", " "))
 		return "", nil
 	}

@@ -37,6 +37,9 @@ func (s *session) run(ctx context.Context) error {
 	defer database.Close(conn)
 	s.ledger = store.New(conn, s.Config.Slot)
 
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
 	if err := s.standBy(ctx); err != nil {
 		return err
 	}

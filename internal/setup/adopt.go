@@ -40,7 +40,7 @@ func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier
 
 // adoptingRelay is the relay step for a slot that exists. What is left needs Kafka, so it is not SQL.
 func (s script) adoptingRelay() string {
-	return block(fmt.Sprintf(`IF EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[1]s) THEN RETURN; END IF;
+	return sqltext.Block(fmt.Sprintf(`IF EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[1]s) THEN RETURN; END IF;
 IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %[1]s AND plugin = 'pgoutput' AND database = current_database() AND NOT two_phase) THEN
   RAISE 'this database has no such pgoutput slot to adopt: check --slot';
 END IF;

@@ -35,7 +35,7 @@ func (s script) grants() string {
 	if s.cfg.Retention != nil {
 		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, %s, 'DELETE')", role, s.tableName())
 	}
-	return block(fmt.Sprintf(`%[1]s
+	return sqltext.Block(fmt.Sprintf(`%[1]s
 %[2]s
 GRANT %[3]s ON %[4]s TO %[5]s;
 DECLARE

@@ -70,6 +70,8 @@ type Result struct {
 	// SlotPending is set if the slot is left for the first `run` to make.
 	SlotPending bool   `json:"slot_pending"`
 	GrantedTo   string `json:"granted_to,omitempty"`
+	// MigratedFrom is the format that the cdcrelay schema had, if this run migrated it.
+	MigratedFrom int `json:"migrated_from,omitempty"`
 }
 
 type initializer struct {
@@ -162,13 +164,16 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 	return i.makeLedgerTopic(ctx, box.Head)
 }
 
-// doOwnersPart is one transaction, so that a refusal leaves nothing behind.
+// doOwnersPart is one transaction after any migration, so that a refusal leaves nothing half made.
 func (i *initializer) doOwnersPart(ctx context.Context) (*outbox.Outbox, error) {
+	if err := i.migrate(ctx); err != nil {
+		return nil, err
+	}
 	var head *store.Head
 	var box *outbox.Outbox
 	err := pgx.BeginFunc(ctx, i.ledger.Conn(), func(tx pgx.Tx) (err error) {
 		// Before any look at the catalog: waiting for an advisory lock does not refresh the session's cache of it.
-		if _, err := tx.Exec(ctx, "SELECT "+takeTurnSQL); err != nil {
+		if _, err := tx.Exec(ctx, "SELECT "+store.TakeTurnSQL); err != nil {
 			return err
 		}
 		if head, err = i.ledger.Head(ctx); err != nil {
@@ -225,7 +230,7 @@ func (i *initializer) makeRelay(ctx context.Context, tx pgx.Tx) error {
 			WithFix("choose another --slot; or add --adopt-slot to carry on where its reader stopped; or, if nothing uses that one: SELECT pg_drop_replication_slot(%s);", i.slotName())
 	}
 
-	if _, err := tx.Exec(ctx, i.schema()); err != nil {
+	if _, err := tx.Exec(ctx, store.SchemaSQL()); err != nil {
 		return fmt.Errorf("creating the cdcrelay schema: %w", err)
 	}
 	if _, err := tx.Exec(ctx, i.relay()); err != nil {
@@ -251,7 +256,7 @@ func (i *initializer) explainTableCreation(err error) error {
 	return fmt.Errorf("creating the table %s: %w", i.cfg.Table, err)
 }
 
-func (i *initializer) checkTable(ctx context.Context, tx pgx.Tx, table *replication.Table) error {
+func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, table *replication.Table) error {
 	if table == nil {
 		return problem.New(problem.Setup, "the table %s does not exist", i.cfg.Table).
 			WithFix("check --table (a name with capitals needs double quotes), or add --create-table to make it")

@@ -32,7 +32,7 @@ type script struct {
 // PrintSQL returns the steps of Init for a DBA or a migration tool. It needs no connection.
 func PrintSQL(cfg config.Config, options Options) string {
 	s := script{cfg, options}
-	owners := []string{s.table(), s.schema(), s.relay()}
+	owners := []string{s.table(), store.SchemaSQL(), s.relay()}
 	if s.Unordered {
 		owners = append(owners, s.acceptUnordered())
 	}
@@ -54,7 +54,7 @@ func PrintSQL(cfg config.Config, options Options) string {
 func migration(steps string) string {
 	return `-- As the owner of the outbox: the table, the cdcrelay schema and the publication.
 -- The first "cdcrelay run" makes or adopts the slot, and publishes the rows that were written in between.
-` + block(`DECLARE
+` + sqltext.Block(`DECLARE
   callers_path text := current_setting('search_path');
 BEGIN
 
@@ -62,15 +62,6 @@ BEGIN
 
 PERFORM set_config('search_path', callers_path, true);
 END;`) + "\n"
-}
-
-// block wraps PL/pgSQL in a quote that no name within it can close.
-func block(body string) string {
-	quote := "$$"
-	for n := 1; strings.Contains(body, quote); n++ {
-		quote = fmt.Sprintf("$q%d$", n)
-	}
-	return "DO " + quote + " BEGIN\n" + body + "\nEND " + quote + ";"
 }
 
 func (s script) slotName() string  { return sqltext.Literal(s.cfg.Slot) }
@@ -85,10 +76,8 @@ func (s script) createsTable() bool {
 	return s.CreateTable || !s.cfg.IsSet("table") && !s.cfg.AdoptSlot
 }
 
-const takeTurnSQL = "pg_advisory_xact_lock(hashtext('cdcrelay init'))"
-
 const prelude = `-- Two of these at once would collide in the catalog.
-PERFORM ` + takeTurnSQL + `;
+PERFORM ` + store.TakeTurnSQL + `;
 -- For a role named cdcrelay, "$user" would put the outbox in the relay's own schema.
 PERFORM set_config('search_path', ` + database.SearchPathSQL + `, true);`
 
@@ -97,11 +86,7 @@ func (s script) table() string {
 	if s.createsTable() {
 		body += fmt.Sprintf("\nIF to_regclass(%s) IS NULL THEN\nCREATE TABLE %s (%s);\nEND IF;", s.tableName(), s.cfg.Table, defaultColumns)
 	}
-	return block(body)
-}
-
-func (s script) schema() string {
-	return block("IF to_regclass('cdcrelay.format') IS NOT NULL THEN RETURN; END IF;\n\n" + strings.TrimSpace(store.SchemaSQL()))
+	return sqltext.Block(body)
 }
 
 func (s script) relay() string {
@@ -127,7 +112,7 @@ END IF;`, s.cfg.Table))
 			steps = append(steps, s.rows().SkipSentSQL(s.cfg.Slot, *s.Unsent))
 		}
 	}
-	return block(strings.Join(append(steps, s.publicationAndHead()), "\n"))
+	return sqltext.Block(strings.Join(append(steps, s.publicationAndHead()), "\n"))
 }
 
 func (s script) publicationAndHead() string {

@@ -43,16 +43,20 @@ func (s *Store) Retire(ctx context.Context) error {
 func (s *Store) Remove(ctx context.Context, publication string) (b Belongings, err error) {
 	err = s.atomically(ctx, func() error {
 		// The lock is init's, so that no relay is added to a schema that is being dropped.
-		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '20s'; SELECT pg_advisory_xact_lock(hashtext('cdcrelay init'))"); err != nil {
+		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '20s'; SELECT "+TakeTurnSQL); err != nil {
 			return err
 		}
 		if b, err = s.Belongings(ctx); err != nil {
 			return err
 		}
+		for _, table := range namesOf(object.holdsRecords) {
+			if _, err := s.conn.Exec(ctx, "DELETE FROM "+table+" WHERE slot = $1", s.slot); err != nil {
+				return err
+			}
+		}
 		// Another relay that adopted this one's publication inherits it.
 		_, err := s.conn.Exec(ctx, `
-			WITH entries AS (DELETE FROM cdcrelay.ledger WHERE slot = $1), letters AS (DELETE FROM cdcrelay.dead_letters WHERE slot = $1),
-			     gone AS (DELETE FROM cdcrelay.head WHERE slot = $1 RETURNING publication, publication_adopted)
+			WITH gone AS (DELETE FROM cdcrelay.head WHERE slot = $1 RETURNING publication, publication_adopted)
 			UPDATE cdcrelay.head h SET publication_adopted = false FROM gone
 			WHERE h.slot <> $1 AND h.publication = gone.publication AND NOT gone.publication_adopted`, s.slot)
 		if err != nil || !b.OwnsPublication {
@@ -72,12 +76,11 @@ func (s *Store) Remove(ctx context.Context, publication string) (b Belongings, e
 func (s *Store) DropSchema(ctx context.Context) (keptBecause string, err error) {
 	_, err = s.conn.Exec(ctx, `DO $$ BEGIN
 		SET LOCAL lock_timeout = '20s';
-		PERFORM pg_advisory_xact_lock(hashtext('cdcrelay init'));
+		PERFORM `+TakeTurnSQL+`;
 		IF EXISTS (SELECT FROM cdcrelay.head) THEN
 			RAISE dependent_objects_still_exist USING MESSAGE = 'another relay uses it';
 		END IF;
-		DROP FUNCTION cdcrelay.trace;
-		DROP TABLE cdcrelay.format, cdcrelay.head, cdcrelay.ledger, cdcrelay.dead_letters;
+		`+dropObjectsSQL()+`
 		DROP SCHEMA cdcrelay;
 	END $$`)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok &&

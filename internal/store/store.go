@@ -7,8 +7,6 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-
-	"cdcrelay/internal/problem"
 )
 
 // ErrSuperseded means that another instance has claimed the relay since this one did.
@@ -37,23 +35,6 @@ func (s *Store) On(conn *pgx.Conn) *Store {
 // Conn is the connection that the Store uses.
 func (s *Store) Conn() *pgx.Conn {
 	return s.conn
-}
-
-// installed reports whether the schema exists, and refuses one that a later release has changed.
-func (s *Store) installed(ctx context.Context) (bool, error) {
-	var exists bool
-	if err := s.conn.QueryRow(ctx, "SELECT to_regclass('cdcrelay.format') IS NOT NULL").Scan(&exists); err != nil || !exists {
-		return false, err
-	}
-	var version int
-	if err := s.conn.QueryRow(ctx, "SELECT max(version) FROM cdcrelay.format").Scan(&version); err != nil {
-		return false, err
-	}
-	if version != formatVersion {
-		return false, problem.New(problem.Setup, "the cdcrelay schema has format %d, and this release knows format %d", version, formatVersion).
-			WithFix("use the release of cdcrelay that made it, or a later one")
-	}
-	return true, nil
 }
 
 // updateHead applies a SET clause, whose arguments start at $3, unless the claim is stale.

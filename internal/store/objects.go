@@ -1,0 +1,71 @@
+package store
+
+import (
+	"slices"
+	"strings"
+)
+
+// objectKind is the word by which GRANT, ALTER and DROP name a kind of object.
+type objectKind string
+
+const (
+	tableKind    objectKind = "TABLE"
+	functionKind objectKind = "FUNCTION"
+)
+
+// object is a table or a function of the cdcrelay schema.
+type object struct {
+	kind objectKind
+	name string
+	// since is the format whose migration creates it.
+	since int
+	// rights are those that the relay's role needs on it. The role may DELETE from exactly those
+	// tables that hold a relay's records, each of which has a slot column.
+	rights []string
+}
+
+var (
+	readWrite = []string{"SELECT", "INSERT", "UPDATE", "DELETE"}
+	execute   = []string{"EXECUTE"}
+)
+
+// objects lists everything that the migrations create. Grants, ownership after a migration, doctor's
+// check of the rights and teardown all follow from it, so a new object needs only its line here.
+var objects = []object{
+	{tableKind, "format", 1, []string{"SELECT"}},
+	{tableKind, "head", 1, []string{"SELECT", "UPDATE"}},
+	{tableKind, "ledger", 1, readWrite},
+	{tableKind, "dead_letters", 1, readWrite},
+	{functionKind, "trace", 1, execute},
+}
+
+// String names the object for GRANT, ALTER or DROP, such as "TABLE cdcrelay.head".
+func (o object) String() string {
+	return string(o.kind) + " cdcrelay." + o.name
+}
+
+// holdsRecords reports whether the object is a table with rows that go when their relay is removed.
+func (o object) holdsRecords() bool {
+	return slices.Contains(o.rights, "DELETE")
+}
+
+// namesOf lists the matching objects, each with its schema.
+func namesOf(matches func(object) bool) []string {
+	var names []string
+	for _, o := range objects {
+		if matches(o) {
+			names = append(names, "cdcrelay."+o.name)
+		}
+	}
+	return names
+}
+
+// dropObjectsSQL drops the tables in one statement, so that keys between them need no order.
+func dropObjectsSQL() string {
+	var statements string
+	for _, kind := range []objectKind{functionKind, tableKind} {
+		names := namesOf(func(o object) bool { return o.kind == kind })
+		statements += "DROP " + string(kind) + " " + strings.Join(names, ", ") + ";"
+	}
+	return statements
+}
