@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
@@ -29,6 +30,11 @@ type Standbys struct {
 	Flushed event.LSN
 	// Replicated is how far all the slots in synchronized_standby_slots have come, or Flushed if it names none.
 	Replicated event.LSN
+	// ListsSlots is set if synchronized_standby_slots names any.
+	ListsSlots bool
+	// ServerStarted tells this run of this server from any other, and PID is the process that answered.
+	ServerStarted time.Time
+	PID           int32
 
 	synchronousNames, ownName string
 }
@@ -41,12 +47,24 @@ func InspectStandbys(ctx context.Context, db Querier) (Standbys, error) {
 			SELECT min(coalesce(restart_lsn, '0/0'))
 			FROM unnest(string_to_array(current_setting('synchronized_standby_slots', true), ',')) listed
 			LEFT JOIN pg_replication_slots ON slot_name = lower(btrim(listed, E' \t"'))
-		), flushed)
-		FROM pg_current_wal_flush_lsn() flushed`).Scan(&s.Flushed, &s.synchronousNames, &s.ownName, &s.Replicated)
+		), flushed), coalesce(current_setting('synchronized_standby_slots', true), '') <> '', pg_postmaster_start_time(), pg_backend_pid()
+		FROM pg_current_wal_flush_lsn() flushed`).
+		Scan(&s.Flushed, &s.synchronousNames, &s.ownName, &s.Replicated, &s.ListsSlots, &s.ServerStarted, &s.PID)
 	if err != nil {
 		return s, fmt.Errorf("reading the standbys' positions: %w", err)
 	}
 	return s, nil
+}
+
+// Synchronous reports whether commits wait for a standby.
+func (s Standbys) Synchronous() bool {
+	return s.synchronousNames != ""
+}
+
+// WaitsForStandby reports whether a process of the same role is in a commit that waits for a synchronous standby.
+func WaitsForStandby(ctx context.Context, db Querier, pid int32) (waits bool, err error) {
+	err = db.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $1 AND wait_event = 'SyncRep')", pid).Scan(&waits)
+	return waits, err
 }
 
 var (

@@ -119,6 +119,7 @@ func parse(cfg config.Config) (*pgx.ConnConfig, error) {
 	settings.ConnectTimeout = cmp.Or(settings.ConnectTimeout, connectTimeout)
 	settings.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	settings.AfterConnect = finishSession
+	settings.OnNotice = noteCancelledWait
 	return settings, nil
 }
 

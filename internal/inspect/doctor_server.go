@@ -135,12 +135,19 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 		d.note(Failure, wait.Detail, wait.Fix)
 	}
 	standbys, err := streamingStandbys(ctx, d.db)
-	if err != nil || len(standbys) == 0 {
-		return "the server has no standby", err
+	if err != nil {
+		return "", err
 	}
 	var synchronous string
 	if err := d.db.QueryRow(ctx, "SHOW synchronous_standby_names").Scan(&synchronous); err != nil {
 		return "", err
+	}
+	if len(standbys) == 0 {
+		if synchronous != "" {
+			d.note(Warning, fmt.Sprintf("synchronous_standby_names is '%s' and no standby is connected, so commits and events wait", synchronous),
+				"start the standby; or, if it is gone for good: "+setAndReload("synchronous_standby_names", ""))
+		}
+		return "the server has no standby", nil
 	}
 	if synchronous == "" {
 		d.note(Warning, "no standby is synchronous, so a failover can lose commits, whether or not their events were published",
@@ -154,7 +161,11 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 		return "a failover leaves the slot behind, and the relay then recovers by itself", nil
 	}
 	if len(awaited) == 0 {
-		d.note(Warning, "the server has standbys and no synchronized_standby_slots, so Kafka can get events that a promoted standby lacks",
+		risk := "Kafka can get events that a promoted standby lacks"
+		if synchronous != "" {
+			risk = "a promoted standby's copy of the slot can be unusable, which then takes a recovery"
+		}
+		d.note(Warning, "the server has standbys and no synchronized_standby_slots, so "+risk,
 			awaitStandbysFix(standbys))
 	}
 	if d.slot != nil && !d.slot.Failover {

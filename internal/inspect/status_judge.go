@@ -92,6 +92,9 @@ func judgeInactive(slotName string, now sighting) (State, *Wait) {
 	box := outbox.Outbox{Head: now.head}
 	pid := now.holder.pid
 	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
+		if now.delay.For == string(relay.ForStandby) {
+			return Blocked, reportedWait(now.delay)
+		}
 		return Blocked, &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
 	}
 	if now.head.State != store.StateNew {
@@ -101,6 +104,8 @@ func judgeInactive(slotName string, now sighting) (State, *Wait) {
 		}
 	}
 	switch {
+	case pid != 0 && now.delay.For == string(relay.ForStandby):
+		return Down, reportedWait(now.delay)
 	case pid != 0:
 		return Down, &Wait{
 			For: "relay", Detail: fmt.Sprintf("no relay is active: Postgres process %d holds the lock, and does not stream", pid),
@@ -184,6 +189,9 @@ func reportedWait(delay store.Delay) *Wait {
 		wait.Detail, wait.Fix = "events wait for Kafka to acknowledge them", "see the relay's log, and `cdcrelay doctor` with its Kafka settings"
 	case relay.ForParking:
 		wait.Detail, wait.Fix = "parking is full, so the relay reads no further", "see `cdcrelay dlq list`, then retry or discard"
+	case relay.ForStandby:
+		wait.Detail = "events wait until a standby in " + delay.Detail + " has their commits, so that no failover can undo them"
+		wait.Fix = "start the standby; or, if it is gone for good, take it off " + delay.Detail
 	case relay.ForBacklog:
 		wait.Detail, wait.Fix = "the relay is working through older events", "none is needed while the lag falls"
 	case relay.ForTopic:

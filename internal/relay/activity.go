@@ -52,7 +52,7 @@ const (
 	ForLedger Wait = "ledger"
 	// ForParking means that the dead letters are at their cap.
 	ForParking Wait = "parking"
-	// ForStandby means that a standby in synchronized_standby_slots is behind.
+	// ForStandby means that a synchronous standby, or one in synchronized_standby_slots, is behind.
 	ForStandby Wait = "standby"
 )
 

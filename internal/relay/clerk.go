@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/database"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 	"cdcrelay/route"
@@ -95,6 +96,9 @@ func (c *clerk) pulse(ctx context.Context) (func(*loop), error) {
 	if err := c.confirm(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.barrier.keepAlive(ctx, c.Ledger.Conn()); err != nil {
+		return nil, err
+	}
 	awaitsStandby := c.standbys.Replicated < c.flushedAtPulse
 	c.flushedAtPulse = c.standbys.Flushed
 	walHeld, err := c.slotHoldsOldWAL(ctx)
@@ -139,23 +143,30 @@ func (c *clerk) commit(ctx context.Context, changes event.Changes, newCluster st
 			return err
 		}
 	}
+	write := c.Ledger.Commit
 	if c.Stream == nil {
-		return c.Ledger.Append(ctx, changes)
+		write = c.Ledger.Append
 	}
-	if err := c.Ledger.Commit(ctx, changes); err != nil {
+	if err := write(ctx, changes); err != nil {
 		return err
+	}
+	if database.WaitWasCancelled(c.Ledger.Conn()) {
+		// In exactly-once mode, Kafka must not forget events that a promotion could still take from the ledger.
+		return errors.New("the ledger's wait for the synchronous standby was cancelled")
 	}
 	c.gate.recorded = changes.Progress.Confirmable
 	return c.confirm(ctx)
 }
 
+// confirm reads the standbys' settings for the barrier, and moves the slot as far as their positions allow.
 func (c *clerk) confirm(ctx context.Context) error {
-	if c.Stream == nil {
-		return nil
-	}
 	standbys, err := replication.InspectStandbys(ctx, c.Ledger.Conn())
 	if err != nil {
 		return err
+	}
+	c.barrier.observe(standbys)
+	if c.Stream == nil {
+		return nil
 	}
 	if err := standbys.CheckNotSynchronous(); err != nil {
 		return err

@@ -31,6 +31,8 @@ type delayNote struct {
 	wanted store.Delay
 	// recorded is unset at first, since an earlier session may have left a note.
 	recorded bool
+	// written is the wait that this pipeline last put in the head.
+	written Wait
 
 	oldest  event.Position
 	movedAt time.Time
@@ -38,6 +40,8 @@ type delayNote struct {
 	acknowledged time.Time
 	stuck        publish.StuckTopic
 	stuckAt      time.Time
+	// held is nil unless events have been waiting at the barrier.
+	held *heldEvents
 }
 
 func (n *delayNote) hear(report publish.Report, now time.Time) {
@@ -67,6 +71,8 @@ func (n *delayNote) tick(now Delivery, oldest event.Position) {
 	switch {
 	case now.WaitingFor == ForParking:
 		delay.For = string(ForParking)
+	case n.held != nil:
+		delay.For, delay.Detail, n.movedAt = string(ForStandby), n.held.setting, n.held.since
 	case unanswered && now.At.Sub(n.stuckAt) <= stuckLife:
 		delay.For, delay.Detail = string(ForTopic), n.stuck.Fault.Detail
 	case unanswered:
@@ -80,10 +86,17 @@ func (n *delayNote) tick(now Delivery, oldest event.Position) {
 	n.wanted = delay
 }
 
+// delayIsNews reports whether the head should be told. A command's pipeline tells only of a wait for the standby, and of its end.
+func (l *loop) delayIsNews() bool {
+	note := &l.delayNote
+	return !note.recorded && (l.Live || note.wanted.For == string(ForStandby) || note.written == ForStandby)
+}
+
 // recordDelay writes nothing if there is no delay, and the head tells of none.
 func (l *loop) recordDelay() {
 	delay := l.delayNote.wanted
 	delay.Lasted, l.delayNote.recorded = time.Since(l.delayNote.movedAt), true
+	l.delayNote.written = Wait(delay.For)
 	l.assign(func(ctx context.Context) (func(*loop), error) {
 		ctx, cancel := context.WithTimeout(ctx, statementLimit)
 		defer cancel()

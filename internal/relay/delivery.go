@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"time"
 
 	"cdcrelay/checkpoint"
@@ -13,6 +14,8 @@ type reporter struct {
 	// jobs counts what the clerk has been given.
 	jobs, jobsAtTick int
 	awaitsStandby    bool
+	// heldAtTick is set if the last report found events that had waited at the barrier for a second.
+	heldAtTick bool
 }
 
 // report tells the Monitor how delivery stands.
@@ -23,9 +26,16 @@ func (l *loop) report() {
 	if committed.IsZero() && len(l.waiting.records) > 0 {
 		now.Oldest = l.waiting.records[0].CommitTime
 	}
+	held := l.longHeld(now.At)
+	if held != nil {
+		now.Unsettled += held.count
+		now.Oldest = cmp.Or(now.Oldest, held.oldest)
+	}
 	switch {
 	case l.parkingFull:
 		now.WaitingFor = ForParking
+	case held != nil:
+		now.WaitingFor = ForStandby
 	case !committed.IsZero() && oldest == l.oldestAtTick:
 		now.WaitingFor = ForKafka
 	case l.awaitsStandby:
@@ -33,9 +43,26 @@ func (l *loop) report() {
 	case l.clerkBusy && l.jobs == l.jobsAtTick, l.obstacle == checkpoint.LedgerBehind:
 		now.WaitingFor = ForLedger
 	}
+	l.delayNote.held = held
 	l.delayNote.tick(now, oldest)
 	l.oldestAtTick, l.jobsAtTick = oldest, l.jobs
 	l.monitor.update(func(a *Activity) { a.Delivery = now })
+}
+
+// longHeld returns the events that have waited at the barrier for a second or more, or nil. It logs when that begins and ends.
+func (l *loop) longHeld(now time.Time) *heldEvents {
+	held := l.barrier.held.Load()
+	if held != nil && now.Sub(held.since) < tickInterval {
+		held = nil
+	}
+	switch {
+	case held != nil && !l.heldAtTick:
+		l.Log.Warn("waiting for the standby", "setting", held.setting, "fix", "start the standby; or, if it is gone for good, take it off that setting")
+	case held == nil && l.heldAtTick:
+		l.Log.Info("no longer waiting for the standby")
+	}
+	l.heldAtTick = held != nil
+	return held
 }
 
 func (m *Monitor) recorded(changes event.Changes) {

@@ -35,9 +35,10 @@ type Filter func(ctx context.Context, records []*event.Record) ([]*event.Record,
 
 // Feed routes a Source's events and hands them to the pipeline. It blocks while the pipeline has no room.
 type Feed struct {
-	router *route.Router
-	filter Filter
-	out    chan<- batch
+	router  *route.Router
+	filter  Filter
+	barrier *barrier
+	out     chan<- batch
 
 	pending batch
 	bytes   int
@@ -73,6 +74,9 @@ func (f *Feed) flush(ctx context.Context) (err error) {
 		if ready.records, err = f.filter(ctx, ready.records); err != nil {
 			return err
 		}
+	}
+	if err := f.barrier.await(ctx, ready.records); err != nil {
+		return err
 	}
 	select {
 	case f.out <- ready:

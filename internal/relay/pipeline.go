@@ -45,6 +45,8 @@ type Pipeline struct {
 
 	// monitor is nil for a command's pipeline, which nobody watches.
 	monitor *Monitor
+	// barrier is made by Run.
+	barrier *barrier
 }
 
 // kafkaAdmitted outlives sessions: a rejected credential ends only a process that Kafka has never let in.
@@ -75,6 +77,12 @@ func (p Pipeline) Run(ctx context.Context) error {
 		goroutines.Wait()
 	}()
 
+	standbys, err := replication.InspectStandbys(ctx, p.Ledger.Conn())
+	if err != nil {
+		return err
+	}
+	p.barrier = &barrier{config: p.Config, log: p.Log, streamWaits: p.Live}
+	p.barrier.observe(standbys)
 	clerk, err := newClerk(p)
 	if err != nil {
 		return err
@@ -113,7 +121,8 @@ func (p Pipeline) Run(ctx context.Context) error {
 
 	batches, sourceEnded := make(chan batch), make(chan error, 1)
 	goroutines.Go(func() {
-		feed := &Feed{router: router, filter: p.Filter, out: batches}
+		defer p.barrier.close()
+		feed := &Feed{barrier: p.barrier, router: router, filter: p.Filter, out: batches}
 		err := p.Source(work, feed)
 		// What was read before a failure is sound.
 		if flushErr := feed.flush(work); err == nil {

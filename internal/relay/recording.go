@@ -30,7 +30,7 @@ func (l *loop) assignClerk() {
 		})
 	case ticked && l.canDisinherit():
 		l.disinherit()
-	case l.stopCause == nil && l.Live && !l.delayNote.recorded:
+	case l.stopCause == nil && l.delayIsNews():
 		l.recordDelay()
 	case l.stopCause == nil:
 		l.fetchLetters()
