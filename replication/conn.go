@@ -79,7 +79,7 @@ func (c *Conn) identify(ctx context.Context) error {
 	}
 	c.SystemID, c.Timeline, c.Flushed = system.SystemID, system.Timeline, event.LSN(system.XLogPos)
 
-	results, err := c.conn.Exec(ctx, "SELECT pg_backend_pid()").ReadAll()
+	results, err := c.conn.Exec(ctx, "SELECT pg_catalog.pg_backend_pid()").ReadAll()
 	if err != nil {
 		return err
 	}

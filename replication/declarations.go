@@ -20,7 +20,7 @@ func Declarations(ctx context.Context, db Querier, table sqltext.TableName) ([]e
 		JOIN pg_type t ON t.oid = atttypid
 		JOIN pg_type base ON base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
 		LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.String())
+		WHERE attrelid = `+sqltext.FindTableSQL+` AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.String())
 	declarations, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d event.Declaration, err error) {
 		err = row.Scan(&d.Name, &d.Type, &d.TypeName, &d.Modifier, &d.NotNull, &d.Default, &d.Labels)
 		return d, err

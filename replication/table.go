@@ -18,6 +18,8 @@ type Column struct {
 	Type      string
 	Integer   bool
 	Generated bool
+	// BaseType is Type without any domains, and Equals is its equality operator, spelled with its schema.
+	BaseType, Equals string
 }
 
 // RelationMarksSQL computes Relation.Attachment and Relation.Storage from pg_class c.
@@ -42,11 +44,25 @@ type Table struct {
 	Children []Relation
 }
 
+// baseTypeSQL is a FROM item that computes Column.BaseType and Column.Equals from pg_attribute. It takes the
+// operator from the type's default index class, which only a superuser can define.
+const baseTypeSQL = `LATERAL (
+	WITH RECURSIVE chain (oid, base) AS (
+		SELECT oid, typbasetype FROM pg_type WHERE oid = atttypid
+		UNION ALL SELECT under.oid, typbasetype FROM pg_type under JOIN chain ON under.oid = base
+	)
+	SELECT format_type(chain.oid, -1), coalesce((
+		SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+		FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod AND amname = 'btree'
+		JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
+		JOIN pg_operator op ON op.oid = amopopr WHERE opcdefault AND opcintype = chain.oid), 'OPERATOR(pg_catalog.=)')
+	FROM chain WHERE base = 0) base (base_type, equals)`
+
 // InspectTable returns nil if there is no such table.
 func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Table, error) {
 	rows, _ := db.Query(ctx, `
 		WITH RECURSIVE family (oid, is_root) AS (
-			SELECT to_regclass($1)::oid, true
+			SELECT `+sqltext.FindTableSQL+`::oid, true
 			UNION SELECT inhrelid, false FROM pg_inherits JOIN family ON inhparent = family.oid
 		)
 		SELECT c.oid, nspname, relname, relkind, relpersistence, relispartition, `+RelationMarksSQL+`
@@ -65,8 +81,9 @@ func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Tab
 
 	table := &Table{Relation: family[0], Children: family[1:]}
 	rows, _ = db.Query(ctx, `
-		SELECT attname, format_type(atttypid, -1), coalesce(nullif(typbasetype, 0), atttypid) IN (20, 21, 23), attgenerated <> ''
-		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+		SELECT attname, format_type(atttypid, -1), coalesce(nullif(typbasetype, 0), atttypid) IN (20, 21, 23), attgenerated <> '',
+		       base_type, equals
+		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, `+baseTypeSQL+`
 		WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.OID)
 	if table.Columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Column]); err != nil {
 		return nil, fmt.Errorf("reading the columns of %s: %w", table.Name, err)

@@ -68,7 +68,7 @@ func (c *Column) Convert(text []byte) (Value, bool) {
 
 var (
 	quotedDefault   = regexp.MustCompile(`(?s)^'((?:[^']|'')*)'::`)
-	computedDefault = regexp.MustCompile(`^\(?[\w.]+\(|^(CURRENT_|LOCALTIME)`)
+	computedDefault = regexp.MustCompile(`^\(?(("[^"]*")+\.)?[\w.]+\(|^(CURRENT_|LOCALTIME)`)
 )
 
 func (c *Column) defaultText(expression string) []byte {

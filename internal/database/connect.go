@@ -15,6 +15,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
 )
 
@@ -44,10 +45,6 @@ var pinned = map[string]string{
 	"jit": "off",
 }
 
-// SearchPathSQL computes the search path without the relay's own schema, which "$user" means for a role named cdcrelay.
-const SearchPathSQL = `(SELECT coalesce(string_agg(quote_ident(name), ','), '')
-  FROM unnest(current_schemas(false)) name WHERE name <> 'cdcrelay')`
-
 // Connect opens a SQL connection to the primary.
 func Connect(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	settings, err := prepare(ctx, cfg)
@@ -67,6 +64,7 @@ func ConnectReplication(ctx context.Context, cfg config.Config) (*replication.Co
 	if err != nil {
 		return nil, err
 	}
+	settings.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return finishSession(ctx, conn, true) }
 	conn, err := replication.Connect(ctx, &settings.Config)
 	if err != nil {
 		return nil, explainReplication(err, &settings.Config)
@@ -118,17 +116,25 @@ func parse(cfg config.Config) (*pgx.ConnConfig, error) {
 	settings.RuntimeParams["application_name"] = cmp.Or(settings.RuntimeParams["application_name"], "cdcrelay")
 	settings.ConnectTimeout = cmp.Or(settings.ConnectTimeout, connectTimeout)
 	settings.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
-	settings.AfterConnect = finishSession
 	settings.OnNotice = noteCancelledWait
+	settings.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return finishSession(ctx, conn, false) }
 	return settings, nil
 }
 
 // finishSession pins what depends on the server, and so cannot be a startup parameter.
-func finishSession(ctx context.Context, conn *pgconn.PgConn) error {
+func finishSession(ctx context.Context, conn *pgconn.PgConn, forReplication bool) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 
-	statements := []string{"SELECT set_config('search_path', " + SearchPathSQL + ", false)"}
+	// The stream prints its values on the user's path. A replication connection calls no function by a bare name.
+	path := sqltext.Literal(sqltext.SafePath)
+	if forReplication {
+		path = sqltext.CurrentPathSQL
+	}
+	statements := []string{
+		"SELECT pg_catalog.set_config('" + sqltext.UserPathSetting + "', " + sqltext.CurrentPathSQL + ", false)",
+		"SELECT pg_catalog.set_config('search_path', " + path + ", false)",
+	}
 	if replication.MajorVersion(conn) >= 17 {
 		statements = append(statements, "SET transaction_timeout = 0")
 	}

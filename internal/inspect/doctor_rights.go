@@ -87,7 +87,8 @@ func (d *doctor) checkRightsForInit(ctx context.Context) error {
 			(SELECT format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)
 			 WHERE NOT has_database_privilege(current_database(), 'CREATE')),
 			(SELECT format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, current_user) FROM pg_namespace
-			 WHERE $1::oid = 0 AND nspname = coalesce(nullif($2, ''), current_schema(), 'public') AND NOT has_schema_privilege(oid, 'CREATE')),
+			 WHERE $1::oid = 0 AND nspname = coalesce(nullif($2, ''), (SELECT (parse_ident(name))[1] FROM `+sqltext.UserSchemasSQL+` WHERE place = 1), 'public')
+			   AND NOT has_schema_privilege(oid, 'CREATE')),
 			(SELECT format('ALTER TABLE %s OWNER TO %I;', oid::regclass, current_user) FROM pg_class
 			 WHERE oid = $1 AND NOT pg_has_role(relowner, 'USAGE') AND NOT EXISTS (SELECT FROM pg_publication WHERE pubname = $3))
 		], NULL)`, oid, d.cfg.Table.Schema, d.cfg.Publication).Scan(&grants)

@@ -99,7 +99,7 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.Rows, error)
 	}
 
 	id := table.Column(routing.IDColumn)
-	rows := store.Rows{Table: table.Name, IDColumn: id.Name, IDType: id.Type}
+	rows := store.Rows{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
 	switch {
 	case table.Column(cfg.OrderColumn) != nil:
 		rows.OrderColumn = cfg.OrderColumn

@@ -33,22 +33,25 @@ func (s script) grants() string {
 	onOutbox, alsoDelete := "SELECT", ""
 	role := sqltext.Literal(s.GrantTo)
 	if s.cfg.Retention != nil {
-		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, %s, 'DELETE')", role, s.tableName())
+		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, outbox, 'DELETE')", role)
 	}
 	return sqltext.Block(fmt.Sprintf(`%[1]s
 %[2]s
-GRANT %[3]s ON %[4]s TO %[5]s;
 DECLARE
-  home regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = %[6]s::regclass);
+  outbox regclass;
+  home regnamespace;
 BEGIN
-  IF NOT has_schema_privilege(%[7]s, home, 'USAGE') THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[7]s);
+%[4]s
+  EXECUTE format('GRANT %[3]s ON %%s TO %%I', outbox, %[5]s);
+  home := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
+  IF NOT has_schema_privilege(%[5]s, home, 'USAGE') THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[5]s);
   END IF;
-  IF NOT (has_schema_privilege(%[7]s, home, 'USAGE') AND has_table_privilege(%[7]s, 'cdcrelay.head', 'UPDATE')
-    AND has_table_privilege(%[7]s, %[6]s, 'SELECT')%[8]s) THEN
+  IF NOT (has_schema_privilege(%[5]s, home, 'USAGE') AND has_table_privilege(%[5]s, 'cdcrelay.head', 'UPDATE')
+    AND has_table_privilege(%[5]s, outbox, 'SELECT')%[6]s) THEN
     RAISE insufficient_privilege USING MESSAGE = 'this role may not grant the rights on the outbox, its schema and the cdcrelay schema';
   END IF;
-END;`, prelude, store.GrantSQL(s.GrantTo), onOutbox, s.cfg.Table, sqltext.Identifier(s.GrantTo), s.tableName(), role, alsoDelete))
+END;`, prelude, store.GrantSQL(s.GrantTo), onOutbox, s.findOutbox(), role, alsoDelete))
 }
 
 func (i *initializer) grant(ctx context.Context, tx pgx.Tx) error {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/database"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -23,7 +22,8 @@ const defaultColumns = `
   created_at    timestamptz NOT NULL DEFAULT clock_timestamp()
 `
 
-// script writes the SQL that Init runs and PrintSQL prints. Every step is safe to repeat.
+// script writes the SQL that Init runs and PrintSQL prints. Every step is safe to repeat, and
+// expects the search path of the relay's sessions.
 type script struct {
 	cfg config.Config
 	Options
@@ -45,8 +45,8 @@ func PrintSQL(cfg config.Config, options Options) string {
 	}
 	return strings.Join([]string{
 		"-- Step 1, as the owner of the outbox: the table, the cdcrelay schema and the publication.\nBEGIN;",
-		steps, "COMMIT;",
-		"-- Step 2, as a role with REPLICATION, in a transaction of its own: the slot.\n" + s.slot(), s.ready(),
+		onSafePath(steps), "COMMIT;",
+		"-- Step 2, as a role with REPLICATION, in a transaction of its own: the slot.\n" + s.slot(), onSafePath(s.ready()),
 	}, "\n\n") + "\n"
 }
 
@@ -54,18 +54,31 @@ func PrintSQL(cfg config.Config, options Options) string {
 func migration(steps string) string {
 	return `-- As the owner of the outbox: the table, the cdcrelay schema and the publication.
 -- The first "cdcrelay run" makes or adopts the slot, and publishes the rows that were written in between.
-` + sqltext.Block(`DECLARE
-  callers_path text := current_setting('search_path');
-BEGIN
+` + onSafePath(steps) + "\n"
+}
 
-`+steps+`
+// onSafePath gives printed steps the search path that the relay's own sessions have, and then restores the caller's.
+func onSafePath(steps string) string {
+	return sqltext.Block(`DECLARE
+  callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+BEGIN
+-- Only pg_catalog stays on the search path, so that no function of another role is called by mistake.
+PERFORM pg_catalog.set_config('` + sqltext.UserPathSetting + `', ` + sqltext.CurrentPathSQL + `, true);
+PERFORM ` + sqltext.SafePathSQL + `;
+
+` + steps + `
 
 PERFORM set_config('search_path', callers_path, true);
-END;`) + "\n"
+END;`)
 }
 
 func (s script) slotName() string  { return sqltext.Literal(s.cfg.Slot) }
 func (s script) tableName() string { return sqltext.Literal(s.cfg.Table.String()) }
+
+// findOutbox sets the variable outbox, a regclass, and fails if there is no such table.
+func (s script) findOutbox() string {
+	return sqltext.OnUserPath("outbox := " + s.tableName() + "::regclass;")
+}
 
 func (s script) rows() store.Rows {
 	return store.Rows{Table: s.cfg.Table, IDColumn: s.cfg.Routing.IDColumn}
@@ -77,14 +90,12 @@ func (s script) createsTable() bool {
 }
 
 const prelude = `-- Two of these at once would collide in the catalog.
-PERFORM ` + store.TakeTurnSQL + `;
--- For a role named cdcrelay, "$user" would put the outbox in the relay's own schema.
-PERFORM set_config('search_path', ` + database.SearchPathSQL + `, true);`
+PERFORM ` + store.TakeTurnSQL + `;`
 
 func (s script) table() string {
 	body := prelude
 	if s.createsTable() {
-		body += fmt.Sprintf("\nIF to_regclass(%s) IS NULL THEN\nCREATE TABLE %s (%s);\nEND IF;", s.tableName(), s.cfg.Table, defaultColumns)
+		body += "\n" + sqltext.OnUserPath(fmt.Sprintf("IF to_regclass(%s) IS NULL THEN\nCREATE TABLE %s (%s);\nEND IF;", s.tableName(), s.cfg.Table, defaultColumns))
 	}
 	return sqltext.Block(body)
 }
@@ -101,15 +112,15 @@ END IF;`, s.slotName()),
 	}
 	switch s.Existing {
 	case Refuse:
-		steps = append(steps, fmt.Sprintf(`IF EXISTS (SELECT FROM %s) THEN
+		steps = append(steps, sqltext.OnUserPath(fmt.Sprintf(`IF EXISTS (SELECT FROM %s) THEN
   RAISE 'the outbox has rows: choose --existing publish or --existing skip';
-END IF;`, s.cfg.Table))
+END IF;`, s.cfg.Table)))
 	case Skip:
-		steps = append(steps, s.rows().SkipUnlistedSQL(s.cfg.Slot))
+		steps = append(steps, sqltext.OnUserPath(s.rows().SkipUnlistedSQL(s.cfg.Slot)))
 	case Publish:
 		// A row that commits later is not listed, so the backfill or the stream has it, whatever a poller does to it.
 		if s.Unsent != nil {
-			steps = append(steps, s.rows().SkipSentSQL(s.cfg.Slot, *s.Unsent))
+			steps = append(steps, sqltext.OnUserPath(s.rows().SkipSentSQL(s.cfg.Slot, *s.Unsent)))
 		}
 	}
 	return sqltext.Block(strings.Join(append(steps, s.publicationAndHead()), "\n"))
@@ -119,22 +130,24 @@ func (s script) publicationAndHead() string {
 	routing, _ := json.Marshal(s.cfg.Routing) // Strings and booleans always marshal.
 	return fmt.Sprintf(`DECLARE
   adopted boolean := EXISTS (SELECT FROM pg_publication WHERE pubname = %[1]s);
+  outbox regclass;
 BEGIN
+%[6]s
   IF NOT adopted THEN
-    %[2]s
+%[2]s
   END IF;
   INSERT INTO cdcrelay.head (slot, table_schema, table_name, table_oid, table_marks,
     publication, publication_adopted, publication_mark, publication_owner, routing, exactly_once)
   SELECT %[3]s, nspname, relname, c.oid,
     ARRAY(SELECT unnest(ARRAY[%[7]s])
-      FROM pg_class c WHERE c.oid = %[6]s::regclass OR c.oid IN (SELECT relid FROM pg_partition_tree(%[6]s))),
+      FROM pg_class c WHERE c.oid = outbox OR c.oid IN (SELECT relid FROM pg_partition_tree(outbox))),
     pubname, adopted, %[4]s, pubowner, %[5]s, %[8]t
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   JOIN pg_publication p ON pubname = %[1]s
   LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
-  WHERE c.oid = %[6]s::regclass;
-END;`, sqltext.Literal(s.cfg.Publication), replication.CreatePublicationSQL(s.cfg.Publication, s.cfg.Table),
-		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.tableName(), replication.RelationMarksSQL, s.cfg.ExactlyOnce)
+  WHERE c.oid = outbox;
+END;`, sqltext.Literal(s.cfg.Publication), sqltext.OnUserPath(replication.CreatePublicationSQL(s.cfg.Publication, s.cfg.Table)),
+		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.RelationMarksSQL, s.cfg.ExactlyOnce)
 }
 
 func (s script) acceptUnordered() string {
@@ -146,14 +159,14 @@ func (s script) acceptUnordered() string {
 func (s script) slot() string {
 	return fmt.Sprintf(`-- From Postgres 17, the first "cdcrelay run" makes it a failover slot.
 -- A slot that was lost later is for "cdcrelay recover": a new one would hide the gap.
-SELECT pg_create_logical_replication_slot(%[1]s, 'pgoutput')
+SELECT pg_catalog.pg_create_logical_replication_slot(%[1]s, 'pgoutput')
 WHERE EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[1]s AND state = 'new')
   AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %[1]s);`, s.slotName())
 }
 
 func (s script) ready() string {
-	return fmt.Sprintf(`-- If rows may be older than the slot, the state stays 'new', and the first "cdcrelay run" publishes them.
+	return sqltext.OnUserPath(fmt.Sprintf(`-- If rows may be older than the slot, the state stays 'new', and the first "cdcrelay run" publishes them.
 UPDATE cdcrelay.head SET state = 'ready', confirmable = confirmed_flush_lsn FROM pg_replication_slots
 WHERE slot = %[1]s AND slot_name = slot AND state = 'new' AND generation = 0 AND NOT EXISTS (SELECT %[2]s);`,
-		s.slotName(), s.rows().UnlistedSQL(s.cfg.Slot))
+		s.slotName(), s.rows().UnlistedSQL(s.cfg.Slot)))
 }

@@ -31,6 +31,10 @@ func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
 	if i.Unsent == nil {
 		return nil
 	}
+	// The condition means what it would in the user's own session.
+	if _, err := tx.Exec(ctx, "SELECT "+sqltext.UserPathSQL); err != nil {
+		return err
+	}
 	query := fmt.Sprintf("SELECT count(*) FROM %s WHERE (%s AND true) IS NULL", i.cfg.Table, i.Unsent)
 	_, err := tx.Prepare(ctx, "", query)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -49,6 +53,9 @@ func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
 	if undecided > 0 {
 		return problem.New(problem.Usage, "--unsent is NULL for %d rows, which may or may not have been sent", undecided).
 			WithFix("write %[1]s IS NOT FALSE to publish them, or %[1]s IS TRUE to skip them", i.Unsent)
+	}
+	if err == nil {
+		_, err = tx.Exec(ctx, "SELECT "+sqltext.SafePathSQL)
 	}
 	return err
 }

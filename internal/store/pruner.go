@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,11 +41,11 @@ func (s *Store) Pruner(ctx context.Context, rows Rows) (*Pruner, error) {
 
 // amongSQL holds for the outbox rows o whose ids are in a text array.
 func (p *Pruner) amongSQL(ids string) string {
-	form := "o.%s = ANY (%s::text[]::%s[])"
+	form := "%s ANY (%s::text[]::%s[])"
 	if !p.Indexed {
-		form = "o.%s IN (SELECT unnest(%s::text[])::%s)" // ANY would compare each row with each id.
+		form = "%s ANY (SELECT pg_catalog.unnest(%s::text[])::%s)" // With an array, ANY would compare each row with each id.
 	}
-	return fmt.Sprintf(form, sqltext.Identifier(p.rows.IDColumn), ids, p.rows.IDType)
+	return fmt.Sprintf(form, p.rows.idEqualsSQL("o"), ids, p.rows.IDType)
 }
 
 func (p *Pruner) present(ctx context.Context, ids []string) (map[string]bool, error) {
@@ -68,8 +69,8 @@ func (s *Store) idSet(ctx context.Context, query string, args ...any) (map[strin
 func (p *Pruner) deleteSQL(ids, horizon string) string {
 	query := fmt.Sprintf("DELETE FROM %s o WHERE %s AND age(o.xmin) NOT BETWEEN -10000000 AND age(%s::text::xid)", p.rows.Table, p.amongSQL(ids), horizon)
 	if !p.uniqueIDs {
-		query += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s twin WHERE twin.%[2]s = o.%[2]s AND (twin.tableoid, twin.ctid) <> (o.tableoid, o.ctid))",
-			p.rows.Table, sqltext.Identifier(p.rows.IDColumn))
+		query += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s twin WHERE %s o.%s::%s AND (twin.tableoid, twin.ctid) <> (o.tableoid, o.ctid))",
+			p.rows.Table, p.rows.idEqualsSQL("twin"), sqltext.Identifier(p.rows.IDColumn), p.rows.IDType)
 	}
 	return query
 }
@@ -93,13 +94,14 @@ func (p *Pruner) deleteRows(ctx context.Context, entry Heading, ids []string) (t
 	}
 	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return parked[id] })
 
-	if _, err := p.conn.Exec(ctx, "SAVEPOINT together"); err != nil {
+	// The outbox's triggers may use names without a schema.
+	if _, err := p.conn.Exec(ctx, "SAVEPOINT together; SELECT "+sqltext.UserPathSQL); err != nil {
 		return nil, "", err
 	}
 	tried, err = p.idSet(ctx, p.deleteSQL("$1", "$2")+" RETURNING "+p.rows.idTextSQL(), ids, horizon)
 	answer, refused := errors.AsType[*pgconn.PgError](err)
 	if !refused {
-		return tried, "", err
+		return tried, "", cmp.Or(err, restoreSafePath(ctx, p.conn))
 	}
 	if _, err := p.conn.Exec(ctx, "ROLLBACK TO together"); err != nil {
 		return nil, "", err
@@ -124,7 +126,7 @@ func (p *Pruner) deleteSingly(ctx context.Context, ids []string, horizon string)
 			FOREACH cdcrelay_id IN ARRAY current_setting('cdcrelay.ids')::text[] LOOP
 				EXIT WHEN clock_timestamp() > statement_timestamp() + interval '1 s';
 				BEGIN
-					`+p.deleteSQL("ARRAY[cdcrelay_id]", sqltext.Literal(horizon))+`;
+					`+sqltext.OnUserPath(p.deleteSQL("ARRAY[cdcrelay_id]", sqltext.Literal(horizon))+";")+`
 				EXCEPTION WHEN OTHERS THEN NULL;
 				END;
 			END LOOP;

@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/sqltext"
 )
 
 // Span is the extent of the published events that the ledger lists in one epoch.
@@ -180,7 +179,7 @@ func (v *View) EachRowOf(ctx context.Context, receipts []event.Receipt, visit fu
 	}
 	// The extra column comes last, so that it cannot hide one of the table's with the same name.
 	query := fmt.Sprintf(`SELECT o.*, u.place FROM unnest($1::text[]::%s[]) WITH ORDINALITY u (id, place)
-		JOIN %s o ON o.%s = u.id ORDER BY u.place`, v.rows.IDType, v.rows.Table, sqltext.Identifier(v.rows.IDColumn))
+		JOIN %s o ON %s u.id ORDER BY u.place`, v.rows.IDType, v.rows.Table, v.rows.idEqualsSQL("o"))
 	err = eachRow(ctx, v.tx.Conn(), func(row event.Event) error {
 		place, err := strconv.Atoi(string(row.Values[len(row.Values)-1]))
 		if err != nil || place <= next { // A second row with the same id is not the event.

@@ -17,22 +17,23 @@ import (
 type Rows struct {
 	Table    sqltext.TableName
 	IDColumn string
-	// IDType is spelled for a cast.
-	IDType string
+	// IDType is the id's base type, spelled for a cast, and IDEquals is its equality operator.
+	IDType, IDEquals string
 	// OrderColumn is empty for none.
 	OrderColumn string
 }
 
 // idTextSQL is the id of the outbox row o as the stream prints it. A cast to text differs for char(n), inet and bool.
 func (r Rows) idTextSQL() string {
-	return `concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
+	return `pg_catalog.concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
 }
 
 // UnlistedSQL is the FROM and WHERE of the outbox rows o that neither the ledger nor a dead letter lists.
+// The script of init runs it, and the statements that skip rows, on the user's search path.
 func (r Rows) UnlistedSQL(slot string) string {
 	return fmt.Sprintf(`FROM %[1]s o WHERE NOT EXISTS (
   SELECT FROM (
-    SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = %[2]s
+    SELECT pg_catalog.unnest(ids) FROM cdcrelay.ledger WHERE slot = %[2]s
     UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = %[2]s
   ) listed (id) WHERE listed.id = %[3]s)`, r.Table, sqltext.Literal(slot), r.idTextSQL())
 }
@@ -52,7 +53,7 @@ func (r Rows) SkipSentSQL(slot string, unsent sqltext.Condition) string {
 
 func (r Rows) skipSQL(slot, from string) string {
 	return fmt.Sprintf(`INSERT INTO cdcrelay.ledger (slot, outcome, ids)
-SELECT %s, 'skipped', array_agg(id) FROM (
+SELECT %s, 'skipped', pg_catalog.array_agg(id) FROM (
   SELECT %s, row_number() OVER () / %d %s
 ) unlisted (id, entry) GROUP BY entry;`, sqltext.Literal(slot), r.idTextSQL(), EntrySize, from)
 }
@@ -117,8 +118,8 @@ func (v *View) EachUnlisted(ctx context.Context, visit func(event.Event) error) 
 
 // Present returns those of the ids that the outbox has a row for.
 func (v *View) Present(ctx context.Context, ids []string) (map[string]bool, error) {
-	return v.idSet(ctx, fmt.Sprintf("SELECT %s FROM %s o WHERE o.%s = ANY ($1::text[]::%s[])",
-		v.rows.idTextSQL(), v.rows.Table, sqltext.Identifier(v.rows.IDColumn), v.rows.IDType), ids)
+	return v.idSet(ctx, fmt.Sprintf("SELECT %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
+		v.rows.idTextSQL(), v.rows.Table, v.rows.idEqualsSQL("o"), v.rows.IDType), ids)
 }
 
 // ListedByRecovery returns those of the ids that are parked, or in an entry that reaches this LSN and that a
@@ -180,7 +181,7 @@ func cloneRow(row [][]byte) [][]byte {
 // eachRow streams a query's rows in text format, the same bytes that the replication stream would give.
 // After an error from visit the connection is closed, since the rest of the result could be very long.
 func eachRow(ctx context.Context, conn *pgx.Conn, visit func(event.Event) error, query string, textArgs ...[]byte) error {
-	result := conn.PgConn().ExecParams(ctx, query, textArgs, nil, nil, nil)
+	result := conn.PgConn().ExecParams(ctx, printedOnUserPathSQL(query), textArgs, nil, nil, nil)
 	layout := &event.Layout{}
 	for _, field := range result.FieldDescriptions() {
 		layout.Columns = append(layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
@@ -195,5 +196,5 @@ func eachRow(ctx context.Context, conn *pgx.Conn, visit func(event.Event) error,
 	if _, err := result.Close(); err != nil {
 		return fmt.Errorf("reading the outbox: %w", err)
 	}
-	return nil
+	return restoreSafePath(ctx, conn)
 }

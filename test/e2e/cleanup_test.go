@@ -212,7 +212,7 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	Must(t, err)
 	defer conn.Release()
 	ledger := store.New(conn.Conn(), r.Slot)
-	pruner, err := ledger.Pruner(t.Context(), store.Rows{Table: sqltext.TableName{Name: "outbox"}, IDColumn: "id", IDType: "uuid"})
+	pruner, err := ledger.Pruner(t.Context(), store.Rows{Table: sqltext.TableName{Schema: "public", Name: "outbox"}, IDColumn: "id", IDType: "uuid", IDEquals: "="})
 	Must(t, err)
 	var entry *store.Heading
 	Eventually(t, "the entry's rows are visible", func() bool {
