@@ -21,6 +21,12 @@ func (l LSN) MarshalText() ([]byte, error) {
 	return []byte(l.String()), nil
 }
 
+// UnmarshalText reads what MarshalText wrote.
+func (l *LSN) UnmarshalText(text []byte) (err error) {
+	*l, err = ParseLSN(string(text))
+	return err
+}
+
 // ParseLSN reads the Postgres spelling, in either letter case.
 func ParseLSN(text string) (LSN, error) {
 	upper, lower, _ := strings.Cut(strings.TrimSpace(text), "/")

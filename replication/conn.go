@@ -3,12 +3,14 @@ package replication
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -39,6 +41,8 @@ type Conn struct {
 
 	conn   *pgconn.PgConn
 	socket *socket
+	// history is the content of the timeline's history file.
+	history string
 }
 
 // Connect takes over config, and opens a replication connection with it.
@@ -79,6 +83,9 @@ func (c *Conn) identify(ctx context.Context) error {
 	}
 	c.SystemID, c.Timeline, c.Flushed = system.SystemID, system.Timeline, event.LSN(system.XLogPos)
 
+	if err := c.readHistory(ctx); err != nil {
+		return err
+	}
 	results, err := c.conn.Exec(ctx, "SELECT pg_catalog.pg_backend_pid()").ReadAll()
 	if err != nil {
 		return err
@@ -88,22 +95,30 @@ func (c *Conn) identify(ctx context.Context) error {
 	return err
 }
 
-// TimelineStart is the LSN at which the present timeline left its parent.
-func (c *Conn) TimelineStart(ctx context.Context) (event.LSN, error) {
-	history, err := pglogrepl.TimelineHistory(ctx, c.conn, c.Timeline)
-	if err != nil {
-		return 0, fmt.Errorf("reading the timeline's history: %w", err)
+// readHistory fetches the timeline's history now, because a connection that streams can no longer ask for it.
+func (c *Conn) readHistory(ctx context.Context) error {
+	if c.Timeline == 1 {
+		return nil
 	}
-	var start event.LSN
-	for line := range strings.Lines(string(history.Content)) {
-		// Each line is the parent timeline, the LSN and a reason.
-		if fields := strings.Fields(line); len(fields) > 1 {
-			if lsn, err := event.ParseLSN(fields[1]); err == nil {
-				start = lsn
-			}
+	history, err := pglogrepl.TimelineHistory(ctx, c.conn, c.Timeline)
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.UndefinedFile {
+		return nil // A server runs well without the file, and so must the relay.
+	}
+	c.history = string(history.Content)
+	return err
+}
+
+// TimelineEnd is the LSN at which the server's history left an earlier timeline, however many promotions ago.
+// It is 0 if the server does not descend from that timeline, or has lost its history file.
+func (c *Conn) TimelineEnd(timeline int32) event.LSN {
+	for line := range strings.Lines(c.history) {
+		// Each line is an ancestor timeline, the LSN at which it was left, and a reason.
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == strconv.Itoa(int(timeline)) {
+			lsn, _ := event.ParseLSN(fields[1]) // Postgres would not have started with a malformed file.
+			return lsn
 		}
 	}
-	return start, nil
+	return 0
 }
 
 // Close drops any temporary slot that the connection made. After Start it does nothing.

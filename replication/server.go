@@ -72,17 +72,25 @@ var (
 	standbyName   = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
 )
 
-// CheckNotSynchronous refuses to stream where the server would make services' commits wait for the relay.
-func (s Standbys) CheckNotSynchronous() error {
+// IsSynchronous reports whether synchronous_standby_names matches a standby with this application name.
+func (s Standbys) IsSynchronous(applicationName string) bool {
 	for _, name := range standbyName.FindAllString(standbyQuorum.ReplaceAllString(s.synchronousNames, ""), -1) {
 		if quoted := strings.HasPrefix(name, `"`); quoted {
 			name = strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
 		}
-		if name == "*" || strings.EqualFold(name, s.ownName) {
-			return problem.New(problem.Setup,
-				"synchronous_standby_names is '%s', which would make the relay a synchronous standby, and commits wait for it", s.synchronousNames).
-				WithFix("list only the real standbys, by name: ALTER SYSTEM SET synchronous_standby_names = '<standby>'; SELECT pg_reload_conf();")
+		if name == "*" || strings.EqualFold(name, applicationName) {
+			return true
 		}
 	}
-	return nil
+	return false
+}
+
+// CheckNotSynchronous refuses to stream where the server would make services' commits wait for the relay.
+func (s Standbys) CheckNotSynchronous() error {
+	if !s.IsSynchronous(s.ownName) {
+		return nil
+	}
+	return problem.New(problem.Setup,
+		"synchronous_standby_names is '%s', which would make the relay a synchronous standby, and commits wait for it", s.synchronousNames).
+		WithFix("list only the real standbys, by name: ALTER SYSTEM SET synchronous_standby_names = '<standby>'; SELECT pg_reload_conf();")
 }

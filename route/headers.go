@@ -80,7 +80,7 @@ func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *b
 		committed := record.CommitTime.UTC().Truncate(time.Microsecond)
 		headers = append(headers, event.Header{Key: timeHeader, Value: text.cut(committed.AppendFormat(text, time.RFC3339Nano))})
 	}
-	headers = append(headers, event.Header{Key: sequenceHeader, Value: text.cut(appendSequence(text, record.Position))})
+	headers = append(headers, event.Header{Key: sequenceHeader, Value: text.cut(r.appendSequence(text, record.Position))})
 	if record.Value != nil {
 		headers = append(headers, event.Header{Key: contentTypeHeader, Value: columns.contentType})
 	}
@@ -100,10 +100,15 @@ func appendLSN(text []byte, lsn event.LSN) []byte {
 	return text
 }
 
+// SetEras gives the router the relay's eras, with which ce_sequence begins.
+func (r *Router) SetEras(eras event.Eras) {
+	r.eras = eras
+}
+
 // appendSequence writes a position at a fixed width, so that its text sorts as positions do.
-func appendSequence(text []byte, position event.Position) []byte {
+func (r *Router) appendSequence(text []byte, position event.Position) []byte {
 	var packed [16]byte
-	binary.BigEndian.PutUint32(packed[0:], position.Epoch)
+	binary.BigEndian.PutUint32(packed[0:], r.eras.NumberAt(position))
 	binary.BigEndian.PutUint64(packed[4:], uint64(position.LSN))
 	binary.BigEndian.PutUint32(packed[12:], position.Index)
 	return hex.AppendEncode(text, packed[:])

@@ -23,6 +23,7 @@ type Router struct {
 	template []templatePart
 	allowed  Patterns
 	source   []byte
+	eras     event.Eras
 	bindings map[*event.Layout]*binding
 	topics   map[string]string
 	scratch  []byte

@@ -106,6 +106,7 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 	run("wal-limit", d.checkWALLimit)
 	run("other-slots", d.checkOtherSlots)
 	if d.rows != nil && mayRead {
+		run("ids", d.checkIDs)
 		run("recovery", d.checkRecovery)
 		run("retention", d.checkRetention)
 		run("recent-events", d.checkRecentEvents)

@@ -174,6 +174,35 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 	return "the stream waits for the standbys; each also needs sync_replication_slots and hot_standby_feedback on", nil
 }
 
+// checkIDs warns of a sequence that a failover could take back, or may have.
+func (d *doctor) checkIDs(ctx context.Context) (string, error) {
+	box := d.outbox()
+	sequence, err := box.IDSequence(ctx, d.db)
+	if sequence == nil {
+		return "the id column has no sequence that a failover or a restore could take back", err
+	}
+	if d.head != nil && d.server != nil {
+		risk, err := box.RepeatedIDsRisk(ctx, d.ledger, d.server)
+		if err != nil {
+			return "", err
+		}
+		if risk != nil {
+			d.note(Warning, risk.Cause, risk.Fix)
+		}
+	}
+	settings, err := replication.InspectStandbys(ctx, d.db)
+	if err != nil {
+		return "", err
+	}
+	standbys, err := streamingStandbys(ctx, d.db)
+	if i := slices.IndexFunc(standbys, func(s standby) bool { return !settings.IsSynchronous(s.Name) }); i >= 0 {
+		d.note(Warning, fmt.Sprintf("the sequence %s gives the events' ids, and the standby %s is asynchronous: "+
+			"if that is promoted, new events can get ids that Kafka already holds", sequence.Name, standbys[i].Name),
+			"make it synchronous, or use UUIDs as ids; or have the failover run this before services write: "+sequence.LeapSQL())
+	}
+	return fmt.Sprintf("the sequence %s gives the ids, and must be moved on after a restore", sequence.Name), err
+}
+
 func awaitStandbysFix(standbys []standby) string {
 	var slots []string
 	for _, standby := range standbys {

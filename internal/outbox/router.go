@@ -11,7 +11,11 @@ import (
 
 // NewRouter returns a router for the rows of this outbox. Only one goroutine may use it.
 func (o *Outbox) NewRouter(cfg config.Config) (*route.Router, error) {
-	return cfg.NewRouter(o.Head.RelayID, o.Declared...)
+	router, err := cfg.NewRouter(o.Head.RelayID, o.Declared...)
+	if err == nil {
+		router.SetEras(o.Head.Eras)
+	}
+	return router, err
 }
 
 // RoutingChanged reports whether these settings would route a row differently from those that the relay last ran with.

@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"log/slog"
 
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/store"
@@ -43,9 +42,6 @@ func (s *session) takeSlot(ctx context.Context, server *replication.Conn) (*repl
 	if err := server.EnableFailover(ctx, slot); err != nil {
 		return nil, err
 	}
-	if err := LogTimeline(ctx, s.Log, head, server); err != nil {
-		return nil, err
-	}
 
 	stream, err := server.Start(ctx, s.Config.Slot, head.Publication, head.Progress.Confirmable)
 	if err != nil {
@@ -64,19 +60,6 @@ func (s *session) checkSlot(ctx context.Context) (*replication.Slot, error) {
 		return nil, err
 	}
 	return slot, s.outbox.CheckSlot(s.Config.Slot, slot)
-}
-
-// LogTimeline reports a promotion since the head was written. Events that Kafka has from beyond
-// its LSN, on the old timeline, are ones that an asynchronous failover took from the database.
-func LogTimeline(ctx context.Context, log *slog.Logger, head *store.Head, server *replication.Conn) error {
-	if head.SystemID != server.SystemID || head.Timeline == server.Timeline {
-		return nil
-	}
-	start, err := server.TimelineStart(ctx)
-	if err == nil {
-		log.Warn("timeline changed", "before", head.Timeline, "now", server.Timeline, "lsn", start)
-	}
-	return err
 }
 
 func (s *session) claim(ctx context.Context, server *replication.Conn, catalog store.Catalog) error {
@@ -98,10 +81,13 @@ func (s *session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if err := s.ledger.Claim(ctx); err != nil {
 		return err
 	}
+	if err := FollowServer(ctx, s.Log, s.ledger, s.outbox, server); err != nil {
+		return err
+	}
 	if !before.Routing.Equal(s.Config.Routing) {
 		s.Log.Info("the routing settings have changed", "before", before.Routing, "now", s.Config.Routing)
 	}
-	if err := s.ledger.SetSurroundings(ctx, server, catalog, s.Config.Routing, s.Config.ExactlyOnce); err != nil {
+	if err := s.ledger.SetSurroundings(ctx, catalog, s.Config.Routing, s.Config.ExactlyOnce); err != nil {
 		return err
 	}
 	if s.outbox.Head, err = outbox.RequireHead(ctx, s.ledger, s.Config); err != nil {

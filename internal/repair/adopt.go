@@ -98,7 +98,7 @@ func (r *recovery) startAtSlot(ctx context.Context, db replication.Querier) erro
 		return err
 	}
 	known := r.Head.Progress.Confirmable
-	if err := r.ledger.SetServer(ctx, server); err != nil || slot.Confirmed <= known {
+	if err := relay.FollowServer(ctx, r.log, r.ledger, r.Outbox, server); err != nil || slot.Confirmed <= known {
 		return err
 	}
 	if known != 0 {

@@ -206,6 +206,9 @@ func (r *recovery) lock(ctx context.Context) (bool, error) {
 
 // mend takes each step only once the one before it is durable.
 func (r *recovery) mend(ctx context.Context) error {
+	if err := r.followServer(ctx); err != nil {
+		return err
+	}
 	if r.drainFirst {
 		r.log.Info("draining the old slot")
 		err := untilDescribed(func() error { return r.drain(ctx, nil) })
@@ -216,8 +219,11 @@ func (r *recovery) mend(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.markRecovering(ctx); err != nil {
-		return err
+	// A new relay stays new, so that `run` finishes its backfill without being told to.
+	if r.Head.State != store.StateNew {
+		if err := r.ledger.SetState(ctx, store.StateRecovering, ""); err != nil {
+			return err
+		}
 	}
 	// A cluster manager may make or replace the slot at any moment. Then the snapshot is no longer its start.
 	const attempts = 5
@@ -231,7 +237,7 @@ func (r *recovery) mend(ctx context.Context) error {
 		WithFix("pause the cluster manager, then run `cdcrelay recover` again")
 }
 
-func (r *recovery) markRecovering(ctx context.Context) error {
+func (r *recovery) followServer(ctx context.Context) error {
 	server, err := database.ConnectReplication(ctx, r.cfg)
 	if err != nil {
 		return err
@@ -244,14 +250,6 @@ func (r *recovery) markRecovering(ctx context.Context) error {
 		if err := r.ledger.SetCatalog(ctx, catalog); err != nil {
 			return err
 		}
-		return r.ledger.StartEpoch(ctx, r.Head.Epoch()+1, server)
 	}
-	if err := relay.LogTimeline(ctx, r.log, r.Head, server); err != nil {
-		return err
-	}
-	if err := r.ledger.SetServer(ctx, server); err != nil || r.Head.State == store.StateNew {
-		// A new relay stays new, so that `run` finishes its backfill without being told to.
-		return err
-	}
-	return r.ledger.SetState(ctx, store.StateRecovering, "")
+	return relay.FollowServer(ctx, r.log, r.ledger, r.Outbox, server)
 }

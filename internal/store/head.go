@@ -68,6 +68,8 @@ type Head struct {
 	SystemID  string
 	Timeline  int32
 	ClusterID string
+	// Eras keep ce_sequence rising through promotions and restores.
+	Eras event.Eras
 
 	Catalog
 	Publication        string
@@ -99,12 +101,12 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	next := &h.Progress.Next
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
-		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id,
+		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id, eras,
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
-		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID,
+		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.TableMarks, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill)
@@ -145,7 +147,7 @@ func (s *Store) SetState(ctx context.Context, state State, gap string) error {
 	return s.updateHead(ctx, "state = $3, gap = $4", state, gap)
 }
 
-// SetServer records the Postgres that the slot's positions belong to.
+// SetServer records the first Postgres that the slot's positions belong to. After that, use FollowServer.
 func (s *Store) SetServer(ctx context.Context, server *replication.Conn) error {
 	return s.updateHead(ctx, "system_id = $3, timeline = $4", server.SystemID, server.Timeline)
 }
@@ -155,10 +157,10 @@ func (s *Store) SetCluster(ctx context.Context, id string) error {
 	return s.updateHead(ctx, "cluster_id = $3", id)
 }
 
-// SetSurroundings records all that the relay is about to stream with.
-func (s *Store) SetSurroundings(ctx context.Context, server *replication.Conn, catalog Catalog, routing route.Settings, exactlyOnce bool) error {
+// SetSurroundings records the catalog and the settings that the relay is about to stream with.
+func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing route.Settings, exactlyOnce bool) error {
 	return s.atomically(ctx, func() error {
-		return cmp.Or(s.SetServer(ctx, server), s.SetCatalog(ctx, catalog), s.updateHead(ctx, "routing = $3, exactly_once = $4", routing, exactlyOnce))
+		return cmp.Or(s.SetCatalog(ctx, catalog), s.updateHead(ctx, "routing = $3, exactly_once = $4", routing, exactlyOnce))
 	})
 }
 
@@ -174,17 +176,6 @@ func (s *Store) setProgress(ctx context.Context, progress event.Progress) error 
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
 		confirmable = $8, progressed_at = clock_timestamp()`,
 		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable)
-}
-
-// StartEpoch forgets the stream's positions, because the server's LSNs no longer continue them.
-// The relay is left recovering.
-func (s *Store) StartEpoch(ctx context.Context, epoch uint32, server *replication.Conn) error {
-	return s.atomically(ctx, func() error {
-		return cmp.Or(
-			s.setProgress(ctx, event.Progress{Next: event.Position{Epoch: epoch}}),
-			s.SetServer(ctx, server),
-			s.SetState(ctx, StateRecovering, ""))
-	})
 }
 
 // Resume declares everything that committed below start to be listed, and the relay ready to stream from there.

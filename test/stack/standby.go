@@ -80,3 +80,16 @@ func (p *Postgres) Promote() error {
 	}
 	return p.AwaitTrue("SELECT NOT pg_is_in_recovery()")
 }
+
+// Backup takes a base backup of p, as a server that has not been started.
+func (p *Postgres) Backup() (*Postgres, error) {
+	backup, err := newPostgres(p.bin)
+	if err != nil {
+		return nil, err
+	}
+	if err := runTool(backup.Command("pg_basebackup", "--pgdata", backup.DataDir(), "--dbname", p.URL("postgres"), "--checkpoint=fast", "--no-sync")); err != nil {
+		backup.Close()
+		return nil, err
+	}
+	return backup, nil
+}
