@@ -48,6 +48,7 @@ type Decoder struct {
 	inTransaction bool
 	next          event.Position
 	commitTime    time.Time
+	transaction   uint32
 }
 
 // New returns a decoder for inserts into the tables with these OIDs. Its positions carry epoch.
@@ -64,6 +65,18 @@ func (d *Decoder) InTransaction() bool {
 // insert, and before the next one after any change to the table or the publication.
 func (d *Decoder) Descriptions() int {
 	return d.relations.descriptions
+}
+
+// Description is a layout that the stream has given, with the transaction and position of the row that follows it.
+type Description struct {
+	Layout      *event.Layout
+	Transaction uint32
+	Position    event.Position
+}
+
+// LastDescription is valid straight after a message that has raised Descriptions.
+func (d *Decoder) LastDescription() Description {
+	return Description{Layout: d.relations.latest, Transaction: d.transaction, Position: d.next}
 }
 
 // Decode reads one message, and keeps no reference to it. After an error the stream cannot be
@@ -96,14 +109,14 @@ func (d *Decoder) Decode(message []byte) (result Result, err error) {
 
 func (d *Decoder) begin(body *reader) error {
 	lsn, microseconds := event.LSN(body.uint64()), int64(body.uint64())
-	body.take(4) // Transaction id.
+	transaction := body.uint32()
 	if !body.complete() {
 		return errDamaged
 	}
 	if d.inTransaction {
 		return errors.New("the previous transaction has not committed")
 	}
-	d.inTransaction = true
+	d.inTransaction, d.transaction = true, transaction
 	d.next.LSN, d.next.Index = lsn, 0
 	d.commitTime = time.UnixMicro(postgresEpoch + microseconds).UTC()
 	return nil

@@ -1,8 +1,6 @@
 package decode
 
 import (
-	"slices"
-
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
@@ -18,6 +16,8 @@ type relations struct {
 	builtIn   *pgtype.Map
 	// descriptions counts the messages about an outbox table.
 	descriptions int
+	// latest is the layout that the last of them gave.
+	latest *event.Layout
 }
 
 func newRelations(tables []uint32) relations {
@@ -59,11 +59,14 @@ func (r *relations) readRelation(body *reader) error {
 	if count*smallestColumn > len(body.rest) {
 		return errDamaged
 	}
-	columns := make([]event.Column, count)
+	columns, modifiers := make([]event.Column, count), make([]int32, count)
 	for i := range columns {
 		body.take(1) // Flags.
 		columns[i] = event.Column{Name: body.name(), Type: body.uint32()}
-		body.take(4) // Type modifier.
+		modifiers[i] = int32(body.uint32())
+		if columns[i].Type >= event.FirstUserOID {
+			modifiers[i] = event.UnknownModifier
+		}
 		if base, isDomain := r.baseTypes[columns[i].Type]; isDomain {
 			columns[i].Type = base
 		}
@@ -73,8 +76,9 @@ func (r *relations) readRelation(body *reader) error {
 	}
 	r.descriptions++
 	// A vacuum is enough to have the table described again. Keeping the address keeps caches warm.
-	if known == nil || !slices.Equal(known.Columns, columns) {
-		r.layouts[table] = &event.Layout{Columns: columns}
+	if layout := (&event.Layout{Columns: columns, Table: table, Modifiers: modifiers}); known == nil || !known.Equal(layout) {
+		r.layouts[table] = layout
 	}
+	r.latest = r.layouts[table]
 	return nil
 }

@@ -13,3 +13,12 @@ type Declaration struct {
 	// Labels are an enum's, in order.
 	Labels []string
 }
+
+// Attribute is one of the numbered places that the catalog keeps for a table's columns. A dropped column keeps its place.
+type Attribute struct {
+	// Name means nothing once the column is dropped.
+	Name       string
+	Dropped    bool
+	Generated  bool
+	HasDefault bool
+}

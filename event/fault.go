@@ -15,6 +15,8 @@ const (
 	BadHeaders Cause = "bad_headers"
 	// NoID events have a NULL or empty id.
 	NoID Cause = "no_id"
+	// MissingColumn events were inserted before a migration, and lack a column that routing cannot do without.
+	MissingColumn Cause = "missing_column"
 	// BadPartition events name a partition that their topic lacks.
 	BadPartition Cause = "bad_partition"
 	// BadTimestamp events have a timestamp of their own that Kafka does not take.

@@ -30,3 +30,29 @@ func Declarations(ctx context.Context, db Querier, table sqltext.TableName) ([]e
 	}
 	return declarations, nil
 }
+
+// Attributes are a table's columns as one query saw them.
+type Attributes struct {
+	// Attributes has one element for each attnum, in order.
+	Attributes []event.Attribute
+	// SystemID identifies the cluster, outside which the numbering means nothing.
+	SystemID string
+	// LSN is past the commit of every migration that the query saw.
+	LSN event.LSN
+}
+
+// InspectAttributes reads the columns of the table with this OID, including dropped ones.
+func InspectAttributes(ctx context.Context, db Querier, table uint32) (seen Attributes, err error) {
+	rows, _ := db.Query(ctx, `
+		SELECT attname, attisdropped, attgenerated <> '', atthasdef OR atthasmissing, system_identifier::text,
+		       CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END
+		FROM pg_attribute, pg_control_system() WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum`, table)
+	seen.Attributes, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (a event.Attribute, err error) {
+		err = row.Scan(&a.Name, &a.Dropped, &a.Generated, &a.HasDefault, &seen.SystemID, &seen.LSN)
+		return a, err
+	})
+	if err != nil {
+		return Attributes{}, fmt.Errorf("reading the numbers of the outbox's columns: %w", err)
+	}
+	return seen, nil
+}

@@ -12,9 +12,6 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// maxCachedLayouts is for sources that make a layout per row. A stream has one per schema change.
-const maxCachedLayouts = 64
-
 // binding is where one layout keeps the columns that the settings name.
 type binding struct {
 	id, key, payload                                formatted
@@ -27,10 +24,15 @@ type binding struct {
 	places bool
 	// replaceable are the relay's headers that a column may replace.
 	replaceable [][]byte
+	// fault is set if no row with this binding can be sent.
+	fault *event.Fault
+	// unwritable is set if a column has a type that its format cannot write.
+	unwritable *problem.Error
 }
 
 // field is one column of a layout. Its index is negative where there is no such column.
 type field struct {
+	// Column has the name that the settings use, and the type that the row has.
 	event.Column
 	index int
 }
@@ -67,66 +69,52 @@ func (f field) stored(values [][]byte) ([]byte, *event.Fault) {
 	return text, &event.Fault{Cause: event.Invalid, Detail: detail}
 }
 
-func (r *Router) bind(layout *event.Layout) (*binding, error) {
-	if columns, cached := r.bindings[layout]; cached {
-		return columns, nil
-	}
-	for _, column := range r.settings.Required() {
-		if findField(layout, column.Name).index < 0 {
-			return nil, problem.New(problem.Setup, "the outbox's rows arrive without column %s, which %s names",
-				sqltext.Identifier(column.Name), column.Flag).
-				WithFix("set %s to a column that the table has, and that is neither generated nor left out of the publication", column.Flag)
-		}
-	}
-	columns, err := r.newBinding(layout)
-	if err != nil {
-		return nil, err
-	}
-	if len(r.bindings) >= maxCachedLayouts {
-		clear(r.bindings)
-	}
-	r.bindings[layout] = columns
-	return columns, nil
-}
-
-func (r *Router) newBinding(layout *event.Layout) (*binding, error) {
+// newBinding takes the index in the layout for each of the router's uses.
+func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
 	s := r.settings
-	var firstErr error
+	find := func(flag, name string) field {
+		use := slices.IndexFunc(r.uses, func(use ColumnUse) bool { return use.Flag == flag && use.Name == name })
+		if use < 0 || places[use] < 0 {
+			return field{Column: event.Column{Name: name, Type: r.declared.named(name).Type}, index: -1}
+		}
+		return field{Column: event.Column{Name: name, Type: layout.Columns[places[use]].Type}, index: places[use]}
+	}
+	var unwritable *problem.Error
 	withFormat := func(column field, format Format, flag string) formatted {
-		bound, err := r.declared.format(column, format, flag)
-		firstErr = cmp.Or(firstErr, err)
+		bound, refusal := r.declared.format(column, layout.Modifier(column.index), format, flag)
+		unwritable = cmp.Or(unwritable, refusal)
 		return bound
 	}
-	place := func(placements []Placement, format Format, flag string) (fields []placed) {
+	place := func(flag string, placements []Placement, format Format, formatFlag string) (fields []placed) {
 		for _, placement := range placements {
-			fields = append(fields, placed{withFormat(findField(layout, placement.Column), format, flag), []byte(placement.Name)})
+			fields = append(fields, placed{withFormat(find(flag, placement.Column), format, formatFlag), []byte(placement.Name)})
 		}
 		return fields
 	}
-	indexes := func(template []templatePart) (columns []int) {
+	indexes := func(flag string, template []templatePart) (columns []int) {
 		for _, part := range template {
-			columns = append(columns, findField(layout, part.column).index)
+			columns = append(columns, find(flag, part.column).index)
 		}
 		return columns
 	}
-	key, payload, valueFormat := findField(layout, s.KeyColumn), findField(layout, s.PayloadColumn), s.ValueFormat
+	key, payload, valueFormat := find(keyFlag, s.KeyColumn), find(payloadFlag, s.PayloadColumn), s.ValueFormat
 	if len(s.Envelope) == 0 {
 		valueFormat = valueFormat.forKeyOrValue(payload.Type)
 	}
 	columns := &binding{
-		id:            withFormat(findField(layout, s.IDColumn), s.HeaderFormat, "--header-format"),
+		id:            withFormat(find(idFlag, s.IDColumn), s.HeaderFormat, "--header-format"),
 		key:           withFormat(key, s.KeyFormat.forKeyOrValue(key.Type), "--key-format"),
 		payload:       withFormat(payload, valueFormat, "--value-format"),
-		eventType:     findField(layout, s.TypeColumn),
-		headers:       findField(layout, s.HeadersColumn),
-		partition:     findField(layout, s.PartitionColumn),
-		timestamp:     findField(layout, s.TimestampColumn),
-		trace:         findField(layout, s.TraceColumn),
-		topic:         indexes(r.template),
-		envelopeName:  indexes(r.envelopeName),
+		eventType:     find(typeFlag, s.TypeColumn),
+		headers:       find(headersFlag, s.HeadersColumn),
+		partition:     find(partitionFlag, s.PartitionColumn),
+		timestamp:     find(timestampFlag, s.TimestampColumn),
+		trace:         find(traceFlag, s.TraceColumn),
+		topic:         indexes(topicFlag, r.template),
+		envelopeName:  indexes(envelopeNameFlag, r.envelopeName),
 		contentType:   contentTypeOf(payload.Type),
-		columnHeaders: place(s.Headers, s.HeaderFormat, "--header-format"),
-		envelope:      place(s.Envelope, valueFormat, "--value-format"),
+		columnHeaders: place(headerFlag, s.Headers, s.HeaderFormat, "--header-format"),
+		envelope:      place(envelopeFlag, s.Envelope, valueFormat, "--value-format"),
 		places:        len(s.Headers) > 0 || s.HeaderFormat != Raw || s.PartitionColumn+s.TimestampColumn+s.TraceColumn != "",
 	}
 	if valueFormat.isJSON() {
@@ -135,7 +123,10 @@ func (r *Router) newBinding(layout *event.Layout) (*binding, error) {
 	if s.CloudEvents {
 		columns.replaceable = replaceableHeaders
 	}
-	return columns, cmp.Or(firstErr, columns.checkPartitionAndTimestamp())
+	if columns.unwritable = unwritable; unwritable != nil {
+		columns.fault = &event.Fault{Cause: event.Invalid, Detail: unwritable.Cause + "; change that format and retry the event, or discard it"}
+	}
+	return columns
 }
 
 func contentTypeOf(columnType uint32) []byte {

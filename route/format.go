@@ -50,25 +50,45 @@ type formatted struct {
 // declarations are the table's, and may lack a column that an older row has.
 type declarations []event.Declaration
 
-func (all declarations) format(column field, format Format, flag string) (formatted, error) {
-	if format == Raw || column.index < 0 {
+// named returns the zero Declaration if the table has no such column.
+func (all declarations) named(name string) event.Declaration {
+	if i := slices.IndexFunc(all, func(d event.Declaration) bool { return d.Name == name }); i >= 0 {
+		return all[i]
+	}
+	return event.Declaration{}
+}
+
+// format chooses a column's conversion. A row is written with the type and modifier that it was inserted with, as it
+// would have been had it not waited. With a refusal it still returns a conversion, so that the row can be parked.
+func (all declarations) format(column field, modifier int32, format Format, flag string) (formatted, *problem.Error) {
+	if format == Raw || column.Name == "" {
 		return formatted{field: column}, nil
+	}
+	asText := connect.NewColumn(event.Declaration{Column: event.Column{Type: pgtype.TextOID}})
+	today := all.named(column.Name)
+	if column.index < 0 {
+		// The column is NULL because it did not exist, so its default and its NOT NULL did not either.
+		today.NotNull, today.Default = false, ""
+		return formatted{column, format, cmp.Or(connect.NewColumn(today), asText)}, nil
 	}
 	declared := event.Declaration{Column: column.Column, Modifier: -1}
 	// Only a built-in type has the same OID wherever the row was read.
-	const firstUserOID = 16384
-	if i := slices.IndexFunc(all, func(d event.Declaration) bool {
-		return d.Name == column.Name && min(d.Type, firstUserOID) == min(column.Type, firstUserOID)
-	}); i >= 0 {
-		declared = all[i]
+	if min(today.Type, event.FirstUserOID) == min(column.Type, event.FirstUserOID) {
+		declared = today
 	}
-	conversion := connect.NewColumn(declared)
-	if conversion == nil {
-		return formatted{}, problem.New(problem.Setup, "%s %s cannot write the column %s, whose type is %s",
-			flag, format, sqltext.Identifier(column.Name), cmp.Or(declared.TypeName, "no longer the table's")).
-			WithFix("use a column of a type that docs/configuration.md lists under Formats, or set %s raw", flag)
+	if modifier != event.UnknownModifier {
+		declared.Modifier = modifier
 	}
-	return formatted{column, format, conversion}, nil
+	if conversion := connect.NewColumn(declared); conversion != nil {
+		return formatted{column, format, conversion}, nil
+	}
+	// The column may since have been given a type that the format can write. A value that does not fit it is parked.
+	if conversion := connect.NewColumn(today); conversion != nil {
+		return formatted{column, format, conversion}, nil
+	}
+	return formatted{column, format, asText}, problem.New(problem.Setup, "%s %s cannot write the column %s, whose type is %s",
+		flag, format, sqltext.Identifier(column.Name), cmp.Or(declared.TypeName, "no longer the table's")).
+		WithFix("use a column of a type that docs/configuration.md lists under Formats, or set %s raw", flag)
 }
 
 func (f formatted) convert(values [][]byte) (connect.Value, *event.Fault) {
@@ -106,6 +126,9 @@ func CheckTypes(settings Settings, declared []event.Declaration) error {
 	for _, column := range declared {
 		layout.Columns = append(layout.Columns, column.Column)
 	}
-	_, err = router.bind(layout)
-	return err
+	columns := router.newPlan(layout, event.Position{}).fixed
+	if columns.unwritable != nil {
+		return columns.unwritable
+	}
+	return columns.checkPartitionAndTimestamp()
 }

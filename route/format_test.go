@@ -50,8 +50,16 @@ func TestSchemaFollowsTheCatalog(t *testing.T) {
 	if got := string(mustRoute(t, router, row()).Key); got != `{"schema":{"type":"string","optional":false},"payload":"42"}` {
 		t.Error(got)
 	}
-	if _, err := router.Route(typed(row(), "aggregateid", pgtype.IntervalOID)); err == nil || !strings.Contains(err.Error(), "--key-format") {
+	// The row is from before the column became text.
+	if got := string(mustRoute(t, router, typed(row(), "aggregateid", pgtype.IntervalOID)).Key); !strings.HasSuffix(got, `"payload":"42"}`) {
+		t.Errorf("an earlier type without a conversion gave %s", got)
+	}
+	key.Type = pgtype.IntervalOID
+	if err := CheckTypes(router.settings, []event.Declaration{key}); err == nil || !strings.Contains(err.Error(), "--key-format") {
 		t.Errorf("a type without a conversion gave %v", err)
+	}
+	if fault := mustRoute(t, newRouter(t, router.settings), typed(row(), "aggregateid", key.Type)).Fault; fault == nil || fault.Cause != event.Invalid {
+		t.Errorf("a row of a type without a conversion has the fault %v", fault)
 	}
 }
 
@@ -85,7 +93,7 @@ func TestRowSetsPartitionAndTimestamp(t *testing.T) {
 			t.Errorf("%s gave %q", at, got)
 		}
 	}
-	if _, err := router.Route(row("shard", "1", "at", null)); err == nil {
+	if CheckTypes(router.settings, []event.Declaration{{Column: event.Column{Name: "shard", Type: pgtype.TextOID}}}) == nil {
 		t.Error("a text column may be the partition")
 	}
 }

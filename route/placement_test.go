@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"cdcrelay/event"
 )
 
 func withHeaders(t *testing.T, settings Settings, pairs string) Settings {
@@ -21,8 +23,8 @@ func TestColumnsBecomeHeaders(t *testing.T) {
 	if want := []string{"content-type=text/xml", "tenant=north", "a=b"}; !slices.Equal(got[8:], want) {
 		t.Errorf("got %q, want it to end in %q", got, want)
 	}
-	if _, err := router.Route(row()); err == nil || !strings.Contains(err.Error(), "--header") {
-		t.Errorf("a missing column gave %v", err)
+	if fault := mustRoute(t, router, row()).Fault; fault == nil || fault.Cause != event.MissingColumn || !strings.Contains(fault.Detail, "--header") {
+		t.Errorf("a missing column gave %v", fault)
 	}
 }
 

@@ -60,7 +60,7 @@ func fill(template []templatePart, columns []int, values [][]byte) string {
 		if part.column == "" {
 			filled.WriteString(part.text)
 		} else {
-			filled.Write(values[columns[i]])
+			filled.Write(field{index: columns[i]}.text(values))
 		}
 	}
 	return filled.String()

@@ -24,7 +24,9 @@ type Router struct {
 	allowed  Patterns
 	source   []byte
 	eras     event.Eras
-	bindings map[*event.Layout]*binding
+	uses     []ColumnUse
+	history  History
+	plans    map[*event.Layout]*plan
 	topics   map[string]string
 	scratch  []byte
 
@@ -49,23 +51,21 @@ func New(settings Settings, relayID string, declared ...event.Declaration) (*Rou
 		settings: settings,
 		template: template,
 		source:   []byte(cmp.Or(settings.Source, "urn:uuid:"+relayID)),
-		bindings: map[*event.Layout]*binding{},
+		uses:     settings.Uses(),
+		plans:    map[*event.Layout]*plan{},
 		topics:   map[string]string{},
 
 		declared: declared, rewrite: rewrite, envelopeName: envelopeName,
 	}, nil
 }
 
-// Route makes the event's record. It fails only when the layout lacks a required column, which is
-// true of every row alike. What is wrong with this row alone is the record's Fault.
+// Route makes the event's record. Whatever keeps the row from being sent is the record's Fault, also where its
+// layout lacks a column. The only error is for an event whose values do not match its own layout.
 func (r *Router) Route(e event.Event) (*event.Record, error) {
-	columns, err := r.bind(e.Layout)
-	if err != nil {
-		return nil, err
-	}
 	if len(e.Values) != len(e.Layout.Columns) {
 		return nil, fmt.Errorf("event %s has %d values for %d columns", e.Position, len(e.Values), len(e.Layout.Columns))
 	}
+	columns := r.bind(&e)
 	// One allocation holds the record and all that the usual one points to.
 	block := &struct {
 		record  event.Record
@@ -93,7 +93,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	if r.settings.CloudEvents && headersFault == nil && (columns.places || columns.headers.text(e.Values) != nil) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
-	record.Fault = cmp.Or(topicFault, idFault, keyFault, valueFault, placedFault, headersFault)
+	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, placedFault, headersFault)
 	record.Checksum = r.checksum(record)
 	return record, nil
 }

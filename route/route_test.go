@@ -161,9 +161,9 @@ func TestMissingColumnNamesItsFlag(t *testing.T) {
 	for column, flag := range map[string]string{"id": "--id-column", "aggregateid": "--key-column", "payload": "--payload-column", "aggregatetype": "--topic"} {
 		e := row()
 		e.Layout.Columns[findField(e.Layout, column).index].Name = "renamed"
-		_, err := newRouter(t, defaults).Route(e)
-		if problem.KindOf(err) != problem.Setup || !strings.Contains(err.Error(), `"`+column+`", which `+flag) {
-			t.Errorf("without %s: %v", column, err)
+		fault := mustRoute(t, newRouter(t, defaults), e).Fault
+		if fault == nil || !strings.Contains(fault.Detail, `"`+column+`"`) || !strings.Contains(fault.Detail, flag) {
+			t.Errorf("without %s: %v", column, fault)
 		}
 	}
 }
@@ -266,8 +266,8 @@ func TestCachesStayBounded(t *testing.T) {
 		mustRoute(t, router, row("aggregatetype", strconv.Itoa(i)))
 	}
 	mustRoute(t, router, row("aggregateid", strings.Repeat("k", 1<<20)))
-	if len(router.topics) > maxCachedTopics || len(router.bindings) > maxCachedLayouts || cap(router.scratch) > maxScratch {
-		t.Errorf("%d topics, %d layouts, %d bytes", len(router.topics), len(router.bindings), cap(router.scratch))
+	if len(router.topics) > maxCachedTopics || len(router.plans) > maxCachedLayouts || cap(router.scratch) > maxScratch {
+		t.Errorf("%d topics, %d layouts, %d bytes", len(router.topics), len(router.plans), cap(router.scratch))
 	}
 }
 

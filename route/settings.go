@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 
 	"cdcrelay/internal/problem"
@@ -73,53 +72,6 @@ func (s Settings) Check() error {
 	}
 	_, err := newRewrite(s)
 	return cmp.Or(err, s.checkHeaders(), s.checkEnvelope())
-}
-
-// RequiredColumns lists, once each, the columns without which no row can be routed.
-func (s Settings) RequiredColumns() []string {
-	var names []string
-	for _, column := range s.Required() {
-		if !slices.Contains(names, column.Name) {
-			names = append(names, column.Name)
-		}
-	}
-	return names
-}
-
-// ColumnUse is a column, and the flag that asks for it.
-type ColumnUse struct{ Name, Flag string }
-
-// Required lists each use of a column without which no row can be routed.
-func (s Settings) Required() []ColumnUse {
-	columns := []ColumnUse{{s.IDColumn, "--id-column"}}
-	if s.KeyColumn != "" {
-		columns = append(columns, ColumnUse{s.KeyColumn, "--key-column"})
-	}
-	columns = append(columns, ColumnUse{s.PayloadColumn, "--payload-column"})
-	parts, _ := parseTemplate(s.Topic) // New reports a bad template. Here it has no columns.
-	for _, part := range parts {
-		if part.column != "" {
-			columns = append(columns, ColumnUse{part.column, "--topic"})
-		}
-	}
-	for _, header := range s.Headers {
-		columns = append(columns, ColumnUse{header.Column, "--header"})
-	}
-	for _, member := range s.Envelope {
-		columns = append(columns, ColumnUse{member.Column, "--envelope"})
-	}
-	nameParts, _ := parseTemplate(s.EnvelopeName)
-	for _, part := range nameParts {
-		if part.column != "" {
-			columns = append(columns, ColumnUse{part.column, "--envelope-name"})
-		}
-	}
-	for _, column := range []ColumnUse{{s.PartitionColumn, "--partition-column"}, {s.TimestampColumn, "--timestamp-column"}} {
-		if column.Name != "" {
-			columns = append(columns, column)
-		}
-	}
-	return columns
 }
 
 // TopicPattern matches the legal topics that the template can give. A bad template gives none.

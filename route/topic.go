@@ -90,7 +90,7 @@ func (r *Router) topic(columns *binding, values [][]byte) (string, *event.Fault)
 	name, nullColumn := r.scratch[:0], ""
 	for i, part := range r.template {
 		if part.column != "" {
-			if value := values[columns.topic[i]]; value != nil {
+			if value := (field{index: columns.topic[i]}).text(values); value != nil {
 				name = append(name, value[:min(len(value), maxIllegalTopic+utf8.UTFMax)]...)
 				continue
 			}

@@ -31,7 +31,7 @@ does the sending.`,
 
 var letterCauses = []event.Cause{
 	event.TooLarge, event.IllegalTopic, event.BadHeaders, event.NoID, event.BadPartition, event.BadTimestamp,
-	event.Invalid, event.TopicMissing, event.TopicDenied,
+	event.MissingColumn, event.Invalid, event.TopicMissing, event.TopicDenied,
 	event.TooManyTopics, event.Held,
 }
 

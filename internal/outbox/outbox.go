@@ -2,6 +2,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -15,9 +16,10 @@ import (
 
 // Outbox is a relay that `init` has made, and the table that its settings name today.
 type Outbox struct {
-	Head  *store.Head
-	Table *replication.Table
-	Rows  store.Rows
+	Head    *store.Head
+	Table   *replication.Table
+	Rows    store.Rows
+	Columns Columns
 	// Declared is for route.New.
 	Declared []event.Declaration
 }
@@ -49,6 +51,13 @@ func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox,
 		return nil, problem.New(problem.Setup, "the outbox %s no longer exists", head.Table).
 			WithFix("if it was renamed, pass the new name as --table; otherwise create it again and run `cdcrelay recover`")
 	}
+	columns, err := InspectColumns(ctx, ledger.Conn(), head, table)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(columns.checkIDColumn(cfg, head, table), columns.checkRenames(cfg, head, table)); err != nil {
+		return nil, err
+	}
 	rows, err := MapColumns(cfg, table)
 	if err != nil {
 		return nil, err
@@ -57,7 +66,7 @@ func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox,
 	if err != nil {
 		return nil, err
 	}
-	return &Outbox{Declared: declared, Head: head, Table: table, Rows: rows}, nil
+	return &Outbox{Declared: declared, Head: head, Table: table, Rows: rows, Columns: columns}, nil
 }
 
 func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Table) error {
@@ -66,16 +75,13 @@ func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Tabl
 	if table != nil {
 		sameTable = table.OID == head.TableOID || table.Name == head.Table
 	}
-	switch oldID := head.Routing.IDColumn; {
+	switch {
 	case !sameTable:
 		return problem.New(problem.Usage, "the slot %s relays the table %s, not %s", cfg.Slot, head.Table, cfg.Table).
 			WithFix("pass --table %s; a second outbox needs its own --slot", sqltext.Literal(head.Table.String()))
 	case cfg.IsSet("publication") && cfg.Publication != head.Publication:
 		return problem.New(problem.Usage, "the slot %s reads the publication %q, not %q", cfg.Slot, head.Publication, cfg.Publication).
 			WithFix("leave --publication out")
-	case table != nil && cfg.Routing.IDColumn != oldID && table.Column(oldID) != nil:
-		return problem.New(problem.Usage, "the ledger lists events by the column %q, not %q", oldID, cfg.Routing.IDColumn).
-			WithFix("pass --id-column %s", sqltext.Literal(oldID))
 	}
 	return nil
 }

@@ -9,18 +9,23 @@ import (
 	"cdcrelay/route"
 )
 
-// NewRouter returns a router for the rows of this outbox. Only one goroutine may use it.
+// NewRouter returns a router for the rows of this outbox, however its columns have changed since they were inserted.
+// It routes the rows of any other table by their columns' names alone. Only one goroutine may use it.
 func (o *Outbox) NewRouter(cfg config.Config) (*route.Router, error) {
 	router, err := cfg.NewRouter(o.Head.RelayID, o.Declared...)
 	if err == nil {
+		router.Follow(o.Columns.History)
 		router.SetEras(o.Head.Eras)
 	}
 	return router, err
 }
 
-// RoutingChanged reports whether these settings would route a row differently from those that the relay last ran with.
+// RoutingChanged reports whether these settings differ from those that the relay last ran with, other than by
+// following columns that were renamed.
 func (o *Outbox) RoutingChanged(cfg config.Config) bool {
-	return !cfg.Routing.Equal(o.Head.Routing)
+	unchanged := func(column string) string { return column }
+	today := cfg.Routing.Renamed(unchanged)
+	return !today.Equal(o.Head.Routing.Renamed(unchanged)) && !today.Equal(o.Head.Routing.Renamed(o.Columns.Follow))
 }
 
 // Declarations is what route.New needs from the catalog under these settings, which is usually nothing.

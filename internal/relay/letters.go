@@ -23,9 +23,13 @@ const (
 func (c *clerk) routeLetter(letter store.Letter) *event.Record {
 	record, err := c.router.Route(letter.Event)
 	if err != nil {
-		// The settings name a column that the copy lacks. That must not stop the relay, or free the letter's key.
-		fault := &event.Fault{Cause: event.IllegalTopic, Detail: "the parked copy cannot be routed: " + err.Error()}
-		return &event.Record{Event: letter.Event, Topic: letter.Topic, Key: letter.Key, Fault: fault}
+		// The copy was damaged by hand. That must not stop the relay.
+		fault := &event.Fault{Cause: event.MissingColumn, Detail: "the parked copy cannot be routed: " + err.Error()}
+		record = &event.Record{Event: letter.Event, Fault: fault}
+	}
+	if record.Fault != nil && record.Fault.Cause == event.MissingColumn {
+		// Today's topic and key may be among what is missing, so the letter goes on holding back the events that it did.
+		record.Topic, record.Key = letter.Topic, letter.Key
 	}
 	return record
 }

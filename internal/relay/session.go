@@ -153,9 +153,10 @@ func (s *session) stream(ctx context.Context) error {
 	cleaner := cleanup.New(s.Config, s.Log, s.ledger, s.outbox)
 	background.Go(func() { cleaner.Run(ctx) })
 
+	decoder := decode.New(head.Epoch(), head.TableOID)
 	return Pipeline{
 		Config: s.Config, Log: s.Log, Ledger: s.ledger, Head: head, Outbox: s.outbox, Stream: stream, Live: true, OnCommit: cleaner.Note,
-		Source: FromStream(stream, decode.New(head.Epoch(), head.TableOID), Forever, checks.await), monitor: &s.Monitor,
+		Source: FromStream(stream, decoder, Forever, s.whenDescribed(decoder, checks.await)), monitor: &s.Monitor,
 	}.Run(ctx)
 }
 

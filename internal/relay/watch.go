@@ -69,7 +69,7 @@ func (s *session) checkCatalog(ctx context.Context, ledger *store.Store) error {
 	if err != nil {
 		return err
 	}
-	if !reflect.DeepEqual(now.Declared, s.outbox.Declared) {
+	if now.ColumnsDiffer(s.outbox) {
 		return errRedeclared
 	}
 	catalog, err := now.CheckCatalog(ctx, ledger.Conn())

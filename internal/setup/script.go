@@ -146,8 +146,10 @@ BEGIN
   JOIN pg_publication p ON pubname = %[1]s
   LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
   WHERE c.oid = outbox;
+  %[9]s
 END;`, sqltext.Literal(s.cfg.Publication), sqltext.OnUserPath(replication.CreatePublicationSQL(s.cfg.Publication, s.cfg.Table)),
-		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.RelationMarksSQL, s.cfg.ExactlyOnce)
+		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.RelationMarksSQL, s.cfg.ExactlyOnce,
+		store.StartColumnHistorySQL(s.cfg.Slot))
 }
 
 func (s script) acceptUnordered() string {

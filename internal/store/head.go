@@ -77,6 +77,8 @@ type Head struct {
 	SlotAdopted        bool
 	Routing            route.Settings
 	ExactlyOnce        bool
+	// ColumnHistory is the outbox's columns up to the time when Routing was stored.
+	ColumnHistory route.History
 	// UnorderedBackfill is consent to publish the rows from before the first slot without an order column.
 	UnorderedBackfill bool
 	// DeletesSeen is set once a row has been found gone that the relay did not delete.
@@ -101,12 +103,12 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	next := &h.Progress.Next
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
-		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id, eras,
+		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
-		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras,
+		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.TableMarks, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill)
@@ -158,9 +160,9 @@ func (s *Store) SetCluster(ctx context.Context, id string) error {
 }
 
 // SetSurroundings records the catalog and the settings that the relay is about to stream with.
-func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing route.Settings, exactlyOnce bool) error {
+func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing route.Settings, history route.History, exactlyOnce bool) error {
 	return s.atomically(ctx, func() error {
-		return cmp.Or(s.SetCatalog(ctx, catalog), s.updateHead(ctx, "routing = $3, exactly_once = $4", routing, exactlyOnce))
+		return cmp.Or(s.SetCatalog(ctx, catalog), s.setRouting(ctx, routing, history), s.updateHead(ctx, "exactly_once = $3", exactlyOnce))
 	})
 }
 

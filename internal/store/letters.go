@@ -66,10 +66,11 @@ func (s *Store) queuePark(batch *pgx.Batch, record *event.Record) {
 	at := record.Position
 	batch.Queue(`
 		INSERT INTO cdcrelay.dead_letters (slot, epoch, lsn, index, event_id, committed_at, cause, detail,
-			topic, key, size, column_names, column_types, row_values)
-		VALUES ($1, $2, $3, $4, nullif($5, ''), $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
+			topic, key, size, column_names, column_types, row_values, column_modifiers, table_oid)
+		VALUES ($1, $2, $3, $4, nullif($5, ''), $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+			coalesce(nullif($16::oid, 0), (SELECT table_oid FROM cdcrelay.head WHERE slot = $1)))`,
 		s.slot, at.Epoch, at.LSN, at.Index, record.ID, record.CommitTime, record.Fault.Cause, record.Fault.Detail,
-		record.Topic, record.Key, record.Size(), names, types, record.Values)
+		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table)
 }
 
 func (s *Store) queueBlame(batch *pgx.Batch, blame event.Blame) {
@@ -106,7 +107,8 @@ func (s *Store) LettersAt(ctx context.Context, positions []event.Position, visit
 
 func (s *Store) visitLetters(ctx context.Context, limit int, visit func(Letter) error, where string, args ...any) error {
 	rows, _ := s.conn.Query(ctx, `
-		SELECT epoch, lsn, index, committed_at, cause, detail, topic, key, column_names, column_types, row_values
+		SELECT epoch, lsn, index, committed_at, cause, detail, topic, key, column_names, column_types, row_values,
+		       column_modifiers, coalesce(table_oid, 0)
 		FROM cdcrelay.dead_letters WHERE `+where+` ORDER BY epoch, lsn, index LIMIT `+fmt.Sprintf("$%d", len(args)+1), append(args, limit)...)
 	defer rows.Close()
 
@@ -115,16 +117,16 @@ func (s *Store) visitLetters(ctx context.Context, limit int, visit func(Letter) 
 		var l Letter
 		var names []string
 		var types []uint32
+		var stored event.Layout
 		if err := rows.Scan(&l.Position.Epoch, &l.Position.LSN, &l.Position.Index, &l.CommitTime,
-			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &l.Values); err != nil {
+			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &l.Values, &stored.Modifiers, &stored.Table); err != nil {
 			return fmt.Errorf("reading a dead letter: %w", err)
 		}
-		columns := make([]event.Column, len(names))
 		for i, name := range names {
-			columns[i] = event.Column{Name: name, Type: types[i]}
+			stored.Columns = append(stored.Columns, event.Column{Name: name, Type: types[i]})
 		}
-		if !slices.Equal(columns, layout.Columns) {
-			layout = &event.Layout{Columns: columns}
+		if !stored.Equal(layout) {
+			layout = &stored
 		}
 		l.Layout = layout
 		if err := visit(l); err != nil {

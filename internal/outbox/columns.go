@@ -1,0 +1,122 @@
+package outbox
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/config"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+	"cdcrelay/route"
+)
+
+// Columns relates the columns that the head's settings named to the table as it is now.
+type Columns struct {
+	// History ends with the table as it is now.
+	History route.History
+	// stored is the head's history, or one without columns if that is of another table or cluster.
+	stored     route.History
+	attributes []event.Attribute
+}
+
+// InspectColumns adds the table's present columns to what the head remembers. It stores nothing.
+func InspectColumns(ctx context.Context, db replication.Querier, head *store.Head, table *replication.Table) (Columns, error) {
+	seen, err := replication.InspectAttributes(ctx, db, table.OID)
+	if err != nil {
+		return Columns{}, err
+	}
+	stored := head.ColumnHistory
+	if stored.Table != table.OID || stored.SystemID != seen.SystemID {
+		fresh := route.History{Table: table.OID, SystemID: seen.SystemID, FirstEpoch: stored.FirstEpoch}
+		if stored.SystemID != seen.SystemID {
+			fresh.FirstEpoch = head.Epoch()
+		}
+		stored = fresh
+	}
+	history := stored.Observe(head.Routing, seen.Attributes, event.Position{Epoch: head.Epoch(), LSN: seen.LSN})
+	return Columns{History: history, stored: stored, attributes: seen.Attributes}, nil
+}
+
+// Follow returns today's name of the column that the head's settings call by this name.
+// It returns the name unchanged if that column was dropped or is not known.
+func (c Columns) Follow(name string) string {
+	if today := c.History.Name(c.stored.Number(name)); today != "" {
+		return today
+	}
+	return name
+}
+
+// ColumnsDiffer reports whether a router of the earlier Outbox is out of date.
+func (o *Outbox) ColumnsDiffer(earlier *Outbox) bool {
+	return !slices.Equal(o.Columns.attributes, earlier.Columns.attributes) || !reflect.DeepEqual(o.Declared, earlier.Declared)
+}
+
+// checkRenames refuses settings that still use the old name of a renamed column, and says what the new one is.
+// For an optional column that matters only if the relay has been using it.
+func (c Columns) checkRenames(cfg config.Config, head *store.Head, table *replication.Table) error {
+	for _, use := range cfg.Routing.Uses() {
+		today, unchanged := c.Follow(use.Name), slices.Contains(head.Routing.Uses(), use)
+		switch {
+		case today == use.Name:
+		case table.Column(use.Name) == nil && (unchanged || !use.Optional):
+			return renamedColumn(table, use, today)
+		case unchanged && c.wasSwapped(use.Name, head.Routing):
+			return problem.New(problem.Setup, "the column %q of %s, which %s names, has been renamed to %q, and another column has taken its name",
+				use.Name, table.Name, use.Flag, today).
+				WithFix("change %q to %q in %s; if you mean to move to the other column, change it back once the relay has started", use.Name, today, use.Flag)
+		}
+	}
+	return nil
+}
+
+// wasSwapped reports whether the column that has taken this name has a purpose of its own. If not, it is taken to
+// replace the renamed one, as in the last step of a migration that adds a column and then gives it the old name.
+func (c Columns) wasSwapped(name string, routing route.Settings) bool {
+	renamed, taker := c.stored.Number(name), c.History.Number(name)
+	formerName := c.stored.Name(taker)
+	if formerName == "" {
+		return false
+	}
+	if slices.ContainsFunc(routing.Uses(), func(use route.ColumnUse) bool { return use.Name == formerName }) {
+		return true
+	}
+	first, second := c.stored.Columns[renamed-1].PresentBy, c.stored.Columns[taker-1].PresentBy
+	addedLater := first == nil || second == nil || first.Before(*second)
+	return c.History.Name(renamed) == formerName && !addedLater
+}
+
+// checkIDColumn refuses to move to another id column while the one that the ledger lists still exists. A column that
+// has taken over the name, as at the end of a migration that copies the ids into it, counts as the same.
+func (c Columns) checkIDColumn(cfg config.Config, head *store.Head, table *replication.Table) error {
+	listed, wanted := c.Follow(head.Routing.IDColumn), cfg.Routing.IDColumn
+	if wanted == listed || wanted == head.Routing.IDColumn || table.Column(listed) == nil {
+		return nil
+	}
+	return problem.New(problem.Usage, "the ledger lists events by the column %q, not %q", listed, wanted).
+		WithFix("pass --id-column %s", sqltext.Literal(listed))
+}
+
+// CheckLayout refuses settings that have missed the rename of an optional column, where only a row from before the
+// rename shows it. That is so if it happened before the relay began to keep a history of the columns.
+func (o *Outbox) CheckLayout(cfg config.Config, layout *event.Layout, at event.Position) error {
+	router, err := o.NewRouter(cfg)
+	if err != nil {
+		return err
+	}
+	if use, today := router.RenamedOptional(layout, at); today != "" {
+		return renamedColumn(o.Table, use, today)
+	}
+	return nil
+}
+
+func renamedColumn(table *replication.Table, use route.ColumnUse, today string) error {
+	refusal := problem.New(problem.Setup, "the column %q of %s, which %s names, has been renamed to %q", use.Name, table.Name, use.Flag, today)
+	if use.Optional {
+		return refusal.WithFix("pass %[1]s %[2]s, or %[1]s '' to do without the column", use.Flag, sqltext.Literal(today))
+	}
+	return refusal.WithFix("change %q to %q in %s; the events that are waiting will then be delivered", use.Name, today, use.Flag)
+}

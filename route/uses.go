@@ -1,0 +1,126 @@
+package route
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"cdcrelay/internal/sqltext"
+)
+
+// These are the flags that name columns.
+const (
+	idFlag           = "--id-column"
+	keyFlag          = "--key-column"
+	payloadFlag      = "--payload-column"
+	topicFlag        = "--topic"
+	headerFlag       = "--header"
+	envelopeFlag     = "--envelope"
+	envelopeNameFlag = "--envelope-name"
+	partitionFlag    = "--partition-column"
+	timestampFlag    = "--timestamp-column"
+	typeFlag         = "--type-column"
+	headersFlag      = "--headers-column"
+	traceFlag        = "--trace-column"
+)
+
+// ColumnUse is a column, and the flag that asks for it.
+type ColumnUse struct {
+	Name, Flag string
+	// Optional is set for a column that is used only where the table has it.
+	Optional bool
+	// place tells apart the columns of a flag that names several.
+	place string
+}
+
+// role says what the column is used for. It stays the same when the setting moves to another column.
+func (u ColumnUse) role() string {
+	return strings.TrimSpace(u.Flag + " " + u.place)
+}
+
+// RequiredColumns lists, once each, the columns that the table must have.
+func (s Settings) RequiredColumns() []string {
+	var names []string
+	for _, column := range s.Required() {
+		if !slices.Contains(names, column.Name) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
+
+// Required lists each use of a column that the table must have.
+func (s Settings) Required() []ColumnUse {
+	return slices.DeleteFunc(s.Uses(), func(use ColumnUse) bool { return use.Optional })
+}
+
+// Uses lists each use of a column.
+func (s Settings) Uses() []ColumnUse {
+	uses := []ColumnUse{{Name: s.IDColumn, Flag: idFlag}, {Name: s.KeyColumn, Flag: keyFlag}, {Name: s.PayloadColumn, Flag: payloadFlag}}
+	uses = append(uses, templateUses(s.Topic, topicFlag)...)
+	for _, header := range s.Headers {
+		uses = append(uses, ColumnUse{Name: header.Column, Flag: headerFlag, place: header.Name})
+	}
+	for _, member := range s.Envelope {
+		uses = append(uses, ColumnUse{Name: member.Column, Flag: envelopeFlag, place: member.Name})
+	}
+	uses = append(uses, templateUses(s.EnvelopeName, envelopeNameFlag)...)
+	uses = append(uses,
+		ColumnUse{Name: s.PartitionColumn, Flag: partitionFlag},
+		ColumnUse{Name: s.TimestampColumn, Flag: timestampFlag},
+		ColumnUse{Name: s.TypeColumn, Flag: typeFlag, Optional: true},
+		ColumnUse{Name: s.HeadersColumn, Flag: headersFlag, Optional: true},
+		ColumnUse{Name: s.TraceColumn, Flag: traceFlag, Optional: true})
+	return slices.DeleteFunc(uses, func(use ColumnUse) bool { return use.Name == "" })
+}
+
+func templateUses(template, flag string) (uses []ColumnUse) {
+	parts, _ := parseTemplate(template) // New reports a bad template. Here it has no columns.
+	constant := rewriteTemplate(template, func(string) string { return "" })
+	for _, part := range parts {
+		if part.column != "" {
+			uses = append(uses, ColumnUse{Name: part.column, Flag: flag, place: constant + " " + strconv.Itoa(len(uses)+1)})
+		}
+	}
+	return uses
+}
+
+// rewriteTemplate replaces what stands in each pair of braces.
+func rewriteTemplate(template string, replace func(column string) string) string {
+	parts, err := parseTemplate(template)
+	if err != nil {
+		return template
+	}
+	var text strings.Builder
+	for _, part := range parts {
+		if part.column == "" {
+			text.WriteString(part.text)
+		} else {
+			text.WriteString("{" + replace(part.column) + "}")
+		}
+	}
+	return text.String()
+}
+
+// Renamed returns the settings with each column's name passed through rename. Templates come back with every
+// column in quotes, so two results are Equal however their columns were spelled.
+func (s Settings) Renamed(rename func(column string) string) Settings {
+	for _, name := range []*string{
+		&s.IDColumn, &s.KeyColumn, &s.PayloadColumn, &s.TypeColumn, &s.HeadersColumn, &s.PartitionColumn, &s.TimestampColumn, &s.TraceColumn,
+	} {
+		if *name != "" {
+			*name = rename(*name)
+		}
+	}
+	for _, template := range []*string{&s.Topic, &s.EnvelopeName} {
+		*template = rewriteTemplate(*template, func(column string) string { return sqltext.Identifier(rename(column)) })
+	}
+	for _, placements := range []*[]Placement{&s.Headers, &s.Envelope} {
+		var renamed []Placement
+		for _, placement := range *placements {
+			renamed = append(renamed, Placement{Name: placement.Name, Column: rename(placement.Column)})
+		}
+		*placements = renamed
+	}
+	return s
+}
