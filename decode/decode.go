@@ -97,7 +97,11 @@ func (d *Decoder) Decode(message []byte) (result Result, err error) {
 		err = d.relations.readRelation(&body)
 	case 'Y':
 		err = d.relations.readType(&body)
-	case 'U', 'D', 'T', 'O', 'M': // Update, delete, truncate, origin and message carry no event.
+	case 'U', 'D': // An update or a delete carries no event.
+		err = d.relations.ancestors.changed(body.uint32())
+	case 'T': // A truncate follows the descriptions of all its tables, whether or not they are related.
+		d.relations.ancestors = ancestorWatch{}
+	case 'O', 'M': // Origins and messages carry no event.
 	default:
 		err = errors.New("protocol 1 has no such message")
 	}
@@ -140,6 +144,9 @@ func (d *Decoder) insert(body *reader) (Result, error) {
 	table := body.uint32()
 	if body.uint8() != 'N' {
 		return Result{}, errDamaged
+	}
+	if err := d.relations.ancestors.changed(table); err != nil {
+		return Result{}, err
 	}
 	layout, wanted := d.relations.layouts[table]
 	switch {

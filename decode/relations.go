@@ -17,7 +17,8 @@ type relations struct {
 	// descriptions counts the messages about an outbox table.
 	descriptions int
 	// latest is the layout that the last of them gave.
-	latest *event.Layout
+	latest    *event.Layout
+	ancestors ancestorWatch
 }
 
 func newRelations(tables []uint32) relations {
@@ -48,6 +49,7 @@ func (r *relations) readRelation(body *reader) error {
 		return errDamaged
 	}
 	known, wanted := r.layouts[table]
+	r.ancestors.described(table, wanted)
 	if !wanted {
 		return nil
 	}

@@ -16,6 +16,10 @@ const MarkSQL = "concat_ws('/', p.oid, r.oid, p.xmin)"
 // NotViaRoot is the Defect of a publication that sends a partitioned table's rows under its partitions' names.
 const NotViaRoot = "lacks publish_via_partition_root"
 
+// ViaAncestor is the Defect of a publication that sends the rows of an outbox that is itself a partition under the name
+// of a table above it, where they cannot be told from those of the other partitions.
+const ViaAncestor = "has publish_via_partition_root, and sends the outbox, which is a partition, under the name of its parent"
+
 // Publication is a publication, as it bears on one table.
 type Publication struct {
 	Name string
@@ -33,6 +37,10 @@ func InspectPublication(ctx context.Context, db Querier, name string, table *Tab
 	err := db.QueryRow(ctx, `
 		SELECT `+MarkSQL+`, pubowner, CASE
 			WHEN NOT pubinsert THEN 'does not publish inserts'
+			WHEN pubviaroot AND relispartition AND EXISTS (
+				SELECT FROM pg_partition_ancestors(c.oid) JOIN pg_class a ON a.oid = relid JOIN pg_namespace n ON n.oid = a.relnamespace
+				JOIN pg_publication_tables t ON (t.pubname, schemaname, tablename) = ($1, nspname, a.relname) WHERE a.oid <> c.oid
+			) THEN '`+ViaAncestor+`'
 			WHEN relkind = 'p' AND NOT pubviaroot THEN '`+NotViaRoot+`'
 			WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL THEN 'has a row filter'
 			WHEN to_jsonb(r) ->> 'prattrs' IS NOT NULL THEN 'has a column list'

@@ -57,6 +57,9 @@ func CheckAdoptablePublication(ctx context.Context, db replication.Querier, cfg 
 		return nil
 	}
 	unfit := problem.New(problem.Setup, "the publication %q cannot be adopted: it %s", cfg.Publication, publication.Defect)
+	if publication.Defect == replication.ViaAncestor {
+		return unfit.WithFix("pass the topmost parent as --table; or leave this slot, and run %s, with another --slot and --publication", WithoutAdoption)
+	}
 	if publication.Defect == replication.NotViaRoot {
 		return unfit.WithFix("with its reader stopped, as its owner: ALTER PUBLICATION %s SET (publish_via_partition_root = true);", sqltext.Identifier(cfg.Publication))
 	}
