@@ -151,7 +151,7 @@ func (s *State) Acknowledge(record *event.Record) {
 	}
 	s.changes.Published = append(s.changes.Published, event.Receipt{
 		ID: record.ID, Position: record.Position, CommitTime: record.CommitTime,
-		Topic: record.Topic, Checksum: record.Checksum,
+		Topic: record.Topic, Checksum: record.Checksum, Placement: record.Placement(),
 	})
 
 	delete(s.stuckTopics, record.Topic)

@@ -23,6 +23,7 @@ type Receipt struct {
 	CommitTime time.Time
 	Topic      string
 	Checksum   uint32
+	Placement  Placement
 }
 
 // Progress says exactly which positions of the stream are settled: those below Next that Unsettled does not list.

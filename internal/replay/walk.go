@@ -44,7 +44,7 @@ func (r *replay) rebuild(ctx context.Context, receipts []event.Receipt, visit fu
 			s.flaw = Unroutable
 			return visit(i, s)
 		}
-		if record.Checksum != s.receipt.Checksum || record.Topic != s.receipt.Topic {
+		if record.Checksum != s.receipt.Checksum || record.Topic != s.receipt.Topic || !r.placedAsBefore(record, s.receipt) {
 			s.flaw = Changed
 		}
 		if r.Into != "" {
@@ -55,6 +55,16 @@ func (r *replay) rebuild(ctx context.Context, receipts []event.Receipt, visit fu
 		}
 		return visit(i, s)
 	})
+}
+
+// placedAsBefore reports whether the record has the partition and the timestamp that the published one had.
+// Where the ledger does not know those, it goes by the settings that the relay last ran with.
+func (r *replay) placedAsBefore(record *event.Record, receipt *event.Receipt) bool {
+	if receipt.Placement != event.PlacementUnknown {
+		return record.Placement() == receipt.Placement
+	}
+	now, last := &r.cfg.Routing, &r.head.Routing
+	return now.PartitionColumn == last.PartitionColumn && now.TimestampColumn == last.TimestampColumn
 }
 
 // floors returns, for each i up to and including len(positions), the lowest of positions[i:] and beyond.

@@ -84,10 +84,10 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 	}
 	_, err := s.conn.Exec(ctx, `
 		INSERT INTO cdcrelay.ledger (slot, outcome, epoch, min_lsn, max_lsn, min_commit, max_commit,
-			topics, ids, lsns, indexes, commit_times, topic_numbers, checksums)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
+			topics, ids, lsns, indexes, commit_times, topic_numbers, checksums, placements)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
 		s.slot, outcome, receipts[0].Position.Epoch, event.LSN(slices.Min(lsns)), event.LSN(slices.Max(lsns)),
 		slices.MinFunc(commitTimes, time.Time.Compare), slices.MaxFunc(commitTimes, time.Time.Compare),
-		topics, ids, lsns, indexes, commitTimes, topicNumbers, checksums)
+		topics, ids, lsns, indexes, commitTimes, topicNumbers, checksums, placementsOf(receipts))
 	return err
 }

@@ -199,13 +199,13 @@ const dropEntrySQL = `DELETE FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2 A
 const shortenEntrySQL = `
 	WITH line AS MATERIALIZED (
 		SELECT u.*, id IN (SELECT unnest($3::text[])) AS stays FROM cdcrelay.ledger,
-		unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums) WITH ORDINALITY u (id, lsn, index, committed, topic, checksum, n)
+		unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums, placements) WITH ORDINALITY u (id, lsn, index, committed, topic, checksum, placement, n)
 		WHERE slot = $1 AND seq = $2
 	), shortened AS (
-		UPDATE cdcrelay.ledger SET (ids, lsns, indexes, commit_times, topic_numbers, checksums, min_lsn, max_lsn, min_commit, max_commit) = (
+		UPDATE cdcrelay.ledger SET (ids, lsns, indexes, commit_times, topic_numbers, checksums, placements, min_lsn, max_lsn, min_commit, max_commit) = (
 			SELECT array_agg(id), array_agg(lsn) FILTER (WHERE lsn IS NOT NULL), array_agg(index) FILTER (WHERE lsn IS NOT NULL),
 			       array_agg(committed) FILTER (WHERE lsn IS NOT NULL), array_agg(topic) FILTER (WHERE lsn IS NOT NULL),
-			       array_agg(checksum) FILTER (WHERE lsn IS NOT NULL),
+			       array_agg(checksum) FILTER (WHERE lsn IS NOT NULL), coalesce(array_agg(placement) FILTER (WHERE placement IS NOT NULL), placements),
 			       '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
 			FROM (SELECT * FROM line WHERE stays ORDER BY n) staying)
 		WHERE slot = $1 AND seq = $2

@@ -89,8 +89,9 @@ const selectedSQL = `(epoch, lsn, index) BETWEEN ($2::bigint, $3::bigint, $4::bi
 // selectedEventsSQL is the FROM and WHERE of the selected events with the outcome $11.
 // The inner conditions pass over whole entries without unpacking them.
 const selectedEventsSQL = `FROM (
-	SELECT seq, epoch, e.*, topics[topic_number] AS topic FROM cdcrelay.ledger,
-	unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums) WITH ORDINALITY e (id, lsn, index, committed_at, topic_number, checksum, place)
+	SELECT seq, epoch, e.*, topics[topic_number] AS topic, placements IS NOT NULL AS has_placements FROM cdcrelay.ledger,
+	unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums, placements)
+	WITH ORDINALITY e (id, lsn, index, committed_at, topic_number, checksum, placement, place)
 	WHERE slot = $1 AND outcome = $11
 	  AND (epoch, max_lsn) >= ($2::bigint, '0/0'::pg_lsn + $3::bigint) AND (epoch, min_lsn) <= ($5::bigint, '0/0'::pg_lsn + $6::bigint)
 	  AND max_commit >= coalesce($8::timestamptz, '-infinity') AND min_commit <= coalesce($9::timestamptz, 'infinity')
@@ -122,7 +123,8 @@ func (v *View) EachPublished(ctx context.Context, excerpt Excerpt, visit func([]
 	// Left alone, the planner scans a middling outbox once for each chunk, and sorts the whole ledger on disk.
 	_, err := v.tx.Exec(ctx, "SET LOCAL enable_nestloop = on; SET LOCAL enable_seqscan = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off")
 	if err == nil {
-		_, err = v.tx.Exec(ctx, "DECLARE published NO SCROLL CURSOR FOR SELECT id, epoch, lsn, index, committed_at, topic, checksum "+
+		_, err = v.tx.Exec(ctx, "DECLARE published NO SCROLL CURSOR FOR SELECT id, epoch, lsn, index, committed_at, topic, checksum, "+
+			"CASE WHEN has_placements THEN coalesce(placement, 0) END "+
 			selectedEventsSQL+" ORDER BY seq, place", excerpt.args(v.slot, event.Published)...)
 	}
 	if err != nil {
@@ -147,11 +149,15 @@ func (v *View) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]eve
 		receipt         event.Receipt
 		epoch, checksum int32
 		lsn, index      int64
+		placement       pgtype.Int4
 	)
 	rows, _ := v.tx.Query(ctx, "FETCH "+strconv.Itoa(EntrySize)+" FROM published")
-	_, err := pgx.ForEachRow(rows, []any{&receipt.ID, &epoch, &lsn, &index, &receipt.CommitTime, &receipt.Topic, &checksum}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&receipt.ID, &epoch, &lsn, &index, &receipt.CommitTime, &receipt.Topic, &checksum, &placement}, func() error {
 		receipt.Position = event.Position{Epoch: uint32(epoch), LSN: event.LSN(lsn), Index: uint32(index)}
 		receipt.Checksum = uint32(checksum)
+		if receipt.Placement = event.Placement(placement.Int32); !placement.Valid {
+			receipt.Placement = event.PlacementUnknown
+		}
 		chunk = append(chunk, receipt)
 		return nil
 	})

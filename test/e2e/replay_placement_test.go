@@ -1,0 +1,59 @@
+//go:build servers
+
+package e2e
+
+import "testing"
+
+func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	r.Exec(`ALTER TABLE outbox ADD shard int DEFAULT 1, ADD other_shard int DEFAULT 2,
+		ADD at timestamptz DEFAULT now(), ADD other_at timestamptz DEFAULT now() - interval '1 s'`)
+	r.CreateTopic("order", 3, nil)
+	placed := []string{"--partition-column", "shard", "--timestamp-column", "at"}
+	relay := r.StartRelay(placed...)
+	r.InsertMany(Load{Rows: 3})
+	awaitReplayable(r, 3)
+	relay.Stop()
+	wantChanged := func(events string, flags ...string) {
+		t.Helper()
+		r.MustExit(1, []string{events + " events would differ", "--allow-changed"}, append([]string{"replay", "--from", "earliest", "--yes"}, flags...)...)
+	}
+	wantOnlyTheRelaysSettingsPass := func() {
+		t.Helper()
+		wantChanged("3")
+		wantChanged("3", "--timestamp-column", "at")
+		wantChanged("3", "--partition-column", "other_shard", "--timestamp-column", "at")
+		wantChanged("3", "--partition-column", "shard", "--timestamp-column", "other_at")
+		wantReplayCount(r, 3, append(placed, "--from", "earliest")...)
+	}
+	wantOnlyTheRelaysSettingsPass()
+
+	r.Exec(`UPDATE outbox SET shard = 0 WHERE seq = 1`)
+	wantChanged("1", placed...)
+	r.Exec(`UPDATE outbox SET shard = 1`)
+
+	// Entries of the first format have no placements.
+	r.Exec(`UPDATE cdcrelay.ledger SET placements = NULL`)
+	wantOnlyTheRelaysSettingsPass()
+	wantNothingReplayed(r)
+}
+
+func TestReplayKnowsThePartitionsOfAnEntryThatCleanupHasShortened(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	r.Exec(`ALTER TABLE outbox ADD shard int; CREATE TABLE keeper (id uuid REFERENCES outbox (id))`)
+	r.CreateTopic("order", 3, nil)
+	r.Env["CDCRELAY_PARTITION_COLUMN"] = "shard"
+	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload, shard) SELECT 'order', 'a', 'Tested', '1', n FROM generate_series(0, 2) n;
+		INSERT INTO keeper SELECT id FROM outbox WHERE shard > 0`)
+	r.StartRelay("--retention", "1s")
+	r.WaitRecords(3)
+	Eventually(t, "cleanup deletes the row that it may", func() bool { return Value[int](r, `SELECT count(*) FROM outbox`) == 2 })
+
+	wantReplayCount(r, 2, "--from", "0/0", "--allow-missing")
+	r.Exec(`UPDATE outbox SET shard = 0 WHERE shard = 2`)
+	r.MustExit(1, []string{"1 events would differ"}, "replay", "--from", "0/0", "--allow-missing", "--dry-run")
+}
