@@ -55,11 +55,11 @@ func newDLQDiscardCommand(app *app) *cobra.Command {
 		Long: `Give events up for good. Their parked copies are wiped, the ledger records them as discarded, and the
 events held behind them are published in order.
 
-An event that is merely held is given up only by its id, or with --include-held. Without ids it asks
-first, on a terminal. If no relay is running, the request is kept for the next one.`,
+An event that is merely held is given up only by its id, or with --include-held. It asks first, so
+without a terminal it needs --yes. If no relay is running, the request is kept for the next one.`,
 		Example: `  cdcrelay dlq discard 0b9f6c1e-52f7-4a38-9d0c-7a1de3c4b8a2
   cdcrelay dlq discard --only-cause too_large --dry-run
-  cdcrelay dlq discard --only-topic outbox.event.typo --include-held`,
+  cdcrelay dlq discard --only-topic outbox.event.typo --include-held --yes`,
 	}
 	r := &letterRequest{request: event.Discard}
 	r.attach(app, cmd)
@@ -100,7 +100,15 @@ func (r *letterRequest) check(cmd *cobra.Command) error {
 		return problem.New(problem.Usage, "--topic is the relay's routing, and does not narrow --all").
 			WithFix("use --only-topic to pick a topic; to reroute events, restart the relay with the new --topic")
 	}
+	// Even if nothing is parked, so that a script fails on its first run and not on the night that it matters.
+	if r.needsConsent() && !canAsk() {
+		return problem.New(problem.Usage, "dlq discard asks first, and there is no terminal").WithFix("add --yes, or look first with --dry-run")
+	}
 	return nil
+}
+
+func (r *letterRequest) needsConsent() bool {
+	return r.request == event.Discard && !r.dryRun && !r.yes
 }
 
 func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {
@@ -111,7 +119,7 @@ func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {
 	result := letterRequestResult{Request: r.request, DryRun: r.dryRun, Selected: selection.Picked(), Behind: selection.Behind()}
 	var ticket store.Ticket
 	if !r.dryRun && result.Selected > 0 {
-		if r.request == event.Discard && len(r.filter.Names) == 0 && !r.yes && confirm(ctx, discardQuestion(result)) == declined {
+		if r.needsConsent() && confirm(ctx, discardQuestion(result)) != agreed {
 			return errors.New("nothing was discarded")
 		}
 		if ticket, err = letters.Ask(ctx, r.request, selection); err != nil {

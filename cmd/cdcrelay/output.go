@@ -57,9 +57,14 @@ const (
 	notAsked
 )
 
-// confirm asks a yes-or-no question, if both stdin and stderr are a terminal.
+// canAsk reports whether both stdin and stderr are a terminal.
+func canAsk() bool {
+	return isTerminal(os.Stdin) && isTerminal(os.Stderr)
+}
+
+// confirm asks a yes-or-no question, if it can.
 func confirm(ctx context.Context, question string) answer {
-	if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
+	if !canAsk() {
 		return notAsked
 	}
 	fmt.Fprintf(os.Stderr, "%s [y/N] ", printable(question))

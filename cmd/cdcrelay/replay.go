@@ -108,7 +108,7 @@ func readReplayFlags(cmd *cobra.Command, options *replay.Options) (err error) {
 }
 
 func approveReplay(ctx context.Context, plan *replay.Result) error {
-	if isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+	if canAsk() {
 		printReplayPlan(os.Stderr, plan)
 	}
 	ctx, cancel := context.WithTimeout(ctx, replayAnswerLimit)

@@ -110,7 +110,7 @@ func wantAlertsToFire(t *testing.T, rules string, limit time.Duration) {
 	bad := dlqInsertBadHeaders(r, "order", "bad")
 	waitFiring("CdcrelayDeadLetters")
 	wantDashboardAnswered(t, api)
-	r.MustRun("dlq", "discard", bad)
+	r.MustRun("dlq", "discard", "--yes", bad)
 	waitFiring()
 }
 

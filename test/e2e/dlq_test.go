@@ -63,7 +63,7 @@ func TestCompactedTopicParksOnlyTheEventWithoutAKey(t *testing.T) {
 
 	dlqWantGroups(r, "invalid_record order 1+0")
 	r.Delivered(dlqOutboxWithout(r, Value[string](r, `SELECT id::text FROM outbox WHERE aggregateid IS NULL`)))
-	dlqAsk(r, 0, "", "discard", "--only-key", "")
+	dlqAsk(r, 0, "", "discard", "--yes", "--only-key", "")
 }
 
 func TestRefusedCodecStopsTheRelayAndParksNothing(t *testing.T) {
@@ -124,16 +124,19 @@ func TestDiscardGivesUpOnlyWhatWasChosen(t *testing.T) {
 	dlqWaitCount(r, 7)
 	dlqWantGroups(r, "bad_headers order 2+5")
 
-	r.MustExit(1, []string{"no parked event", "absent"}, "dlq", "discard", first, "absent")
-	dlqAsk(r, 0, "discarded 1, held 1", "discard", strings.ToUpper(unwanted))
-	dlqAsk(r, 0, "discarded 1, failed bad_headers, held 1, published 1", "discard", "--only-key", "a")
+	r.MustExit(1, []string{"no parked event", "absent"}, "dlq", "discard", "--yes", first, "absent")
+	for _, form := range [][]string{{"--all"}, {"--all", "--json"}, {"--only-key", "a", "--include-held"}, {"--only-topic", "none"}, {first}} {
+		r.MustExit(2, []string{"no terminal", "--yes"}, append([]string{"dlq", "discard"}, form...)...)
+	}
+	dlqAsk(r, 0, "discarded 1, held 1", "discard", "--yes", strings.ToUpper(unwanted))
+	dlqAsk(r, 0, "discarded 1, failed bad_headers, held 1, published 1", "discard", "--yes", "--only-key", "a")
 	dlqWantGroups(r, "bad_headers order 2+2")
 
 	relay.Stop()
 	Eventually(t, "the relay's session ends", func() bool {
 		return !dlqJSON[dlqAnswer](r, 0, "discard", "--all", "--dry-run").RelayRunning
 	})
-	r.MustExit(0, []string{"No relay is running"}, "dlq", "discard", "--all")
+	r.MustExit(0, []string{"No relay is running"}, "dlq", "discard", "--yes", "--all")
 	r.MustExit(0, []string{"a discard came first: 2"}, "dlq", "retry", "--all")
 	r.StartRelay()
 	dlqWaitCount(r, 0)
@@ -223,7 +226,7 @@ func TestOperatorCanFindAndNameEveryParkedEvent(t *testing.T) {
 	} {
 		r.MustExit(2, nil, append([]string{"dlq"}, wrong...)...)
 	}
-	dlqAsk(r, 0, "discarded 1, published 2", "discard", strings.ToLower(nameless))
+	dlqAsk(r, 0, "discarded 1, published 2", "discard", "--yes", strings.ToLower(nameless))
 }
 
 func TestBusyHeldKeyCatchesUpAfterRetry(t *testing.T) {

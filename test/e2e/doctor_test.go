@@ -33,7 +33,7 @@ func TestDoctorChangesNothingBeforeInit(t *testing.T) {
 	if strings.Contains(printed.Stdout, "private") {
 		t.Error("doctor shows a key or a payload")
 	}
-	r.MustRun("dlq", "discard", id)
+	r.MustRun("dlq", "discard", "--yes", id)
 	waitCheckPasses(r, "dead-letters")
 }
 

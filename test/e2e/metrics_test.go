@@ -24,7 +24,7 @@ func TestMetricsFollowEventsOnTheActiveInstanceAndTheStandby(t *testing.T) {
 	active.waitMetric(50, "commit_to_ack_seconds_count")
 	active.waitMetric(1, "events_parked_total")
 	standby.waitMetric(1, "dead_letters")
-	r.MustRun("dlq", "discard", bad)
+	r.MustRun("dlq", "discard", "--yes", bad)
 	active.waitMetric(1, "events_discarded_total")
 
 	r.KafkaLink.Hold()
