@@ -1,19 +1,15 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"cdcrelay/internal/debezium"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/smallfile"
 )
-
-// maxImportBytes is far more than any configuration, and keeps a wrong file from filling memory.
-const maxImportBytes = 1 << 20
 
 func newImportCommand(*app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -62,7 +58,7 @@ Secrets are not printed, and nothing is contacted.`,
 }
 
 func readImported(path string, parse func([]byte) (debezium.Options, error)) (debezium.Options, error) {
-	content, err := readBounded(path)
+	content, err := readFileOrStdin(path)
 	if err != nil {
 		return nil, problem.New(problem.Usage, "cannot read the configuration: %v", err).WithFix("give the path of a connector's or a worker's file")
 	}
@@ -73,17 +69,9 @@ func readImported(path string, parse func([]byte) (debezium.Options, error)) (de
 	return options, nil
 }
 
-func readBounded(path string) (content []byte, err error) {
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer file.Close()
+func readFileOrStdin(path string) ([]byte, error) {
+	if path == "-" {
+		return smallfile.ReadAll(os.Stdin)
 	}
-	content, err = io.ReadAll(io.LimitReader(file, maxImportBytes+1))
-	if len(content) > maxImportBytes {
-		return nil, errors.New(path + " is larger than 1 MiB")
-	}
-	return content, err
+	return smallfile.Read(path)
 }

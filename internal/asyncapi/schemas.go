@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/smallfile"
 )
 
 // jsonValue is a user's JSON, as encoding/json decodes it.
@@ -72,11 +73,16 @@ func readSchemaFiles(folder fs.FS) (schemaFiles, error) {
 		case entry.IsDir() || strings.HasPrefix(entry.Name(), ".") || !strings.EqualFold(path.Ext(file), ".json"):
 			return nil
 		}
-		content, err := fs.ReadFile(folder, file)
+		opened, err := folder.Open(file)
 		if err != nil {
 			return err
 		}
-		if files[file], err = parseSchema(content); err != nil {
+		defer opened.Close()
+		content, err := smallfile.ReadAll(opened)
+		if err == nil {
+			files[file], err = parseSchema(content)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
 		return nil

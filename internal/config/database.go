@@ -32,6 +32,9 @@ func (c *Config) nameDatabase(databaseURL string) error {
 		return problem.New(problem.Usage, "the URL has an @ after its host begins, as when a password holds @, / or ?").
 			WithFix("percent-encode those symbols in the user name and password: %%40, %%2F and %%3F")
 	}
+	if err := checkConnectionFiles(databaseURL); err != nil {
+		return err
+	}
 	connection, err := pgconn.ParseConfig(databaseURL)
 	if err != nil {
 		return problem.New(problem.Usage, "the connection settings, with any PG* variables, cannot be used: %s", safeReason(err)).

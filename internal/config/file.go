@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/smallfile"
 )
 
 var (
@@ -22,7 +22,7 @@ var (
 )
 
 func fromFile(path value) (values, error) {
-	content, err := os.ReadFile(path.text)
+	content, err := smallfile.Read(path.text)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		name := path.text
 		if strings.ContainsAny(name, "@=") { // A connection string, given to the wrong flag.
@@ -57,6 +57,11 @@ func fromFile(path value) (values, error) {
 		if text != "" || setting.shape == clearable {
 			given[setting.name] = value{text: text, origin: origin}
 		}
+	}
+	// A command that failed to write the file leaves it so, and the defaults would then set up another relay.
+	if len(given) == 0 {
+		return nil, problem.New(problem.Usage, "%s: %s is empty: it has no settings", path.origin, path.text).
+			WithFix("check that the command or template that wrote it succeeded; to use no file, leave --config out")
 	}
 	return given, nil
 }

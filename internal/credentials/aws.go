@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"regexp"
 	"strconv"
 	"time"
@@ -15,13 +16,24 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/smallfile"
 )
 
 // regionInHost finds the region in the names that AWS gives to MSK brokers and RDS endpoints.
 var regionInHost = regexp.MustCompile(`\.([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:rds\.)?amazonaws\.com(?:\.cn)?\.?$`)
 
+// awsFileVariables name the files that the SDK reads whole.
+var awsFileVariables = []string{
+	"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+}
+
 // loadAWS prefers the server's region to the configured one, because a token is good only where it was signed for.
 func loadAWS(ctx context.Context, host string) (aws.Config, error) {
+	for _, variable := range awsFileVariables {
+		if smallfile.TooLarge(os.Getenv(variable)) {
+			return aws.Config{}, problem.New(problem.Setup, "the file of %s cannot be used: %v", variable, smallfile.ErrTooLarge).WithFix("check its path")
+		}
+	}
 	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithLogger(logging.Nop{}))
 	if err != nil {
 		return config, problem.New(problem.Setup, "the AWS configuration cannot be loaded: %v", err).

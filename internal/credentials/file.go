@@ -11,9 +11,8 @@ import (
 	"strings"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/smallfile"
 )
-
-const maxFileBytes = 4 << 20
 
 // File is the path that a setting gives. Errors name the setting, because a secret is easily put in the path's place.
 type File struct {
@@ -29,11 +28,11 @@ func (f File) read() ([]byte, error) {
 		return nil, f.unreadable(err)
 	}
 	// A pipe would be empty at the second connection.
-	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
+	if !info.Mode().IsRegular() || info.Size() > smallfile.MaxBytes {
 		return nil, problem.New(problem.Setup, "--%s names a folder, a pipe or a very large file", f.Setting).
 			WithFix("give the path of an ordinary file, which can be read again at each connection")
 	}
-	content, err := os.ReadFile(f.Path)
+	content, err := smallfile.Read(f.Path)
 	if err != nil {
 		return nil, f.unreadable(err)
 	}
