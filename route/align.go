@@ -36,49 +36,74 @@ func (h History) align(layout *event.Layout, at event.Position) []alignment {
 	if at.Epoch < h.FirstEpoch {
 		return nil
 	}
-	fields, columns := layout.Columns, h.Columns
+	search := newAlignmentSearch(layout.Columns, h.Columns, at)
+	lowest := search.cost[0][0]
+	if lowest == impossible {
+		return nil
+	}
+	found := search.within(lowest)
+	// Names are poor evidence once they have passed from column to column unseen, so the next best count too.
+	if slices.ContainsFunc(found, search.movesAName) {
+		found = search.within(lowest + unseenName)
+	}
+	return found
+}
+
+// alignmentSearch finds a row's fields among a table's columns.
+type alignmentSearch struct {
+	fields  []event.Column
+	columns []ColumnHistory
+	at      event.Position
 	// cost[f][c] is the lowest cost of finding fields[f:] in columns[c:].
+	cost [][]int
+}
+
+func newAlignmentSearch(fields []event.Column, columns []ColumnHistory, at event.Position) alignmentSearch {
 	cost := make([][]int, len(fields)+1)
 	for f := len(fields); f >= 0; f-- {
+		hasMore := f < len(fields)
 		cost[f] = make([]int, len(columns)+1)
-		if f < len(fields) {
+		if hasMore {
 			cost[f][len(columns)] = impossible
 		}
 		for c := len(columns) - 1; c >= 0; c-- {
-			if f == len(fields) {
-				cost[f][c] = min(impossible, columns[c].costOfAbsence(at, false)+cost[f][c+1])
-				continue
+			cost[f][c] = min(impossible, columns[c].costOfAbsence(at, hasMore)+cost[f][c+1])
+			if hasMore {
+				cost[f][c] = min(cost[f][c], columns[c].costOfMatch(fields[f].Name, at)+cost[f+1][c+1])
 			}
-			cost[f][c] = min(impossible,
-				columns[c].costOfMatch(fields[f].Name, at)+cost[f+1][c+1],
-				columns[c].costOfAbsence(at, true)+cost[f][c+1])
 		}
 	}
-	if cost[0][0] == impossible {
-		return nil
-	}
+	return alignmentSearch{fields: fields, columns: columns, at: at, cost: cost}
+}
 
-	var found []alignment
-	var extend func(numbers alignment, c int)
-	extend = func(numbers alignment, c int) {
-		f := len(numbers)
-		switch {
-		case len(found) > maxAlignments:
-		case f == len(fields):
+// within returns the alignments that cost no more than limit, or none if there are too many.
+func (s alignmentSearch) within(limit int) (found []alignment) {
+	var extend func(numbers alignment, c, spent int)
+	extend = func(numbers alignment, c, spent int) {
+		switch f := len(numbers); {
+		case spent+s.cost[f][c] > limit || len(found) > maxAlignments:
+		case f == len(s.fields):
 			found = append(found, slices.Clone(numbers))
 		default:
-			if columns[c].costOfMatch(fields[f].Name, at)+cost[f+1][c+1] == cost[f][c] {
-				extend(append(numbers, c+1), c+1)
-			}
-			if columns[c].costOfAbsence(at, true)+cost[f][c+1] == cost[f][c] {
-				extend(numbers, c+1)
-			}
+			extend(append(numbers, c+1), c+1, spent+s.columns[c].costOfMatch(s.fields[f].Name, s.at))
+			extend(numbers, c+1, spent+s.columns[c].costOfAbsence(s.at, true))
 		}
 	}
-	if extend(nil, 0); len(found) > maxAlignments {
+	if extend(nil, 0, 0); len(found) > maxAlignments {
 		return nil
 	}
 	return found
+}
+
+// movesAName reports whether an alignment gives a known column a name that only another one is known to have had.
+func (s alignmentSearch) movesAName(numbers alignment) bool {
+	for f, number := range numbers {
+		hadName := func(c ColumnHistory) bool { return slices.Contains(c.Names, s.fields[f].Name) }
+		if column := s.columns[number-1]; len(column.Names) > 0 && !hadName(column) && slices.ContainsFunc(s.columns, hadName) {
+			return true
+		}
+	}
+	return false
 }
 
 // costOfMatch is the cost of taking a row's column of this name to be c.

@@ -101,6 +101,16 @@ func (f formatted) convert(values [][]byte) (connect.Value, *event.Fault) {
 	return value, nil
 }
 
+// schemaOf is optional for a NULL, which a row can have from before its column was declared NOT NULL.
+func (f formatted) schemaOf(value connect.Value) *connect.Schema {
+	if value.Text != nil || f.conversion.Schema.Optional {
+		return &f.conversion.Schema
+	}
+	optional := f.conversion.Schema
+	optional.Optional = true
+	return &optional
+}
+
 func (f *formatted) write(values [][]byte) ([]byte, *event.Fault) {
 	if f.conversion == nil {
 		return f.stored(values)
@@ -111,7 +121,7 @@ func (f *formatted) write(values [][]byte) ([]byte, *event.Fault) {
 	}
 	document := value.AppendJSON(nil)
 	if f.format.hasSchema() {
-		document = f.conversion.Schema.Wrap(document)
+		document = f.schemaOf(value).Wrap(document)
 	}
 	return document, fault
 }

@@ -50,6 +50,9 @@ func TestSchemaFollowsTheCatalog(t *testing.T) {
 	if got := string(mustRoute(t, router, row()).Key); got != `{"schema":{"type":"string","optional":false},"payload":"42"}` {
 		t.Error(got)
 	}
+	if got := string(mustRoute(t, router, row("aggregateid", null)).Key); got != `{"schema":{"type":"string","optional":true},"payload":null}` {
+		t.Errorf("a row from before the NOT NULL gave %s", got)
+	}
 	// The row is from before the column became text.
 	if got := string(mustRoute(t, router, typed(row(), "aggregateid", pgtype.IntervalOID)).Key); !strings.HasSuffix(got, `"payload":"42"}`) {
 		t.Errorf("an earlier type without a conversion gave %s", got)

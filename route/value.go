@@ -27,7 +27,7 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 			fault = cmp.Or(fault, memberFault)
 			document = connect.AppendQuoted(append(document, ','), string(member.name))
 			document = value.AppendJSON(append(document, ':'))
-			fields = append(fields, connect.Field{Name: string(member.name), Schema: &member.conversion.Schema})
+			fields = append(fields, connect.Field{Name: string(member.name), Schema: member.schemaOf(value)})
 		}
 		document = append(document, '}')
 		schema = &connect.Schema{Type: "struct", Name: fill(r.envelopeName, columns.envelopeName, values), Fields: fields}
@@ -64,5 +64,5 @@ func (r *Router) payloadJSON(payload formatted, values [][]byte) ([]byte, *conne
 				"insert the event again with fewer distinct members in its arrays' objects, and discard this one"}
 		}
 	}
-	return value.AppendJSON(nil), &payload.conversion.Schema, fault
+	return value.AppendJSON(nil), payload.schemaOf(value), fault
 }

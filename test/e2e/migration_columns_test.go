@@ -181,6 +181,30 @@ func TestSwappedNamesAreRefusedAndThenFollowed(t *testing.T) {
 	})
 }
 
+func TestRenameThatQueriesCannotSeeYetSendsNoWrongRecord(t *testing.T) {
+	t.Parallel()
+	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	s := migratingService{Rig: r, t: t}
+	r.Exec(`ALTER TABLE outbox ADD first text, ADD second text`)
+	relay := r.StartRelay("--key-column", "second")
+	standby.StopImmediate()
+	committed := make(chan error, 1)
+	go func() {
+		_, err := r.DB.Exec(t.Context(), `ALTER TABLE outbox DROP first; ALTER TABLE outbox RENAME second TO key; ALTER TABLE outbox ADD note text;
+			INSERT INTO outbox (aggregatetype, aggregateid, type, payload, key, note) VALUES ('order', '', 'Placed', '1', 'a', 'wrong')`)
+		committed <- err
+	}()
+	Eventually(t, "the relay waits for the migration", func() bool {
+		return Value[bool](r, `SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'cdcrelay' AND query LIKE '%transactionid::text%'`)
+	})
+	setOnPrimary(r, "synchronous_standby_names", "")
+	Must(t, <-committed)
+
+	wantRefusal(t, relay, "--key-column", "renamed to")
+	r.StartRelay("--key-column", "key")
+	s.want(recordKeyAndValue, "a=1")
+}
+
 func TestBacklogWaitsThroughMigrationsAndRestarts(t *testing.T) {
 	withBothServices(t, func(t *testing.T, s migratingService) {
 		startWithoutKafka := func(flags ...string) {
