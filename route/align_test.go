@@ -91,6 +91,8 @@ func (m *modelTable) migrate(random *rand.Rand, keep []int, newName func() strin
 	}
 }
 
+// This is no proof. With a drop and a swap of names that are both unseen, a row can fit other columns better than
+// its own, and nothing in the stream tells. A much longer search finds a few such histories.
 func TestRandomMigrationsGiveTheRightValuesOrPark(t *testing.T) {
 	for _, test := range []struct {
 		name string

@@ -184,10 +184,15 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store) (Removal, error
 // countUnpublished goes by the head, so that a teardown needs none of the relay's settings but its slot.
 func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, head *store.Head) (int64, error) {
 	table, err := replication.InspectTable(ctx, ledger.Conn(), head.Table)
-	if err != nil || table == nil || table.Column(head.Routing.IDColumn) == nil {
+	if err != nil || table == nil {
 		return 0, err
 	}
-	view, err := ledger.ViewAt(ctx, store.Rows{Table: table.Name, IDColumn: head.Routing.IDColumn}, nil)
+	columns, err := outbox.InspectColumns(ctx, ledger.Conn(), head, table)
+	idColumn := columns.Follow(head.Routing.IDColumn)
+	if err != nil || table.Column(idColumn) == nil {
+		return 0, err
+	}
+	view, err := ledger.ViewAt(ctx, store.Rows{Table: table.Name, IDColumn: idColumn}, nil)
 	if err != nil {
 		return 0, err
 	}

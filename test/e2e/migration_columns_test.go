@@ -47,7 +47,7 @@ func (s migratingService) order(columns, values string) {
 // want waits until the relay has dealt with every event, and compares a description of each record, in Kafka's order.
 func (s migratingService) want(describe func(*kgo.Record) string, want ...string) {
 	s.t.Helper()
-	s.WaitConfirmed(s.CurrentLSN())
+	Eventually(s.t, "the events are published or parked", func() bool { return len(s.Records()) >= len(want) || dlqCount(s.Rig) > 0 })
 	if parked := Column[string](s.Rig, "SELECT cause || ': ' || detail FROM cdcrelay.dead_letters"); len(parked) > 0 {
 		s.t.Fatalf("events are parked: %q", parked)
 	}
@@ -328,13 +328,14 @@ func TestWaitingEventKeepsItsScaleAndPrecision(t *testing.T) {
 	})
 }
 
-func TestReplayAfterARenameSendsTheSameRecords(t *testing.T) {
+func TestCommandsFollowRenamedColumns(t *testing.T) {
 	t.Parallel()
 	s := migratingService{Rig: New(t, Options{}), t: t}
 	s.MustRun("init")
 	s.order("payload", "'1'")
 	s.Exec(`ALTER TABLE outbox RENAME payload TO body; ALTER TABLE outbox RENAME id TO event_id`)
 	s.order("body", "'2'")
+	s.MustExit(1, []string{"2 in the outbox and not published"}, "teardown", "--yes")
 	s.Env["CDCRELAY_PAYLOAD_COLUMN"], s.Env["CDCRELAY_ID_COLUMN"] = "body", "event_id"
 	s.MustExit(2, []string{"--id-column 'event_id'"}, "run", "--id-column", "seq")
 	relay := s.StartRelay()
