@@ -33,7 +33,7 @@ archives=()
 for platform in "$@"; do
   name=cdcrelay_${version}_${platform/\//_}
   build "$platform" "$stage/$name/cdcrelay"
-  cp -R LICENSE docs deploy/systemd "$stage/completions" "$stage/$name"
+  cp -R CHANGELOG.md LICENSE docs deploy/systemd "$stage/completions" "$stage/$name"
   # Without these, root would unpack files that the builder's user id owns.
   tar --owner=0 --group=0 --numeric-owner -czf "$out/$name.tar.gz" -C "$stage" "$name"
   archives+=("$name.tar.gz")
