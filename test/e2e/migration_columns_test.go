@@ -135,9 +135,9 @@ func TestEveryRoutedColumnCanBeRenamedBehindWaitingEvents(t *testing.T) {
 		}, want...)
 		if !s.deletes {
 			// The function finds the row by the id column's new name, and so learns how the id is spelled.
-			if status := Value[string](s.Rig, `SELECT status FROM cdcrelay.trace($1)`, strings.Repeat("0", 32)); status != "published" {
-				t.Errorf("the first event is %s", status)
-			}
+			Eventually(t, "the first event is traced as published", func() bool {
+				return Value[string](s.Rig, `SELECT status FROM cdcrelay.trace($1)`, strings.Repeat("0", 32)) == "published"
+			})
 		}
 	})
 }
