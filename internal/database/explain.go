@@ -81,10 +81,18 @@ func explainReplication(err error, settings *pgconn.Config) error {
 	return explainConnect(err, settings)
 }
 
-// Explain turns a missing right, which no retry cures, into a problem. Other errors pass through.
+// Explain turns a missing right or name, which no retry cures, into a problem. Other errors pass through.
 func Explain(err error) error {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || problem.KindOf(err) != 0 || answer.Code != pgerrcode.InsufficientPrivilege {
+	if !ok || problem.KindOf(err) != 0 {
+		return err
+	}
+	// To plan any query on a table, Postgres parses the SQL functions in its indexes and partition keys.
+	if pgerrcode.IsSyntaxErrororAccessRuleViolation(answer.Code) && strings.HasSuffix(answer.Where, "during inlining") {
+		return problem.New(problem.Setup, "%s, in the %s", answer.Message, answer.Where).
+			WithFix("the relay's queries have only pg_catalog on the search path; as the function's owner: ALTER FUNCTION <name> SET search_path FROM CURRENT;")
+	}
+	if answer.Code != pgerrcode.InsufficientPrivilege {
 		return err
 	}
 	if answer.Routine == "check_enable_rls" {

@@ -104,3 +104,16 @@ func TestNoPlantedFunctionIsCalledAndUsersOwnNamesStillResolve(t *testing.T) {
 		})
 	}
 }
+
+func TestIndexFunctionThatNeedsTheSearchPathIsNamedWithItsFix(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	// The body changes after the index is made, because Postgres 17 refuses to build an index on such a function.
+	r.Exec(`CREATE FUNCTION kind(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1'; CREATE INDEX ON outbox (kind(type))`)
+	r.Exec(`CREATE FUNCTION helper(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+		CREATE OR REPLACE FUNCTION kind(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT helper($1)'`)
+	r.MustExit(1, []string{"kind", "SET search_path FROM CURRENT"}, "verify")
+	r.Exec(`ALTER FUNCTION kind SET search_path FROM CURRENT`)
+	r.MustRun("verify")
+}
