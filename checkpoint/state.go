@@ -149,10 +149,7 @@ func (s *State) Acknowledge(record *event.Record) {
 		s.window.settle(record.Position)
 		s.budget.Free(Cost(record))
 	}
-	s.changes.Published = append(s.changes.Published, event.Receipt{
-		ID: record.ID, Position: record.Position, CommitTime: record.CommitTime,
-		Topic: record.Topic, Checksum: record.Checksum, Placement: record.Placement(),
-	})
+	s.changes.Published = append(s.changes.Published, record.Receipt())
 
 	delete(s.stuckTopics, record.Topic)
 	s.parking.unblock(record.Topic)

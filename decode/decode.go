@@ -56,6 +56,11 @@ func New(epoch uint32, tables ...uint32) *Decoder {
 	return &Decoder{relations: newRelations(tables), next: event.Position{Epoch: epoch}}
 }
 
+// Epoch is that of the decoder's positions.
+func (d *Decoder) Epoch() uint32 {
+	return d.next.Epoch
+}
+
 // InTransaction reports whether a transaction has begun in the stream and not yet committed.
 func (d *Decoder) InTransaction() bool {
 	return d.inTransaction

@@ -83,6 +83,12 @@ func (p Position) Before(other Position) bool {
 	return p.Compare(other) < 0
 }
 
+// FromTable reports whether the event was read from the outbox table and not from the stream. Such an event
+// gets an LSN one below the start of a WAL record. That is odd, so no commit has it.
+func (p Position) FromTable() bool {
+	return p.LSN%2 == 1
+}
+
 // Successor is the lowest position after p.
 func (p Position) Successor() Position {
 	p.Index++

@@ -22,8 +22,10 @@ type Receipt struct {
 	Position   Position
 	CommitTime time.Time
 	Topic      string
-	Checksum   uint32
-	Placement  Placement
+	// These are the record's.
+	Checksum, PayloadChecksum uint32
+	Basis                     Basis
+	Placement                 Placement
 }
 
 // Progress says exactly which positions of the stream are settled: those below Next that Unsettled does not list.

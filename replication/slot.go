@@ -95,7 +95,8 @@ type Snapshot struct {
 // CreateSlot makes a slot, a failover slot where it can be one. It uses db only to explain a failure.
 func (c *Conn) CreateSlot(ctx context.Context, db Querier, name string, temporary bool) (Snapshot, error) {
 	// Creation waits for every open writing transaction of the whole server.
-	if err := c.conn.Exec(ctx, "SET lock_timeout = '10s'").Close(); err != nil {
+	// The session is then idle in the snapshot's transaction, until the caller has imported it.
+	if err := c.conn.Exec(ctx, "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = 0").Close(); err != nil {
 		return Snapshot{}, err
 	}
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: temporary, SnapshotAction: "EXPORT_SNAPSHOT"}

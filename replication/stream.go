@@ -153,6 +153,11 @@ func (s *Stream) Confirm(lsn event.LSN) {
 	if s.confirmed.Swap(uint64(lsn)) == uint64(lsn) {
 		return
 	}
+	s.RequestKeepalive()
+}
+
+// RequestKeepalive sends a status update now, which the server answers with a keepalive.
+func (s *Stream) RequestKeepalive() {
 	select {
 	case s.wake <- struct{}{}:
 	default:

@@ -2,7 +2,6 @@ package replication
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -20,20 +19,49 @@ type Column struct {
 	Generated bool
 	// BaseType is Type without any domains, and Equals is its equality operator, spelled with its schema.
 	BaseType, Equals string
+	// Number is the column's place in the table, which it keeps through a rename.
+	Number int16
 }
 
 // RelationMarksSQL computes Relation.Attachment and Relation.Storage from pg_class c.
 const RelationMarksSQL = "concat(c.oid, '+', (SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid LIMIT 1)), concat(c.oid, '@', c.relfilenode)"
 
+// FamilySQL is a query for the OIDs of a table, given as an SQL expression, and of all the tables beneath it.
+// Unlike pg_partition_tree it takes no locks.
+func FamilySQL(table string) string {
+	return `WITH RECURSIVE family (oid) AS (
+  SELECT (` + table + `)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+) SELECT oid FROM family`
+}
+
+// FamilyMarksSQL is an array of the Attachment and the Storage of each of those tables.
+func FamilyMarksSQL(table string) string {
+	return "ARRAY(SELECT unnest(ARRAY[" + RelationMarksSQL + "]) FROM pg_class c WHERE c.oid IN (" + FamilySQL(table) + "))"
+}
+
 // Relation is the outbox, a partition of it, or a table that inherits from it.
 type Relation struct {
 	OID  uint32
 	Name sqltext.TableName
-	// Attachment changes when a partition is detached and attached again, and Storage when a table is rewritten.
+	// Parent is the table that it is a partition of or inherits from, or 0.
+	Parent uint32
+	// Attachment changes when a partition is detached and attached again, and Storage when a table is rewritten or truncated.
 	Attachment, Storage string
+	// Detaching is set while a DETACH PARTITION CONCURRENTLY of it has begun and not finished.
+	Detaching bool
 
 	kind, persistence byte
 	isPartition       bool
+}
+
+// HoldsRows is false for a partitioned table, whose rows are all in its partitions.
+func (r Relation) HoldsRows() bool {
+	return r.kind == 'r'
+}
+
+// HasFirstStorage reports whether the table has never been rewritten or truncated.
+func (r Relation) HasFirstStorage() bool {
+	return r.Storage == fmt.Sprintf("%d@%[1]d", r.OID)
 }
 
 // Table is the outbox.
@@ -61,15 +89,14 @@ const baseTypeSQL = `LATERAL (
 // InspectTable returns nil if there is no such table.
 func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Table, error) {
 	rows, _ := db.Query(ctx, `
-		WITH RECURSIVE family (oid, is_root) AS (
-			SELECT `+sqltext.FindTableSQL+`::oid, true
-			UNION SELECT inhrelid, false FROM pg_inherits JOIN family ON inhparent = family.oid
-		)
-		SELECT c.oid, nspname, relname, relkind, relpersistence, relispartition, `+RelationMarksSQL+`
-		FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
-		ORDER BY is_root DESC, c.oid`, name.String())
+		WITH root (oid) AS MATERIALIZED (SELECT `+sqltext.FindTableSQL+`::oid)
+		SELECT c.oid, nspname, relname, relkind, relpersistence, relispartition, `+RelationMarksSQL+`,
+		       coalesce(inhparent, 0), coalesce(inhdetachpending, false)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_inherits ON inhrelid = c.oid AND inhseqno = 1
+		WHERE c.oid IN (`+FamilySQL("TABLE root")+`)
+		ORDER BY c.oid = (TABLE root) DESC, c.oid`, name.String())
 	family, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r Relation, err error) {
-		err = row.Scan(&r.OID, &r.Name.Schema, &r.Name.Name, &r.kind, &r.persistence, &r.isPartition, &r.Attachment, &r.Storage)
+		err = row.Scan(&r.OID, &r.Name.Schema, &r.Name.Name, &r.kind, &r.persistence, &r.isPartition, &r.Attachment, &r.Storage, &r.Parent, &r.Detaching)
 		return r, err
 	})
 	if err != nil {
@@ -82,7 +109,7 @@ func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Tab
 	table := &Table{Relation: family[0], Children: family[1:]}
 	rows, _ = db.Query(ctx, `
 		SELECT attname, format_type(atttypid, -1), coalesce(nullif(typbasetype, 0), atttypid) IN (20, 21, 23), attgenerated <> '',
-		       base_type, equals
+		       base_type, equals, attnum
 		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, `+baseTypeSQL+`
 		WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.OID)
 	if table.Columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Column]); err != nil {
@@ -104,6 +131,24 @@ func (t *Table) Column(name string) *Column {
 // Family is the table and its children.
 func (t *Table) Family() []Relation {
 	return append([]Relation{t.Relation}, t.Children...)
+}
+
+// ParentOf is the table of the family that one of its children belongs to.
+func (t *Table) ParentOf(child Relation) Relation {
+	for _, relation := range t.Children {
+		if relation.OID == child.Parent {
+			return relation
+		}
+	}
+	return t.Relation
+}
+
+// FamilyOIDs are those of the table and its children.
+func (t *Table) FamilyOIDs() (oids []uint32) {
+	for _, relation := range t.Family() {
+		oids = append(oids, relation.OID)
+	}
+	return oids
 }
 
 // CheckStreamable refuses a table into which a row could be inserted without the stream showing it.
@@ -135,43 +180,4 @@ func kindName(kind byte) string {
 		return "a foreign table"
 	}
 	return "not a table"
-}
-
-// CameWithRows reports whether a partition holds rows from before it was attached, which no stream shows.
-// A row is that old if its transaction is older than the attaching one, or is the same and wrote it earlier.
-func (t *Table) CameWithRows(ctx context.Context, db Querier, partition Relation) (bool, error) {
-	return t.hasRows(ctx, db, partition, `
-		SELECT format('tableoid IN (SELECT relid FROM pg_partition_tree(%s))
-			AND (age(xmin) > age(%L::xid) OR xmin = %2$L::xid AND cmin::text::bigint < %s)', inhrelid, xmin, cmin)
-		FROM pg_inherits WHERE inhrelid = $2`)
-}
-
-// MayHaveBeenUnlogged reports whether a table's rows were written anew by a transaction that changed no column,
-// which is the trace that SET LOGGED leaves. VACUUM FULL keeps the rows' transaction ids, and TRUNCATE keeps no rows.
-func (t *Table) MayHaveBeenUnlogged(ctx context.Context, db Querier, relation Relation) (bool, error) {
-	return t.hasRows(ctx, db, relation, `
-		SELECT format('tableoid = %s AND xmin = %L::xid', c.oid, c.xmin) FROM pg_class c
-		WHERE c.oid = $2 AND relfilenode NOT IN (0, c.oid)
-		  AND NOT EXISTS (SELECT FROM pg_attribute a WHERE attrelid = c.oid AND a.xmin = c.xmin)`)
-}
-
-// hasRows takes a query for a condition on the rows of the relation $2. If that returns none, no row is read.
-func (t *Table) hasRows(ctx context.Context, db Querier, relation Relation, conditionSQL string) (bool, error) {
-	var query string
-	// Through the outbox, because the relay may have no rights on a partition. Its bounds spare the others.
-	err := db.QueryRow(ctx, `
-		SELECT format('SELECT EXISTS (SELECT FROM %s WHERE %s AND %s)',
-			$1::oid::regclass, coalesce(pg_get_partition_constraintdef($2), 'true'), condition)
-		FROM (`+conditionSQL+`) found (condition)`, t.OID, relation.OID).Scan(&query)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return false, nil
-	}
-	var found bool
-	if err == nil {
-		err = db.QueryRow(ctx, query, pgx.QueryExecModeExec).Scan(&found)
-	}
-	if err != nil {
-		return false, fmt.Errorf("looking in %s for rows that the stream has not shown: %w", relation.Name, err)
-	}
-	return found, nil
 }

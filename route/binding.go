@@ -28,6 +28,7 @@ type binding struct {
 	fault *event.Fault
 	// unwritable is set if a column has a type that its format cannot write.
 	unwritable *problem.Error
+	basis      event.Basis
 }
 
 // field is one column of a layout. Its index is negative where there is no such column.
@@ -126,6 +127,7 @@ func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
 	if columns.unwritable = unwritable; unwritable != nil {
 		columns.fault = &event.Fault{Cause: event.Invalid, Detail: unwritable.Cause + "; change that format and retry the event, or discard it"}
 	}
+	columns.basis = basisOf(s, layout, columns)
 	return columns
 }
 

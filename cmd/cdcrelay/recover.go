@@ -6,7 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
+	"cdcrelay/internal/store"
 )
 
 func newRecoverCommand(app *app) *cobra.Command {
@@ -15,9 +18,9 @@ func newRecoverCommand(app *app) *cobra.Command {
 		Short: "Mend the slot and the publication, and publish what was missed",
 		Long: `Mend the publication and the slot, and publish the outbox rows that the ledger does not list.
 
-Run it with the relay's own settings. Services can keep writing, and a running relay stands by until
-it is done. If it is interrupted, run it again. Where it cannot be exact, it says why and which flag
-accepts that.`,
+Run it with the relay's own settings. Services can keep writing. If the slot is sound, a running relay
+does the comparison itself and goes on delivering; after a gap it stands by until this is done. If it is
+interrupted, run it again. Where it cannot be exact, it says why and which flag accepts that.`,
 		Example: `  cdcrelay recover --config relay.yaml --dry-run
   cdcrelay recover --config relay.yaml`,
 		Args: cobra.NoArgs,
@@ -26,9 +29,19 @@ accepts that.`,
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "say what is wrong and count the missed rows, and change nothing")
 	addConsentFlags(cmd, &options.Consent)
 	cmd.Flags().BoolVar(&options.AllowChanged, "allow-changed", false, "route by these settings, although the relay last ran with others")
+	resend := cmd.Flags().Bool("resend-changed", false, "publish the rows in doubt, such as those whose ids were used before")
+	skip := cmd.Flags().Bool("skip-changed", false, "record the rows in doubt as skipped, so that they are never sent")
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case *resend && *skip:
+			return problem.New(problem.Usage, "--resend-changed and --skip-changed contradict each other").WithFix("give one of them")
+		case *resend:
+			options.Doubts = store.ResendDoubts
+		case *skip:
+			options.Doubts = store.SkipDoubts
+		}
 		progress := newProgress("publishing", unknownTotal)
 		options.Progress = progress.add
 		result, err := repair.Recover(cmd.Context(), app.config, app.log, options)
@@ -54,11 +67,21 @@ func printRecovery(w io.Writer, result repair.Recovery) {
 		fmt.Fprintln(w, "The slot and the publication are sound.")
 	}
 	printInexact(w, result.Inexact)
+	if result.InDoubt.Count > 0 {
+		printListedIDs(w, "In doubt:", result.InDoubt)
+		fmt.Fprintf(w, "%s.\n", reconcile.DoubtProblem(result.InDoubt.Count))
+	}
 	if result.DryRun {
 		fmt.Fprintf(w, "Rows to publish: %d. Nothing was changed.\n", result.Missed)
 		return
 	}
 	printSettled(w, result.Published, result.Parked)
+	if result.Resent > 0 {
+		fmt.Fprintf(w, "Rows in doubt that were sent: %d. Consumers that drop ids which they have seen may drop those with reused ids.\n", result.Resent)
+	}
+	if result.SkippedDoubts > 0 {
+		fmt.Fprintf(w, "Rows in doubt that were skipped: %d.\n", result.SkippedDoubts)
+	}
 	if result.NewCluster != "" {
 		fmt.Fprintf(w, "The relay now publishes to the Kafka cluster %s, which lacks the earlier events. To fill it:\n", printable(result.NewCluster))
 		fmt.Fprintln(w, "  "+repair.FillCommand)

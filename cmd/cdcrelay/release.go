@@ -18,7 +18,9 @@ func newReleaseCommand(app *app) *cobra.Command {
 		Long: `Idle every instance and drop the slot, so that Postgres can remove the WAL that it holds.
 
 Use it when Kafka is down and the disk is filling, and before a major upgrade of Postgres. Services keep
-writing. Nothing is relayed until "cdcrelay recover" publishes their rows from the table. It needs no Kafka.`,
+writing. Nothing is relayed until "cdcrelay recover" publishes their rows from the table. It needs no Kafka.
+
+If the slot holds events whose rows have been deleted, it refuses. With --allow-missing it parks them first.`,
 		Example: "  cdcrelay release --config relay.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -37,6 +39,9 @@ writing. Nothing is relayed until "cdcrelay recover" publishes their rows from t
 					result.Slot, humanize.IBytes(result.WALBytes))
 			} else {
 				fmt.Fprintf(w, "The slot %s was gone already.\n", result.Slot)
+			}
+			if result.Parked > 0 {
+				fmt.Fprintf(w, "Parked %d events from the slot. The recovery publishes them first.\n", result.Parked)
 			}
 			printInexact(w, result.Inexact)
 			fmt.Fprintln(w, "Nothing is relayed now. Keep the outbox's rows, and to resume run: cdcrelay recover")

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cdcrelay/internal/metrics"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/repair"
 )
@@ -46,6 +47,7 @@ func (a *app) recoverUnattended(ctx context.Context) error {
 	result, err := repair.Recover(ctx, a.config, a.log, repair.RecoverOptions{Unattended: true})
 	if err == nil {
 		a.log.Info("recovery ended", "published", result.Published, "parked", result.Parked)
+		reconcile.LogDoubts(a.log, result.InDoubt.Count)
 	}
 	return err
 }

@@ -17,10 +17,11 @@ func newVerifyCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check that every outbox row was published",
-		Long: `Compare the outbox with the ledger, and list the rows that were missed or are parked.
+		Long: `Compare the outbox with the ledger, and list the rows that were missed, are parked or are in doubt.
 
-It exits 0 if every row is published, skipped, discarded or still on its way, and 1 if a row was missed,
-an event is parked or the slot cannot be trusted. It is safe under load, and needs no Kafka.`,
+It exits 0 only if every event that had committed when it began is published, skipped or discarded. It exits 1
+if a row was missed or is in doubt, an event is parked or not sent yet, or the slot cannot be trusted.
+It is safe under load, and needs no Kafka.`,
 		Example: "  cdcrelay verify\n  cdcrelay verify --wait 1m --json",
 		Args:    cobra.NoArgs,
 	}
@@ -57,9 +58,10 @@ func printVerdict(w io.Writer, v inspect.Verdict) {
 	printListedIDs(w, "Discarded:", v.Discarded)
 	printListedIDs(w, "Parked:", v.Parked)
 	printListedIDs(w, "Missed:", v.Missed)
+	printListedIDs(w, "In doubt:", v.InDoubt)
 	switch {
 	case v.Unproven != "":
-		fmt.Fprintf(w, "The slot is sound, but it is not proven that it holds the rows on their way: %s.\n", v.Unproven)
+		fmt.Fprintf(w, "The slot is sound, but it is not proven that every event has been published: %s.\n", printable(v.Unproven))
 	case v.OK:
 		fmt.Fprintln(w, "Every outbox row is accounted for.")
 	}

@@ -37,6 +37,7 @@ type Cleaner struct {
 	cfg    config.Config
 	log    *slog.Logger
 	ledger *store.Store
+	box    *outbox.Outbox
 	rows   store.Rows
 	// newEntries is all that the pipeline's goroutine touches.
 	newEntries atomic.Int64
@@ -49,8 +50,8 @@ type Cleaner struct {
 // New takes the claimed Store, whose connection it never uses.
 func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *outbox.Outbox) *Cleaner {
 	return &Cleaner{
-		cfg: cfg, log: log, ledger: ledger.On(nil), rows: box.Rows,
-		expiry: expiry{retention: cfg.Retention}, search: search{deletesSeen: box.Head.DeletesSeen}, warnedAt: map[string]time.Time{},
+		cfg: cfg, log: log, ledger: ledger.On(nil), box: box, rows: box.Rows,
+		expiry: expiry{retention: cfg.Retention}, warnedAt: map[string]time.Time{},
 	}
 }
 
@@ -76,7 +77,7 @@ func (c *Cleaner) Run(ctx context.Context) {
 		case err == nil, ctx.Err() != nil:
 		case errors.Is(err, store.ErrSuperseded), errors.Is(err, store.ErrTableReplaced):
 			pause = failurePause // The session notices these itself.
-		case answer != nil && answer.Code == pgerrcode.LockNotAvailable:
+		case errors.Is(err, store.ErrReconciling), answer != nil && answer.Code == pgerrcode.LockNotAvailable:
 			pause = interval
 		default:
 			c.warn("cleanup failed; delivery goes on", "error", database.Explain(err).Error())
@@ -104,12 +105,8 @@ func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 
 	began := time.Now()
 	if c.expiry.due() {
-		refusal, err := c.expiry.run(ctx, pruner)
-		if err != nil {
+		if err := c.expire(ctx, pruner); err != nil {
 			return 0, err
-		}
-		if refusal != "" {
-			c.warn("expired rows were kept by a lock, a foreign key, a rule or a trigger; they stay listed, and are tried again", "sqlstate", refusal)
 		}
 	}
 	if err := c.search.run(ctx, pruner, &c.expiry); err != nil {
@@ -122,6 +119,26 @@ func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 		return 0, nil
 	}
 	return interval, nil
+}
+
+// expire deletes the rows that have reached the retention, and says why any stay.
+func (c *Cleaner) expire(ctx context.Context, pruner *store.Pruner) error {
+	matcher, err := c.box.NewMatcher(c.cfg)
+	if err != nil {
+		return err
+	}
+	pruner.Match = matcher.Match
+	kept, err := c.expiry.run(ctx, pruner)
+	if kept.refusal != "" {
+		c.warn("expired rows were kept by a lock, a foreign key, a rule or a trigger; they stay listed, and are tried again", "sqlstate", kept.refusal)
+	}
+	if kept.changed {
+		c.warn("expired rows were kept, because they differ from what was published", "fix", "run `cdcrelay verify`, which names them")
+	}
+	if kept.relayBehind != "" {
+		c.warn("expired rows are kept until another relay of the table has published them", "slot", kept.relayBehind)
+	}
+	return err
 }
 
 // prepare reads the catalog each time, so that a new right or index takes effect without a restart.

@@ -13,6 +13,8 @@ const (
 	firstRetry = 2 * time.Second
 	// Once the pause between retries has grown to this, they also wait for new events, so that the relay can rest.
 	slowestRetry = time.Minute
+	// otherRelayPause spaces out the looks at the head of a relay that is behind.
+	otherRelayPause = 3 * time.Second
 )
 
 // expiry walks the ledger from its oldest entry, and deletes the rows of those that have reached the retention.
@@ -48,56 +50,74 @@ func (e *expiry) retryDue() bool {
 	return e.retryPause > 0 && !time.Now().Before(e.retryAt) && (e.retryPause < slowestRetry || e.eventsSince)
 }
 
-// run returns the SQLSTATE with which some rows were refused, or "".
-func (e *expiry) run(ctx context.Context, pruner *store.Pruner) (refusal string, err error) {
-	// Refused rows go one by one, which is too dear to do without a rest.
-	for began := time.Now(); e.frontDue() && refusal == "" && time.Since(began) < turn; {
-		if refusal, err = e.advance(ctx, pruner); err != nil {
-			return "", err
-		}
-	}
-	e.behind = e.frontDue() && refusal == ""
-	for began := time.Now(); e.retryDue() && time.Since(began) < turn/10; {
-		again, err := e.retry(ctx, pruner)
-		if err != nil {
-			return "", err
-		}
-		refusal = cmp.Or(refusal, again)
-	}
-	return refusal, nil
+// keptRows says why expired rows were not deleted.
+type keptRows struct {
+	// refusal is the SQLSTATE with which some were refused, or "".
+	refusal string
+	// changed is set if some no longer hold what was published.
+	changed bool
+	// relayBehind is the slot of another relay that has yet to publish some, or "".
+	relayBehind string
 }
 
-func (e *expiry) advance(ctx context.Context, pruner *store.Pruner) (string, error) {
+func (e *expiry) run(ctx context.Context, pruner *store.Pruner) (kept keptRows, err error) {
+	// Refused rows go one by one, which is too dear to do without a rest.
+	for began := time.Now(); e.frontDue() && kept.refusal == "" && time.Since(began) < turn; {
+		if err := e.advance(ctx, pruner, &kept); err != nil {
+			return kept, err
+		}
+	}
+	e.behind = e.frontDue() && kept.refusal == ""
+	for began := time.Now(); e.retryDue() && time.Since(began) < turn/10; {
+		if err := e.retry(ctx, pruner, &kept); err != nil {
+			return kept, err
+		}
+	}
+	return kept, nil
+}
+
+// expire reports whether any of the entry's rows stay.
+func expire(ctx context.Context, pruner *store.Pruner, entry store.Heading, kept *keptRows) (bool, error) {
+	result, err := pruner.Expire(ctx, entry)
+	kept.refusal, kept.changed = cmp.Or(kept.refusal, result.Refusal), kept.changed || result.Changed > 0
+	return result.Kept > 0, err
+}
+
+func (e *expiry) advance(ctx context.Context, pruner *store.Pruner, kept *keptRows) error {
 	entry, err := pruner.HeadingAfter(ctx, e.front)
 	switch {
 	case err != nil:
-		return "", err
+		return err
 	case entry == nil:
 		e.atEnd = true
-		return "", nil
+		return nil
 	case entry.Outcome == event.Skipped:
 		e.front = entry.Seq
-		return "", nil
+		return nil
 	case entry.Age < *e.retention:
 		// The server's clock decides, so a long wait is checked against it now and then.
 		e.nextAt = time.Now().Add(min(*e.retention-entry.Age, time.Minute))
-		return "", nil
+		return nil
 	}
-	result, err := pruner.Expire(ctx, *entry)
+	if kept.relayBehind, err = pruner.RelayBehind(ctx, *entry); err != nil || kept.relayBehind != "" {
+		e.nextAt = time.Now().Add(otherRelayPause)
+		return err
+	}
+	stay, err := expire(ctx, pruner, *entry, kept)
 	if err != nil {
-		return "", err
+		return err
 	}
 	e.front = entry.Seq
-	if result.Kept > 0 && e.retryPause == 0 {
+	if stay && e.retryPause == 0 {
 		e.scheduleRetry(firstRetry)
 	}
-	return result.Refusal, nil
+	return nil
 }
 
-func (e *expiry) retry(ctx context.Context, pruner *store.Pruner) (string, error) {
+func (e *expiry) retry(ctx context.Context, pruner *store.Pruner, kept *keptRows) error {
 	entry, err := pruner.HeadingAfter(ctx, e.retried)
 	if err != nil {
-		return "", err
+		return err
 	}
 	if entry == nil || entry.Seq > e.front {
 		pause := min(2*e.retryPause, slowestRetry)
@@ -105,16 +125,22 @@ func (e *expiry) retry(ctx context.Context, pruner *store.Pruner) (string, error
 			pause = 0
 		}
 		e.scheduleRetry(pause)
-		return "", nil
+		return nil
 	}
-	var result store.Pruning
 	if entry.Outcome != event.Skipped {
-		if result, err = pruner.Expire(ctx, *entry); err != nil {
-			return "", err
+		// A relay that has been added since the first try may have these rows still to publish.
+		behind, err := pruner.RelayBehind(ctx, *entry)
+		stay := true
+		if err == nil && behind == "" {
+			stay, err = expire(ctx, pruner, *entry, kept)
 		}
+		if err != nil {
+			return err
+		}
+		e.keptInPass = e.keptInPass || stay
 	}
-	e.retried, e.keptInPass = entry.Seq, e.keptInPass || result.Kept > 0
-	return result.Refusal, nil
+	e.retried = entry.Seq
+	return nil
 }
 
 func (e *expiry) scheduleRetry(pause time.Duration) {

@@ -30,8 +30,6 @@ type search struct {
 	looks  int64
 	// wrapped keeps the same looks from going round a short ledger again and again.
 	wrapped bool
-
-	deletesSeen bool
 }
 
 func (s *search) due() bool {
@@ -69,7 +67,7 @@ func (s *search) lookAtNew(ctx context.Context, pruner *store.Pruner, expiry *ex
 	switch {
 	case err != nil:
 		return false, err
-	case entry == nil, expiry.retention != nil && s.deletesSeen:
+	case entry == nil:
 		s.following = false
 		return false, nil
 	case !entry.Visible:
@@ -78,10 +76,9 @@ func (s *search) lookAtNew(ctx context.Context, pruner *store.Pruner, expiry *ex
 		_, err = forget(ctx, pruner, *entry)
 	case entry.Outcome == event.Published:
 		// The lines stay until they expire, but a recovery must know now that rows can be missing.
-		var gone bool
-		if gone, err = pruner.Sample(ctx, *entry, sampleSize); gone && err == nil {
-			err = pruner.NoteDeletes(ctx)
-			s.deletesSeen = err == nil
+		var gone int
+		if gone, err = pruner.Sample(ctx, *entry, sampleSize); gone > 0 && err == nil {
+			err = pruner.NoteDeletes(ctx, *entry, gone)
 		}
 	}
 	if err == nil {
@@ -119,7 +116,7 @@ func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *ex
 }
 
 func forget(ctx context.Context, pruner *store.Pruner, entry store.Heading) (emptied bool, err error) {
-	if gone, err := pruner.Sample(ctx, entry, sampleSize); !gone || err != nil {
+	if gone, err := pruner.Sample(ctx, entry, sampleSize); gone == 0 || err != nil {
 		return false, err
 	}
 	result, err := pruner.Forget(ctx, entry)

@@ -7,9 +7,10 @@ import (
 	"slices"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/evidence"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/repair"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -55,6 +56,12 @@ func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 		return "init will adopt the publication " + d.cfg.Publication, outbox.CheckAdoptablePublication(ctx, d.db, d.cfg, d.table)
 	case d.head != nil:
 		_, err := d.outbox().CheckCatalog(ctx, d.db)
+		for _, table := range d.outbox().Changes().Detaching {
+			if table.Detaching {
+				d.note(Warning, fmt.Sprintf("the partition %s is being detached, and cleanup waits until that has finished", table.Name),
+					fmt.Sprintf("if that statement is no longer running: ALTER TABLE %s DETACH PARTITION %s FINALIZE;", d.table.ParentOf(table).Name, table.Name))
+			}
+		}
 		return d.head.Publication + " has carried every insert", err
 	}
 	publication, err := replication.InspectPublication(ctx, d.db, d.cfg.Publication, d.table)
@@ -117,17 +124,25 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 		}
 		d.note(Warning, "the outbox has no order column, which recover needs to publish a key's missed events in order", fix)
 	}
+	if d.head != nil {
+		if doubts, err := d.ledger.CountDoubts(ctx); err != nil {
+			return "", err
+		} else if doubts > 0 {
+			doubt := reconcile.DoubtProblem(doubts)
+			d.note(Warning, doubt.Cause, doubt.Fix)
+		}
+	}
 	deletes, err := d.deletesSeen(ctx)
 	if deletes {
 		d.note(Warning, "something other than the relay has deleted outbox rows. Their events are relayed, but replay and recover need the rows kept",
 			"have the service stop deleting its rows, and let the relay delete them: give it --retention 7d")
 	}
-	return fmt.Sprintf("a recovery would be exact: %s orders the rows, and none has been seen deleted", d.rows.OrderColumn), err
+	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.rows.OrderColumn), err
 }
 
 func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
 	if d.head != nil {
-		return repair.DeletesSeen(ctx, d.ledger, d.outbox())
+		return evidence.DeletesYoungRows(ctx, d.ledger, d.outbox())
 	}
 	// Before there is a ledger, only the statistics can tell.
 	err = d.db.QueryRow(ctx, `
@@ -146,13 +161,15 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 			fmt.Sprintf("CREATE INDEX ON %s (%s);", d.table.Name, sqltext.Identifier(d.rows.IDColumn)))
 	}
 	if d.cfg.Retention != nil {
-		return "published rows are deleted after " + SpellDuration(*d.cfg.Retention), nil
+		return "published rows are deleted after " + SpellDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)
 	}
-	if d.head != nil && d.head.DeletesSeen {
-		return "something other than the relay deletes the rows", nil
+	if d.head != nil {
+		if emptied, err := d.ledger.OthersExpireRows(ctx); emptied || err != nil {
+			return "something other than the relay deletes the old rows", err
+		}
 	}
 	size, err := d.ledger.DiskBytes(ctx, d.table)
-	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever", SpellBytes(size)),
+	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", SpellBytes(size)),
 		"give the relay --retention 7d, or as long as you may want to replay")
 	return "", err
 }

@@ -2,6 +2,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
+	"cdcrelay/internal/repair"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -30,9 +33,11 @@ type Verdict struct {
 	store.Totals
 	// Missed rows will not be published without a recovery.
 	Missed store.Listed `json:"missed"`
+	// InDoubt rows may or may not have been published, and wait for an operator's decision.
+	InDoubt store.Listed `json:"in_doubt"`
 	// Pending rows are not listed yet, and the slot is sound.
 	Pending int64 `json:"pending"`
-	// Unproven is why it could not be shown that the slot holds the pending rows.
+	// Unproven is why it could not be shown that every event from before the command has been published.
 	Unproven string `json:"unproven,omitempty"`
 	// Gap is why the slot cannot be trusted.
 	Gap string `json:"gap,omitempty"`
@@ -49,6 +54,14 @@ func (v Verdict) Problem() error {
 	}
 	if len(causes) > 0 {
 		fixes = append(fixes, "run `cdcrelay recover`")
+	}
+	if v.InDoubt.Count > 0 {
+		doubt := reconcile.DoubtProblem(v.InDoubt.Count)
+		causes, fixes = append(causes, doubt.Cause), append(fixes, doubt.Fix)
+	}
+	if v.Unproven != "" {
+		causes = append(causes, "it is not proven that every event has been published: "+v.Unproven)
+		fixes = append(fixes, "see `cdcrelay status`, and run this again once the relay has caught up")
 	}
 	if v.Parked.Count > 0 {
 		causes, fixes = append(causes, fmt.Sprintf("%d events are parked", v.Parked.Count)), append(fixes, "see `cdcrelay dlq list`")
@@ -73,14 +86,22 @@ type verifier struct {
 	ledger *store.Store
 }
 
-// comparison is a verdict, and what would prove its pending rows missed: the stream reaching end without them.
+// comparison is a verdict, and the rows that it could not judge yet.
 type comparison struct {
 	Verdict
-	pending store.Horizon
-	end     event.LSN
+	box *outbox.Outbox
+	// pending stands for the unlisted rows. changed are the ids of listed rows that differ from their lines.
+	// Either may be explained by an event that is still on its way.
+	pending      store.Horizon
+	changed      map[string]bool
+	changedCount int64
 }
 
-// Verify finds the outbox rows that nothing lists, and tells those on their way from those that were missed.
+// Verify proves that every event that had committed when it began is published, or says what keeps it from that.
+//
+// The table alone cannot prove it, because the slot may hold events whose rows are gone. So the relay must first pass
+// the present moment. A row that is unlisted after that is either newer, or was missed. To tell which, the relay must
+// pass the comparison too, and then the same rows are compared again.
 func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (Verdict, error) {
 	conn, err := database.Connect(ctx, cfg)
 	if err != nil {
@@ -89,55 +110,64 @@ func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (Verd
 	defer database.Close(conn)
 	v := verifier{options, cfg, store.New(conn, cfg.Slot)}
 
-	passed, err := v.ledger.SlotHorizon(ctx)
+	unproven, err := v.awaitRelay(ctx)
 	if err != nil {
 		return Verdict{}, err
 	}
-	found, err := v.compare(ctx, passed)
-	if err == nil && found.Pending > 0 {
-		if found.Unproven, err = v.awaitStream(ctx, found.end); err == nil && found.Unproven == "" {
-			found, err = v.compare(ctx, found.pending)
+	found, err := v.compare(ctx, nil)
+	if err == nil && unproven == "" && found.Gap == "" && found.Pending+found.changedCount > 0 {
+		if unproven, err = v.awaitRelay(ctx); err == nil && unproven == "" {
+			found, err = v.compare(ctx, &found)
 		}
+	}
+	if found.Gap == "" {
+		found.Unproven = unproven
 	}
 	found.OK = err == nil && found.Problem() == nil
 	return found.Verdict, err
 }
 
-// compare takes an unlisted row for missed if the stream has passed it, or if there is a gap.
-func (v verifier) compare(ctx context.Context, passed store.Horizon) (c comparison, err error) {
-	v.step("comparing the outbox with the ledger")
+// open returns the outbox, and why its slot cannot be trusted, if it cannot.
+func (v verifier) open(ctx context.Context) (box *outbox.Outbox, gap string, err error) {
 	// The slot is read before the head, which a running relay always moves first.
 	slot, err := replication.InspectSlot(ctx, v.ledger.Conn(), v.cfg.Slot)
 	if err != nil {
-		return c, err
+		return nil, "", err
 	}
-	box, err := outbox.Open(ctx, v.ledger, v.cfg)
-	if err != nil {
-		return c, err
+	if box, err = outbox.Open(ctx, v.ledger, v.cfg); err != nil {
+		return nil, "", err
 	}
 	err = v.checkSound(ctx, box, slot)
-	if gap, ok := errors.AsType[*problem.Error](err); ok && gap.Kind == problem.Gap {
-		c.Gap = gap.Cause
-	} else if err != nil {
+	if found, ok := errors.AsType[*problem.Error](err); ok && found.Kind == problem.Gap {
+		return box, found.Cause, nil
+	}
+	return box, "", err
+}
+
+// compare takes an unlisted row for missed if there is a gap, or if the stream has passed an earlier comparison that had it.
+func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison, err error) {
+	v.step("comparing the outbox with the ledger")
+	if c.box, c.Gap, err = v.open(ctx); err != nil {
 		return c, err
 	}
-
-	view, err := v.ledger.ViewAt(ctx, box.Rows, nil)
+	view, err := v.ledger.ViewAt(ctx, c.box.Rows, nil)
 	if err != nil {
 		return c, err
 	}
-	if c.pending, c.end, err = view.Moment(ctx); err != nil {
+	defer view.Discard(ctx)
+	if c.pending, _, err = view.Moment(ctx); err != nil {
 		return c, err
 	}
 	if c.Totals, err = view.Totals(ctx, namedIDs); err != nil {
 		return c, err
 	}
+	if passed == nil {
+		passed = &comparison{}
+	}
 	c.Missed.IDs = []string{}
-	err = view.EachUnlistedID(ctx, passed, func(id string, isPassed bool) {
+	err = view.EachUnlistedID(ctx, passed.pending, func(id string, isPassed bool) {
 		if isPassed || c.Gap != "" {
-			if c.Missed.Count++; c.Missed.Count <= namedIDs {
-				c.Missed.IDs = append(c.Missed.IDs, id)
-			}
+			c.Missed.Add(id, namedIDs)
 		} else if c.Pending++; c.Pending <= followedIDs {
 			c.pending.IDs = append(c.pending.IDs, id)
 		}
@@ -145,8 +175,32 @@ func (v verifier) compare(ctx context.Context, passed store.Horizon) (c comparis
 	if err != nil {
 		return c, err
 	}
-	c.pending.IDs = append(c.pending.IDs, c.Missed.IDs...)
-	return c, view.Close(ctx)
+	return c, v.findDoubts(ctx, view, &c, passed)
+}
+
+// findDoubts adds the rows that differ from their lines to the doubts on record.
+func (v verifier) findDoubts(ctx context.Context, view *store.View, c, passed *comparison) (err error) {
+	if c.InDoubt, err = view.Doubts(ctx, namedIDs); err != nil {
+		return err
+	}
+	matcher, err := c.box.NewMatcher(v.cfg)
+	if err != nil {
+		return err
+	}
+	c.changed = map[string]bool{}
+	return view.FindChanged(ctx, store.ListedFilter{}, func(row store.ListedRow) (bool, error) {
+		match, err := matcher.Match(row.Row, row.Lines...)
+		return match == event.Changed, err
+	}, func(ids []string) error {
+		for _, id := range ids {
+			if c.Gap != "" || passed.changed[id] || passed.changedCount > followedIDs {
+				c.InDoubt.Add(id, namedIDs)
+			} else if c.changedCount++; c.changedCount <= followedIDs {
+				c.changed[id] = true
+			}
+		}
+		return nil
+	})
 }
 
 func (v verifier) checkSound(ctx context.Context, box *outbox.Outbox, slot *replication.Slot) error {
@@ -168,29 +222,92 @@ func (v verifier) checkSound(ctx context.Context, box *outbox.Outbox, slot *repl
 	return err
 }
 
-// awaitStream returns "" once everything that committed below end is settled, or else why it is not.
-func (v verifier) awaitStream(ctx context.Context, end event.LSN) (string, error) {
+var (
+	errNoRelay = errors.New("no relay is running")
+	errTooLate = errors.New("the wait is over")
+)
+
+// awaitRelay returns "" once every event that has committed so far is settled, or else why that is not certain.
+func (v verifier) awaitRelay(ctx context.Context) (unproven string, err error) {
 	v.step("waiting for the relay")
-	askedAt := time.Now()
-	for deadline := time.Now().Add(v.Wait); ; time.Sleep(100 * time.Millisecond) {
-		head, err := outbox.RequireHead(ctx, v.ledger, v.cfg)
-		if err != nil || head.Progress.Confirmable >= end {
-			return "", err
-		}
+	box, gap, err := v.open(ctx)
+	if err != nil || gap != "" {
+		return gap, err
+	}
+	deadline := time.Now().Add(v.Wait)
+	keepWaiting := func() error {
 		if holder, err := v.ledger.LockHolder(ctx); err != nil || holder == 0 {
-			return "no relay is running", err
+			return cmp.Or(err, errNoRelay)
 		}
 		if time.Now().After(deadline) {
-			return fmt.Sprintf("the relay did not reach them within %s (--wait): it is behind, or Kafka is not answering", v.Wait), nil
+			return errTooLate
 		}
-		if time.Since(askedAt) > time.Second {
-			askedAt = time.Now()
-			// A role that may only read can still wait for the relay's next write.
-			if err := v.ledger.AskForProgress(ctx); err != nil && problem.KindOf(database.Explain(err)) == 0 {
-				return "", err
+		return nil
+	}
+	for err = errNoRelay; errors.Is(err, errNoRelay); {
+		if unproven, looked, err := v.lookInSlot(ctx); looked || err != nil {
+			return unproven, err
+		}
+		err = v.ledger.AwaitSettled(ctx, keepWaiting)
+		// The wait starts afresh for a reconciliation, which takes the stream several more turns.
+		for deadline = time.Now().Add(v.Wait); err == nil && box.Changes().Due(); time.Sleep(lookInterval) {
+			if err = keepWaiting(); err == nil {
+				box, err = outbox.Open(ctx, v.ledger, v.cfg)
 			}
 		}
 	}
+	switch {
+	case errors.Is(err, errTooLate):
+		return fmt.Sprintf("the relay did not get to the present within %s (--wait): it is behind or reconciling, or Kafka is not answering", v.Wait), nil
+	case err != nil:
+		return "", err
+	}
+	return unfinishedDetach(box.Changes()), nil
+}
+
+// lookInSlot stands in for the relay if none is running, and reports whether it did. It holds the relay's lock
+// meanwhile, so that an instance which starts just then stands by, and does not find the slot in use.
+func (v verifier) lookInSlot(ctx context.Context) (unproven string, looked bool, err error) {
+	if holder, err := v.ledger.LockHolder(ctx); holder != 0 || err != nil {
+		return "", false, err
+	}
+	conn, err := database.Connect(ctx, v.cfg)
+	if err != nil {
+		return "", false, err
+	}
+	defer database.Close(conn)
+	lock := v.ledger.On(conn)
+	if locked, err := lock.TryLock(ctx); !locked {
+		return "", false, err
+	}
+	err = lock.KeepLock(ctx, func(ctx context.Context) (err error) {
+		unproven, err = v.whatWaits(ctx)
+		return err
+	})
+	return unproven, true, err
+}
+
+// whatWaits says what a relay would have to publish if it started now, or "" for nothing.
+func (v verifier) whatWaits(ctx context.Context) (string, error) {
+	box, err := outbox.Open(ctx, v.ledger, v.cfg)
+	if err != nil {
+		return "", err
+	}
+	changes := box.Changes()
+	if detached, err := v.ledger.Existing(ctx, changes.DepartedOIDs()); err != nil || len(detached) > 0 {
+		return "no relay is running, and a detached partition has not been compared with the ledger", err
+	}
+	if unsent, err := repair.HoldsUnsent(ctx, v.cfg, v.ledger.Conn(), box.Head, box.Table); err != nil || unsent {
+		return "no relay is running, and the slot holds events that have not been sent", err
+	}
+	return unfinishedDetach(changes), nil
+}
+
+func unfinishedDetach(changes outbox.Changes) string {
+	if len(changes.Detaching) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the partition %s is still being detached, and its rows are compared once that has finished", changes.Detaching[0].Name)
 }
 
 func (v verifier) step(doing string) {

@@ -63,7 +63,8 @@ func (o *Outbox) CheckSlot(name string, slot *replication.Slot) error {
 }
 
 // CheckCatalog refuses a table or publication that could have let an insert bypass the stream since the
-// head was written. Otherwise it returns them as they are now: they may have changed harmlessly.
+// head was written, and can go on doing so. Otherwise it returns them as they are now.
+// Changes of storage and of partitions are no reason to refuse: see Changes.
 func (o *Outbox) CheckCatalog(ctx context.Context, db replication.Querier) (store.Catalog, error) {
 	head := o.Head
 	if o.Table.OID != head.TableOID {
@@ -79,32 +80,7 @@ func (o *Outbox) CheckCatalog(ctx context.Context, db replication.Querier) (stor
 	if err := o.checkPublication(publication); err != nil {
 		return store.Catalog{}, err
 	}
-	return o.CatalogWith(publication), o.checkChangedTables(ctx, db)
-}
-
-// checkChangedTables reads rows only from a table that has been attached or rewritten since the head was written.
-func (o *Outbox) checkChangedTables(ctx context.Context, db replication.Querier) error {
-	known := map[string]bool{}
-	for _, mark := range o.Head.TableMarks {
-		known[mark] = true
-	}
-	for _, relation := range o.Table.Family() {
-		if !known[relation.Attachment] && relation.OID != o.Table.OID {
-			if found, err := o.Table.CameWithRows(ctx, db, relation); err != nil {
-				return err
-			} else if found {
-				return replication.GapProblem("the partition %s was attached with rows in it, which the stream does not show", relation.Name)
-			}
-		}
-		if !known[relation.Storage] {
-			if found, err := o.Table.MayHaveBeenUnlogged(ctx, db, relation); err != nil {
-				return err
-			} else if found {
-				return replication.GapProblem("%s was rewritten as by SET LOGGED, and may have been unlogged meanwhile", relation.Name)
-			}
-		}
-	}
-	return nil
+	return o.CatalogWith(publication), nil
 }
 
 func (o *Outbox) checkPublication(publication *replication.Publication) error {
@@ -138,12 +114,5 @@ func (o *Outbox) PublicationUnaltered(ctx context.Context, db replication.Querie
 
 // CatalogWith describes the table and this publication for the head.
 func (o *Outbox) CatalogWith(publication *replication.Publication) store.Catalog {
-	catalog := store.Catalog{
-		Table: o.Table.Name, TableOID: o.Table.OID,
-		PublicationMark: publication.Mark, PublicationOwner: publication.Owner,
-	}
-	for _, relation := range o.Table.Family() {
-		catalog.TableMarks = append(catalog.TableMarks, relation.Attachment, relation.Storage)
-	}
-	return catalog
+	return store.Catalog{Table: o.Table.Name, TableOID: o.Table.OID, PublicationMark: publication.Mark, PublicationOwner: publication.Owner}
 }

@@ -90,6 +90,9 @@ func (c *clerk) pulse(ctx context.Context) (func(*loop), error) {
 			return nil, err
 		}
 	}
+	if requests != nil && c.onRequest != nil {
+		c.onRequest()
+	}
 	handover := (c.Live || c.GivesWay) && signals.Handovers != c.signals.Handovers
 	c.signals = signals
 

@@ -61,8 +61,9 @@ func (l *loop) checkLock() {
 }
 
 // canDisinherit reports whether the stream has given again all that earlier processes left in the ledger topic.
+// Those processes may have been reconciling, and then the rows that they sent come again from the table.
 func (l *loop) canDisinherit() bool {
-	return l.Live && l.inheritedBelow != 0 && l.state.Confirmable() >= l.inheritedBelow && l.publisher.HasInherited()
+	return l.Live && l.inheritedBelow != 0 && l.state.Confirmable() >= l.inheritedBelow && l.publisher.HasInherited() && !l.reconciling()
 }
 
 // disinherit waits for any of those events that is still a dead letter, since it will be sent again too.

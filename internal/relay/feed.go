@@ -44,6 +44,8 @@ type Feed struct {
 	bytes   int
 	// lastEvent is the commit LSN of the latest event, and handedOver the highest position that a batch has reached.
 	lastEvent, handedOver event.LSN
+	// nextFromTable is the position for the next row from the table, unless the stream has moved on.
+	nextFromTable event.Position
 }
 
 // endsTransaction reports whether the pending batch completes events that have gone ahead.
@@ -89,20 +91,29 @@ func (f *Feed) flush(ctx context.Context) (err error) {
 // Forever is the end of a stream that has none.
 const Forever = ^event.LSN(0)
 
+// StreamHooks are what a session adds to the reading of its stream. Each may be nil.
+type StreamHooks struct {
+	// Described is called, and waited for, each time that the stream has described the outbox.
+	Described func(context.Context) error
+	// TableRows gives rows that the stream did not show. It is called between transactions, after each keepalive.
+	TableRows func() []event.Event
+	// Done is asked at the same moments whether the Source should end.
+	Done func() bool
+}
+
 // FromStream is the Source of the transactions that commit below until.
-// If described is not nil, it is called, and waited for, each time that the stream has described the outbox.
-func FromStream(stream *replication.Stream, decoder *decode.Decoder, until event.LSN, described func(context.Context) error) Source {
+func FromStream(stream *replication.Stream, decoder *decode.Decoder, until event.LSN, hooks StreamHooks) Source {
 	return func(ctx context.Context, feed *Feed) error {
 		var lastQuiet time.Time
-		for {
+		for keepalive := false; ; {
 			message, err := stream.Receive()
 			if err != nil {
 				return err
 			}
 			descriptions := decoder.Descriptions()
 			reached, err := feedMessage(ctx, feed, stream, decoder, message, until)
-			if described != nil && decoder.Descriptions() > descriptions {
-				err = described(ctx)
+			if hooks.Described != nil && decoder.Descriptions() > descriptions {
+				err = hooks.Described(ctx)
 			}
 			if err != nil {
 				return err
@@ -110,6 +121,17 @@ func FromStream(stream *replication.Stream, decoder *decode.Decoder, until event
 			feed.pending.reached = max(feed.pending.reached, min(reached, until))
 			if reached >= until {
 				return nil
+			}
+			if keepalive = keepalive || message.Data == nil; keepalive && !decoder.InTransaction() {
+				keepalive = false
+				if hooks.Done != nil && hooks.Done() {
+					return nil
+				}
+				if hooks.TableRows != nil {
+					if err := feed.addTableRows(ctx, hooks.TableRows(), decoder.Epoch(), message.SentAt); err != nil {
+						return err
+					}
+				}
 			}
 			if !stream.Drained() {
 				continue
@@ -126,6 +148,27 @@ func FromStream(stream *replication.Stream, decoder *decode.Decoder, until event
 			}
 		}
 	}
+}
+
+// addTableRows places rows from the table just below the position that the stream has reached: after every
+// transaction so far, and before the next. Their commit times are not known, so they get the server's present time.
+func (f *Feed) addTableRows(ctx context.Context, rows []event.Event, epoch uint32, now time.Time) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	reached := max(f.handedOver, f.pending.reached)
+	if f.nextFromTable.LSN != reached-1 {
+		f.nextFromTable = event.Position{Epoch: epoch, LSN: reached - 1}
+	}
+	for _, row := range rows {
+		row.Position, row.CommitTime = f.nextFromTable, now
+		f.nextFromTable = f.nextFromTable.Successor()
+		if err := f.Add(ctx, row); err != nil {
+			return err
+		}
+	}
+	f.pending.reached = reached
+	return f.flush(ctx)
 }
 
 // feedMessage returns an LSN below which every transaction has now been fed, or 0.

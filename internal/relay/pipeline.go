@@ -45,6 +45,10 @@ type Pipeline struct {
 
 	// monitor is nil for a command's pipeline, which nobody watches.
 	monitor *Monitor
+	// reconciling, if set, reports whether rows may still come from the table.
+	reconciling func() bool
+	// onRequest, if set, is told when a command has left a request in the head. It must not block.
+	onRequest func()
 	// barrier is made by Run.
 	barrier *barrier
 }

@@ -29,6 +29,8 @@ type Relay struct {
 	// generation is that of this process's last claim on the ledger, or 0.
 	generation int64
 	blockage   blockage
+	// restartedFor is the reconciler's memory from one session to the next.
+	restartedFor []string
 	// repeats holds the messages that have been logged since the relay was blocked, and is nil otherwise.
 	repeats atomic.Pointer[sync.Map]
 }
@@ -63,6 +65,8 @@ func (r *Relay) Run(ctx context.Context) error {
 		switch {
 		case errors.Is(err, errHandover):
 			r.Log.Info("letting go of the slot", "cause", errHandover.Error())
+		case needsNewSession(err):
+			r.Log.Info("restarting the stream", "cause", err.Error())
 		case err != nil:
 			r.Monitor.update(func(a *Activity) { a.Interruptions++ })
 			failures.note(err)

@@ -11,6 +11,7 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -27,6 +28,8 @@ type session struct {
 	isFirst bool
 	// streamed is set once the session has passed every check of the start.
 	streamed bool
+	// request is set for a session that a command runs, and that ends once it is answered.
+	request *Request
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -43,7 +46,12 @@ func (s *session) run(ctx context.Context) error {
 	if err := s.standBy(ctx); err != nil {
 		return err
 	}
-	err = s.stream(ctx)
+	return s.streamUntilGap(ctx)
+}
+
+// streamUntilGap is stream, and records a gap that it ends with.
+func (s *session) streamUntilGap(ctx context.Context) error {
+	err := s.stream(ctx)
 	if gap, ok := errors.AsType[*problem.Error](err); ok && gap.Kind == problem.Gap && s.outbox.Head.State == store.StateReady {
 		s.recordGap(ctx, gap)
 	}
@@ -148,16 +156,30 @@ func (s *session) stream(ctx context.Context) error {
 	if s.isBlocked() {
 		background.Go(func() { s.unblockAfterTrial(ctx) })
 	}
-	checks := make(catalogChecks)
-	background.Go(func() { stop(s.watchCatalog(ctx, checks)) })
-	cleaner := cleanup.New(s.Config, s.Log, s.ledger, s.outbox)
-	background.Go(func() { cleaner.Run(ctx) })
+	reconciler := &reconcile.Reconciler{
+		Config: s.Config, Log: s.Log, Ledger: s.ledger.On(nil), Wake: stream.RequestKeepalive, RestartedFor: &s.restartedFor,
+	}
+	reconciler.Start(s.outbox)
+	background.Go(func() { stop(reconciler.Run(ctx)) })
+	watch := newCatalogWatch(s, reconciler)
+	background.Go(func() { stop(watch.run(ctx)) })
 
 	decoder := decode.New(head.Epoch(), head.TableOID)
-	return Pipeline{
-		Config: s.Config, Log: s.Log, Ledger: s.ledger, Head: head, Outbox: s.outbox, Stream: stream, Live: true, OnCommit: cleaner.Note,
-		Source: FromStream(stream, decoder, Forever, s.whenDescribed(decoder, checks.await)), monitor: &s.Monitor,
-	}.Run(ctx)
+	hooks := StreamHooks{Described: s.whenDescribed(decoder, watch.await), TableRows: reconciler.Take}
+	pipeline := Pipeline{
+		Config: s.Config, Log: s.Log, Ledger: s.ledger, Head: head, Outbox: s.outbox, Stream: stream, Live: true,
+		monitor: &s.Monitor, reconciling: reconciler.Busy, onRequest: watch.checkSoon,
+	}
+	if s.request != nil {
+		pipeline.OnCommit = s.request.OnCommit
+		hooks.Done = func() bool { return reconciler.Answered() >= s.request.Number }
+	} else {
+		cleaner := cleanup.New(s.Config, s.Log, s.ledger, s.outbox)
+		background.Go(func() { cleaner.Run(ctx) })
+		pipeline.OnCommit = cleaner.Note
+	}
+	pipeline.Source = FromStream(stream, decoder, Forever, hooks)
+	return pipeline.Run(ctx)
 }
 
 // recordGap makes sure that undoing the cause does not hide what was missed meanwhile.

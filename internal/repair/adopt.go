@@ -47,7 +47,9 @@ func (r *recovery) takeOver(ctx context.Context) error {
 	r.log.Info("taking a snapshot")
 	var start event.LSN
 	err = r.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		start, err = r.rememberSnapshot(ctx, r.ledger.On(reader))
+		for again := true; again; again = errors.Is(err, store.ErrSnapshotStale) {
+			start, err = r.rememberSnapshot(ctx, r.ledger.On(reader))
+		}
 		return err
 	})
 	if err != nil {
@@ -77,7 +79,7 @@ func (r *recovery) takeOver(ctx context.Context) error {
 func (r *recovery) startAtSlot(ctx context.Context, db replication.Querier) error {
 	var slot *replication.Slot
 	err := r.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		slot, err = r.idleSlot(ctx, db)
+		slot, err = AwaitIdleSlot(ctx, db, r.cfg.Slot)
 		return err
 	})
 	if slot != nil && slot.ActivePID != 0 {
@@ -127,7 +129,12 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, err
 	}
-	err = view.RememberUnlisted(ctx)
+	// No reader has been shown the rows that came with a partition since `init`. They are left to the reconciliation.
+	box, err := outbox.Open(ctx, reader, r.cfg)
+	if err != nil {
+		return 0, err
+	}
+	err = view.RememberUnlisted(ctx, box.Changes().Attached)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.InsufficientPrivilege {
 		return 0, problem.New(problem.Setup, "adopting a slot needs a temporary table: %s", answer.Message).
 			WithFix("GRANT TEMPORARY ON DATABASE %s TO %s; then run this again",
@@ -141,7 +148,7 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 
 // drainAdopted differs from drain in that it must reach until: a row that it left out would count as sent.
 func (r *recovery) drainAdopted(ctx context.Context, until event.LSN) error {
-	if _, err := r.idleSlot(ctx, r.ledger.Conn()); err != nil {
+	if _, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil {
 		return err
 	}
 	pipeline, err := r.pipeline(ctx)
@@ -164,12 +171,7 @@ func (r *recovery) drainAdopted(ctx context.Context, until event.LSN) error {
 		return cmp.Or[error](err, problem.New(problem.Setup, "something else has just moved the slot %s", r.cfg.Slot).
 			WithFix("stop its earlier reader for good, then run `cdcrelay init` again"))
 	}
-	// Rows from before publish_via_partition_root was set come under their partitions' names.
-	var tables []uint32
-	for _, relation := range r.Table.Family() {
-		tables = append(tables, relation.OID)
-	}
-	pipeline.Source = relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), tables...), until, nil)
+	pipeline.Source = relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), slotTables(head, r.Table)...), until, relay.StreamHooks{})
 	return pipeline.Run(ctx)
 }
 

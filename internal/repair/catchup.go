@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -16,13 +14,11 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
-
-// slotWait outlasts the 30 s after which the server drops a frozen relay's stream.
-const slotWait = 40 * time.Second
 
 // errSlotChanged means that somebody else made, moved or dropped the slot, or that Postgres invalidated it.
 var errSlotChanged = errors.New("the slot has changed")
@@ -33,9 +29,14 @@ type cut struct {
 	view  *store.View
 	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
 	madeSlot bool
+	// box is the outbox as the view has it, and baseline is what the head will keep of that.
+	box      *outbox.Outbox
+	baseline store.Baseline
+	// lastSeq is the view's last ledger entry.
+	lastSeq int64
 }
 
-// catchUp can be called again after errSlotChanged.
+// catchUp can be called again after errSlotChanged or store.ErrSnapshotStale.
 func (r *recovery) catchUp(ctx context.Context) (err error) {
 	catalog, err := r.mendPublication(ctx)
 	if err != nil {
@@ -49,7 +50,9 @@ func (r *recovery) catchUp(ctx context.Context) (err error) {
 
 	var at cut
 	defer func() {
-		if err != nil && at.madeSlot && !errors.Is(err, errSlotChanged) {
+		// A new relay keeps its first slot. A deleting service loses every event for as long as there is none.
+		if err != nil && at.madeSlot && r.Head.State != store.StateNew && !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
+			database.Close(reader)
 			r.dropUnfinishedSlot(ctx)
 		}
 	}()
@@ -68,7 +71,10 @@ func (r *recovery) catchUp(ctx context.Context) (err error) {
 		}
 	}
 	r.log.Info("moving the head")
-	return r.finish(ctx, at.start, catalog)
+	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.settleDoubts(ctx, r.ledger.On(reader), at) }); err != nil {
+		return err
+	}
+	return r.finish(ctx, at, catalog)
 }
 
 // mendPublication comes before the snapshot, so that the stream misses nothing after it.
@@ -108,25 +114,9 @@ func (r *recovery) mendPublication(ctx context.Context) (store.Catalog, error) {
 	return r.CatalogWith(publication), nil
 }
 
-// idleSlot returns nil if there is no slot.
-func (r *recovery) idleSlot(ctx context.Context, db replication.Querier) (*replication.Slot, error) {
-	pause := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(slotWait))
-	return backoff.RetryWithData(func() (*replication.Slot, error) {
-		slot, err := replication.InspectSlot(ctx, db, r.cfg.Slot)
-		if err == nil {
-			err = slot.CheckOwnership()
-		}
-		if err != nil {
-			return nil, backoff.Permanent(err)
-		}
-		return slot, slot.CheckIdle()
-	}, backoff.WithContext(pause, ctx))
-}
-
 // takeCut keeps a slot that still works, whoever made it, since it can stream from any later point.
 func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) error {
-	slot, err := r.idleSlot(ctx, reader.Conn())
+	slot, err := AwaitIdleSlot(ctx, reader.Conn(), r.cfg.Slot)
 	if err != nil {
 		return err
 	}
@@ -142,6 +132,10 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 		slot = nil
 	}
 
+	// Before the snapshot, so that the next gap's evidence takes in all that happens after it.
+	if at.baseline.Counters, err = reader.ReadCounters(ctx, r.Rows, r.Table.FamilyOIDs()); err != nil {
+		return err
+	}
 	name := r.cfg.Slot
 	if slot != nil {
 		name = snapshotSlot(server)
@@ -154,7 +148,74 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 		return err
 	}
 	at.start, at.madeSlot = snapshot.Start, slot == nil
-	at.view, err = reader.ViewAt(ctx, r.Rows, &snapshot)
+	if at.box, err = outbox.Open(ctx, reader, r.cfg); err != nil {
+		return err
+	}
+	if at.box.Table.OID != r.Table.OID {
+		return errors.New("the outbox was replaced during the recovery, which has to be run again")
+	}
+	// This can take seconds, so it comes before the view takes its lock.
+	if err := r.weighLastEvidence(ctx, reader, at); err != nil {
+		return err
+	}
+	if at.view, err = reader.ViewAt(ctx, at.box.Rows, &snapshot); err != nil {
+		return err
+	}
+	return r.survey(ctx, reader, at)
+}
+
+// survey records the rows in doubt, and completes the cut's baseline.
+func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) error {
+	changes, err := r.findDoubts(ctx, reader, at.view, at.box)
+	if err != nil {
+		return err
+	}
+	if at.lastSeq, err = at.view.LastSeq(ctx); err != nil {
+		return err
+	}
+	if r.Doubts == store.ResendDoubts {
+		doubts, err := at.view.Doubts(ctx, 0)
+		if err != nil {
+			return err
+		}
+		r.result.Resent = doubts.Count
+	}
+	if at.baseline.Counters.Total().Deletes > 0 || changes.RemovesRows() || r.replaced {
+		deletions, err := at.view.Deletions(ctx, nil)
+		if err != nil {
+			return err
+		}
+		at.baseline.Gone = deletions.Gone
+	}
+	detached, err := reader.Existing(ctx, at.box.Head.Reconciled.Detached)
+	if err != nil {
+		return err
+	}
+	unexamined, err := reader.Existing(ctx, changes.DepartedOIDs())
+	at.baseline.Marks, at.baseline.RestartTally = changes.Marks(detached, unexamined), true
+	at.baseline.StorageChanged = changes.RemovesRows() || r.replaced
+	return err
+}
+
+// findDoubts records, within the view, the rows that may or may not have been published.
+func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, view *store.View, box *outbox.Outbox) (outbox.Changes, error) {
+	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newHistory}
+	var err error
+	if scope.Before, err = ledger.StoredCounters(ctx); err != nil {
+		return scope.Changes, err
+	}
+	return scope.Changes, reconcile.FindDoubts(ctx, view, box, r.cfg, scope)
+}
+
+// settleDoubts ends the cut's view, which commits the doubts.
+func (r *recovery) settleDoubts(ctx context.Context, reader *store.Store, at cut) (err error) {
+	if err := at.view.Close(ctx); err != nil {
+		return err
+	}
+	if r.result.SkippedDoubts, err = reader.SettleDoubts(ctx, at.box.Rows, at.lastSeq, r.Doubts); err != nil {
+		return err
+	}
+	r.result.InDoubt, err = reader.Doubts(ctx, reconcile.NamedDoubts)
 	return err
 }
 
@@ -162,14 +223,25 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 func (r *recovery) dropUnfinishedSlot(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	// Without the lock, the slot may already be serving another recovery.
-	_, err := r.ledger.Signals(ctx)
-	if err == nil {
-		_, err = r.ledger.Conn().Exec(ctx, "SELECT pg_drop_replication_slot($1)", r.cfg.Slot)
-	}
-	if err != nil {
+	if err := r.dropOwnSlot(ctx); err != nil {
 		r.log.Warn("the unfinished slot remains, and holds WAL", "error", err.Error(), "fix", "run `cdcrelay recover` again, or `cdcrelay release`")
 	}
+}
+
+func (r *recovery) dropOwnSlot(ctx context.Context) error {
+	// Without the lock, the slot may already be serving another recovery.
+	if _, err := r.ledger.Signals(ctx); err != nil {
+		return err
+	}
+	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	if err != nil {
+		return err
+	}
+	guard, err := newGuard(r.cfg, box)
+	if err != nil {
+		return err
+	}
+	return guard.dropIfSafe(ctx, r.ledger)
 }
 
 // pipeline reads the head afresh, since every step moves it.
@@ -182,14 +254,17 @@ func (r *recovery) pipeline(ctx context.Context) (relay.Pipeline, error) {
 		Config: r.cfg, Log: r.log, Ledger: r.ledger, Head: box.Head, Outbox: box,
 		// Otherwise an instance that waits for Kafka here would keep `release` from freeing the disk.
 		GivesWay: r.Unattended,
-		OnCommit: func(changes event.Changes) {
-			r.result.Published += int64(len(changes.Published))
-			r.result.Parked += int64(len(changes.Parked))
-			if r.Progress != nil {
-				r.Progress(len(changes.Published) + len(changes.Parked))
-			}
-		},
+		OnCommit: r.count,
 	}, nil
+}
+
+// count is told of each ledger transaction.
+func (r *recovery) count(changes event.Changes) {
+	r.result.Published += int64(len(changes.Published))
+	r.result.Parked += int64(len(changes.Parked))
+	if r.Progress != nil {
+		r.Progress(len(changes.Published) + len(changes.Parked))
+	}
 }
 
 func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
@@ -202,7 +277,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 	// The commit times are unknown. The ledger keeps microseconds, and a replay must give the same record.
 	now := time.Now().Truncate(time.Microsecond)
 	pipeline.Source = func(ctx context.Context, feed *relay.Feed) error {
-		return at.view.EachUnlisted(ctx, func(row event.Event) error {
+		return at.view.EachMissed(ctx, r.Doubts, func(row event.Event) error {
 			if r.Rows.OrderColumn == "" && !r.Unordered {
 				return r.check("cdcrelay recover", []Concession{unordered})
 			}
@@ -227,8 +302,9 @@ func untilDescribed(drain func() error) (err error) {
 }
 
 // drain publishes from the old slot: everything up to now, or, given a cut, the events below it that its view lacks.
+// It ends early only where Postgres itself can decode no further. The evidence has covered what lies beyond.
 func (r *recovery) drain(ctx context.Context, at *cut) error {
-	slot, err := r.idleSlot(ctx, r.ledger.Conn())
+	slot, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
 	if err != nil {
 		return err
 	}
@@ -248,16 +324,23 @@ func (r *recovery) drain(ctx context.Context, at *cut) error {
 	head := pipeline.Head
 	until, tables := server.Flushed, []uint32{head.TableOID}
 	if at != nil {
-		until, tables = at.start, append(tables, r.Table.OID)
-		pipeline.Filter = absentFrom(at.view, head.Progress.Confirmable)
+		guard, err := newGuard(r.cfg, pipeline.Outbox)
+		if err != nil {
+			return err
+		}
+		guard.doubtsResent = r.Doubts == store.ResendDoubts
+		until, tables = at.start, slotTables(head, at.box.Table)
+		pipeline.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
+			return guard.onlyCopies(ctx, at.view, records)
+		}
 	}
 	if pipeline.Stream, err = server.Start(ctx, r.cfg.Slot, head.Publication, head.Progress.Confirmable); err != nil {
 		return err
 	}
-	fromSlot := relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), tables...), until, nil)
+	fromSlot := relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), tables...), until, relay.StreamHooks{})
 	pipeline.Source = func(ctx context.Context, feed *relay.Feed) error {
 		err := fromSlot(ctx, feed)
-		if unreadable, ok := errors.AsType[*problem.Error](err); ok {
+		if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
 			r.log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
 			return nil
 		}
@@ -266,32 +349,13 @@ func (r *recovery) drain(ctx context.Context, at *cut) error {
 	return pipeline.Run(ctx)
 }
 
-// absentFrom keeps the events that the view has no row for, unless an unfinished recovery published
-// the row before it was deleted. Such a recovery's positions lie above from.
-func absentFrom(view *store.View, from event.LSN) relay.Filter {
-	return func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
-		ids := make([]string, 0, len(records))
-		for _, record := range records {
-			if record.ID != "" {
-				ids = append(ids, record.ID)
-			}
-		}
-		present, err := view.Present(ctx, ids)
-		if err != nil {
-			return nil, err
-		}
-		listed, err := view.ListedByRecovery(ctx, slices.DeleteFunc(ids, func(id string) bool { return present[id] }), from)
-		return slices.DeleteFunc(records, func(record *event.Record) bool { return present[record.ID] || listed[record.ID] }), err
-	}
-}
-
-func (r *recovery) finish(ctx context.Context, start event.LSN, catalog store.Catalog) error {
+func (r *recovery) finish(ctx context.Context, at cut, catalog store.Catalog) error {
 	slot, err := replication.InspectSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
 	if err != nil {
 		return err
 	}
-	if slot == nil || slot.Lost || slot.Confirmed == 0 || slot.Confirmed > start {
+	if slot == nil || slot.Lost || slot.Confirmed == 0 || slot.Confirmed > at.start {
 		return errSlotChanged
 	}
-	return r.ledger.Resume(ctx, start, catalog)
+	return r.ledger.Resume(ctx, at.start, catalog, &at.baseline)
 }

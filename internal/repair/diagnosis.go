@@ -4,7 +4,6 @@ package repair
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/outbox"
@@ -13,58 +12,6 @@ import (
 	"cdcrelay/replication"
 )
 
-// Consent is what an operator accepts where a recovery cannot be exact.
-type Consent struct {
-	Unordered, AllowMissing, AllowChanged bool
-}
-
-// Concession is one way in which a recovery would not be exact.
-type Concession struct {
-	// Flag gives consent.
-	Flag   string `json:"flag"`
-	Reason string `json:"reason"`
-}
-
-const (
-	flagUnordered    = "--unordered"
-	flagAllowMissing = "--allow-missing"
-	flagAllowChanged = "--allow-changed"
-)
-
-var (
-	unordered = Concession{flagUnordered,
-		"the outbox has no order column (--order-column), so a key's missed events may be published in the wrong order"}
-	rowsDeleted = Concession{flagAllowMissing,
-		"rows have been deleted from the outbox by others than the relay, and a missed event whose row is gone is lost, or at best out of order"}
-	tableLeftBehind = Concession{flagAllowMissing,
-		"the table was replaced and the slot cannot give all of the old one's events, so missed events that were not copied to the new table cannot be published"}
-	idsReused = Concession{flagAllowMissing,
-		"the new table's ids start below the old one's, and a row with a reused id counts as published (to avoid that, raise its ids and its sequence)"}
-	routingChanged = Concession{flagAllowChanged,
-		"the routing settings differ from those that the relay last ran with, so events may go to other topics or keys"}
-)
-
-// check names every concession that lacks consent, and the command that gives it.
-func (c Consent) check(command string, concessions []Concession) error {
-	given := map[string]bool{flagUnordered: c.Unordered, flagAllowMissing: c.AllowMissing, flagAllowChanged: c.AllowChanged}
-	var reasons []string
-	asked := map[string]bool{}
-	for _, concession := range concessions {
-		if !given[concession.Flag] {
-			reasons = append(reasons, concession.Reason)
-		}
-		if !asked[concession.Flag] {
-			asked[concession.Flag] = true
-			command += " " + concession.Flag
-		}
-	}
-	if len(reasons) == 0 {
-		return nil
-	}
-	return problem.New(problem.Setup, "recovery cannot be exact: %s", strings.Join(reasons, "; and ")).
-		WithFix("to accept that, run `%s`", command)
-}
-
 // diagnosis is what is wrong with a relay, and what its old slot is still good for.
 type diagnosis struct {
 	*outbox.Outbox
@@ -72,6 +19,8 @@ type diagnosis struct {
 	gaps []string
 	// newHistory is set when the server's LSNs do not continue the ledger's.
 	newHistory bool
+	// replaced is set when another table has taken the outbox's name.
+	replaced bool
 	// drainFirst is set when everything in the old slot committed before anything that was missed.
 	drainFirst  bool
 	concessions []Concession
@@ -107,28 +56,22 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 
 	state := box.Head.State
 	d.newHistory = serverErr != nil
-	replaced := !d.newHistory && box.Table.OID != box.Head.TableOID
+	d.replaced = !d.newHistory && box.Table.OID != box.Head.TableOID
 	slotContinues := !d.newHistory && slotErr == nil
-	d.drainFirst = len(d.gaps) == 0 || slotContinues && replaced && (state == store.StateReady || state == store.StateGap)
+	d.drainFirst = slotContinues && d.replaced && (state == store.StateReady || state == store.StateGap)
+	if d.newHistory {
+		// The old cluster's OIDs would pass for tables of this one that were replaced or detached.
+		box.Head.TableOID, box.Head.Reconciled = box.Table.OID, store.Marks{}
+	}
 	if state == store.StateNew {
-		// Nothing has been published, so no settings are the relay's yet, and no event has been missed.
+		// Nothing has been published, so no settings are the relay's yet.
 		return d, nil
 	}
 
-	if box.Rows.OrderColumn == "" {
+	if box.Rows.OrderColumn == "" && len(d.gaps) > 0 {
 		d.concessions = append(d.concessions, unordered)
 	}
-	// The rows that the ledger lists are not expected in a new table.
-	deletes := box.Head.DeletesSeen
-	if !replaced {
-		if deletes, err = DeletesSeen(ctx, ledger, box); err != nil {
-			return nil, err
-		}
-	}
-	if deletes {
-		d.concessions = append(d.concessions, rowsDeleted)
-	}
-	if replaced {
+	if d.replaced {
 		if err := d.judgeReplacement(ctx, ledger, slotContinues); err != nil {
 			return nil, err
 		}
@@ -149,7 +92,8 @@ func (d *diagnosis) judgeReplacement(ctx context.Context, ledger *store.Store, s
 	if !slotContinues || !unaltered && d.Head.State != store.StateRecovering {
 		d.concessions = append(d.concessions, tableLeftBehind)
 	}
-	if !d.Table.Column(d.Rows.IDColumn).Integer {
+	// A reused id is found by its checksums, but only if the row differs from the old one.
+	if !d.Rows.HasIntegerIDs() {
 		return nil
 	}
 	afresh, err := ledger.IDsStartedAfresh(ctx, d.Rows)
@@ -166,16 +110,6 @@ func (d *diagnosis) addGap(cause string) {
 	}
 }
 
-// DeletesSeen reports whether rows have gone that the relay did not delete. The running relay notes that
-// in the head, and this looks at the newest published rows too, in case it had no time to.
-func DeletesSeen(ctx context.Context, ledger *store.Store, box *outbox.Outbox) (bool, error) {
-	if box.Head.DeletesSeen {
-		return true, nil
-	}
-	view, err := ledger.ViewAt(ctx, box.Rows, nil)
-	if err != nil {
-		return false, err
-	}
-	gone, err := view.NewestRowsGone(ctx)
-	return gone, errors.Join(err, view.Close(ctx))
+func isGap(err error) bool {
+	return problem.KindOf(err) == problem.Gap
 }

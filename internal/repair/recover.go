@@ -10,6 +10,7 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
@@ -22,6 +23,8 @@ const FillCommand = "cdcrelay replay --from earliest"
 // RecoverOptions say how far a recovery may go.
 type RecoverOptions struct {
 	Consent
+	// Doubts is what to do with the rows that may or may not have been published.
+	Doubts store.DoubtAction
 	DryRun bool
 	// Unattended acts only on a gap, disturbs no other instance, and accepts no other Kafka cluster.
 	Unattended bool
@@ -43,6 +46,10 @@ type Recovery struct {
 	Parked    int64 `json:"parked"`
 	// Skipped is the number of rows that an adoption found to have been sent before.
 	Skipped int64 `json:"skipped,omitempty"`
+	// InDoubt are the rows that were neither sent nor given up. Resent and SkippedDoubts count those that were.
+	InDoubt       store.Listed `json:"in_doubt"`
+	Resent        int64        `json:"resent,omitempty"`
+	SkippedDoubts int64        `json:"skipped_in_doubt,omitempty"`
 	// NewCluster is set if Kafka is another cluster now, which lacks all that was published before.
 	NewCluster string `json:"new_cluster,omitempty"`
 }
@@ -54,6 +61,8 @@ type recovery struct {
 	log    *slog.Logger
 	ledger *store.Store
 	result Recovery
+	// loss is the evidence that a missed event may have lost its row, or "".
+	loss string
 	*diagnosis
 }
 
@@ -66,8 +75,10 @@ func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options R
 	}
 	defer database.Close(conn)
 	r := &recovery{RecoverOptions: options, cfg: cfg, log: log, ledger: store.New(conn, cfg.Slot)}
-	r.result = Recovery{DryRun: options.DryRun, Found: []string{}, Inexact: []Concession{}}
-	err = r.run(ctx)
+	r.result = Recovery{DryRun: options.DryRun, Found: []string{}, Inexact: []Concession{}, InDoubt: store.Listed{IDs: []string{}}}
+	if err = r.run(ctx); errors.Is(err, errNotSound) {
+		err = r.run(ctx)
+	}
 	if err != nil && ctx.Err() != nil {
 		err = problem.New(problem.Setup, "the recovery was interrupted after %d events", r.result.Published+r.result.Parked).
 			WithFix("run it again; nothing is lost, and it goes on where it stopped")
@@ -83,6 +94,9 @@ func (r *recovery) run(ctx context.Context) error {
 	if err := r.examine(ctx); err != nil {
 		return err
 	}
+	if err := r.weighFirstEvidence(ctx); err != nil {
+		return err
+	}
 	if r.DryRun {
 		return r.countMissed(ctx)
 	}
@@ -93,6 +107,9 @@ func (r *recovery) run(ctx context.Context) error {
 	cluster, err := r.reachKafka(ctx)
 	if err != nil {
 		return err
+	}
+	if len(r.gaps) == 0 && r.result.NewCluster == "" && !r.Unattended {
+		return r.reconcile(ctx)
 	}
 	onlyClusterChanged := func() bool { return r.result.NewCluster != "" && len(r.gaps) == 0 }
 	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
@@ -110,6 +127,9 @@ func (r *recovery) run(ctx context.Context) error {
 	}
 	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
 		return err
+	}
+	if len(r.gaps) == 0 && r.result.NewCluster == "" {
+		return r.reconcile(ctx) // Another recovery came first.
 	}
 	if err := r.ledger.Claim(ctx); err != nil {
 		return err
@@ -148,6 +168,9 @@ func (r *recovery) examine(ctx context.Context) error {
 	// A forgotten flag must not repeat what the relay committed just before it was killed.
 	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.IsSet("delivery")
 	r.result.Found = append([]string{}, r.gaps...)
+	if r.loss != "" && len(r.gaps) > 0 {
+		r.concessions = append(r.concessions, rowsDeleted(r.loss))
+	}
 	r.result.Inexact = append([]Concession{}, r.concessions...)
 	return nil
 }
@@ -160,13 +183,23 @@ func (r *recovery) countMissed(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer view.Discard(ctx)
+	if _, err := r.findDoubts(ctx, r.ledger, view, r.Outbox); err != nil {
+		return err
+	}
+	if r.result.InDoubt, err = view.Doubts(ctx, reconcile.NamedDoubts); err != nil {
+		return err
+	}
 	if r.result.Missed, err = view.CountUnlisted(ctx); err != nil {
 		return err
+	}
+	if r.Doubts == store.ResendDoubts {
+		r.result.Missed += r.result.InDoubt.Count
 	}
 	if r.Head.State == store.StateNew && r.Rows.OrderColumn == "" && r.result.Missed > 0 {
 		r.result.Inexact = append(r.result.Inexact, unordered)
 	}
-	return view.Close(ctx)
+	return nil
 }
 
 // reachKafka returns the cluster's id.
@@ -225,16 +258,35 @@ func (r *recovery) mend(ctx context.Context) error {
 			return err
 		}
 	}
-	// A cluster manager may make or replace the slot at any moment. Then the snapshot is no longer its start.
+	// A cluster manager may make or replace the slot at any moment, and a migration may rewrite the table.
+	// Then the snapshot is of no use.
 	const attempts = 5
 	for range attempts {
-		if err := r.catchUp(ctx); !errors.Is(err, errSlotChanged) {
+		err := r.catchUp(ctx)
+		if err == nil {
+			return r.examineDetached(ctx)
+		}
+		if !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
 			return err
 		}
-		r.log.Warn("the slot has changed; taking another snapshot")
+		r.log.Warn("taking another snapshot", "cause", err.Error())
 	}
-	return problem.New(problem.Setup, "something keeps replacing the slot %s", r.cfg.Slot).
-		WithFix("pause the cluster manager, then run `cdcrelay recover` again")
+	return problem.New(problem.Setup, "something keeps replacing the slot %s, or rewriting the outbox", r.cfg.Slot).
+		WithFix("pause the cluster manager, or let the migration finish, then run `cdcrelay recover` again")
+}
+
+// examineDetached publishes the missed rows of the partitions that left the outbox during the gap.
+// The relay does that by itself as soon as it streams, so an unattended recovery leaves it to the relay.
+func (r *recovery) examineDetached(ctx context.Context) error {
+	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	if err != nil || r.Unattended || len(box.Changes().Departed) == 0 {
+		return err
+	}
+	number, err := r.ledger.AskToReconcile(ctx, store.KeepDoubts)
+	if err != nil {
+		return err
+	}
+	return r.answer(ctx, number)
 }
 
 func (r *recovery) followServer(ctx context.Context) error {
@@ -244,10 +296,7 @@ func (r *recovery) followServer(ctx context.Context) error {
 	}
 	defer server.Close()
 	if r.newHistory {
-		// Once the head names this cluster, the old OID would pass for a table of it that was replaced.
-		catalog := r.Head.Catalog
-		catalog.TableOID = r.Table.OID
-		if err := r.ledger.SetCatalog(ctx, catalog); err != nil {
+		if err := r.ledger.ForgetTables(ctx, r.Table.OID); err != nil {
 			return err
 		}
 	}

@@ -27,6 +27,9 @@ func (r *replay) check(ctx context.Context) (err error) {
 	if r.result.Discarded, err = r.view.CountDiscarded(ctx, r.excerpt); err != nil {
 		return err
 	}
+	if r.result.Missing, err = r.view.CountHoles(ctx, r.excerpt); err != nil {
+		return err
+	}
 	var lowest []event.Position
 	err = r.view.EachPublished(ctx, r.excerpt, func(receipts []event.Receipt) error {
 		lowest = append(lowest, slices.MinFunc(positionsOf(receipts), event.Position.Compare))
@@ -83,8 +86,11 @@ func (r *replay) checkRange() error {
 func (r *replay) checkRows() error {
 	var causes, fixes []string
 	if r.result.Missing > 0 && !r.AllowMissing {
-		first := r.result.Omitted[0]
-		causes = append(causes, fmt.Sprintf("%d events have lost their rows or give no valid record (the first is %s, %s)", r.result.Missing, first.ID, first.Reason))
+		example := "the rows were deleted, and their ids have left the ledger"
+		if len(r.result.Omitted) > 0 {
+			example = fmt.Sprintf("the first is %s, %s", r.result.Omitted[0].ID, r.result.Omitted[0].Reason)
+		}
+		causes = append(causes, fmt.Sprintf("%d events have lost their rows or give no valid record (%s)", r.result.Missing, example))
 		fixes = append(fixes, "pass --allow-missing to send the others")
 	}
 	if r.result.Changed > 0 && !r.AllowChanged {

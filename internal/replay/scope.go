@@ -48,7 +48,7 @@ func (s *scope) resolve(ctx context.Context, from, to Bound) (err error) {
 // locate returns open for a Bound that is no position.
 func (s *scope) locate(ctx context.Context, flag string, bound Bound, open event.Position) (position event.Position, err error) {
 	if bound.kind == earliest {
-		return s.earliest(ctx)
+		return firstWhole(s.spans, s.head.Pruned), nil
 	}
 	if bound.kind != atPosition {
 		return open, nil
@@ -65,19 +65,6 @@ func (s *scope) locate(ctx context.Context, flag string, bound Bound, open event
 		return position, s.refuse("%s %s is in the future: the WAL ends at %s", flag, spellPosition(position, max(position.Epoch, end.Epoch)), s.spell(end))
 	}
 	return position, nil
-}
-
-// earliest is just above what retention has cut. A row that somebody else deleted leaves a hole instead, with
-// older events still there: starting at those gets the range refused, where starting above it would drop them unsaid.
-func (s *scope) earliest(ctx context.Context) (event.Position, error) {
-	if !s.head.DeletesSeen {
-		return firstWhole(s.spans, s.head.Pruned), nil
-	}
-	oldest, found, err := s.view.OldestPublished(ctx)
-	if !found {
-		return abovePruned(s.head.Pruned), err
-	}
-	return oldest, nil
 }
 
 // epochOf finds the history that an LSN belongs to. Its size proves nothing: an old history may have

@@ -108,7 +108,8 @@ func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Opti
 	// The recovery takes the lock on a connection of its own.
 	database.Close(conn)
 	backfill, err := repair.Recover(ctx, cfg, log, repair.RecoverOptions{
-		Consent: repair.Consent{Unordered: options.Unordered}, Progress: options.Progress, FollowSlot: true,
+		// A relay that this command has just made begins with its snapshot. Rows deleted before that were never its events.
+		Consent: repair.Consent{Unordered: options.Unordered, AllowMissing: i.result.CreatedRelay}, Progress: options.Progress, FollowSlot: true,
 	})
 	i.result.Published, i.result.Parked, i.result.BackfillPending = backfill.Published, backfill.Parked, err != nil
 	i.result.AdoptedSlot, i.result.Skipped = i.adopting && err == nil, backfill.Skipped

@@ -139,17 +139,17 @@ BEGIN
   INSERT INTO cdcrelay.head (slot, table_schema, table_name, table_oid, table_marks,
     publication, publication_adopted, publication_mark, publication_owner, routing, exactly_once)
   SELECT %[3]s, nspname, relname, c.oid,
-    ARRAY(SELECT unnest(ARRAY[%[7]s])
-      FROM pg_class c WHERE c.oid = outbox OR c.oid IN (SELECT relid FROM pg_partition_tree(outbox))),
+    %[7]s,
     pubname, adopted, %[4]s, pubowner, %[5]s, %[8]t
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   JOIN pg_publication p ON pubname = %[1]s
   LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
   WHERE c.oid = outbox;
   %[9]s
+  %[10]s
 END;`, sqltext.Literal(s.cfg.Publication), sqltext.OnUserPath(replication.CreatePublicationSQL(s.cfg.Publication, s.cfg.Table)),
-		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.RelationMarksSQL, s.cfg.ExactlyOnce,
-		store.StartColumnHistorySQL(s.cfg.Slot))
+		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.FamilyMarksSQL("outbox"), s.cfg.ExactlyOnce,
+		store.StartColumnHistorySQL(s.cfg.Slot), store.StartCountingSQL(s.cfg.Slot, s.cfg.Routing.IDColumn))
 }
 
 func (s script) acceptUnordered() string {
@@ -167,8 +167,9 @@ WHERE EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[1]s AND state = 'new')
 }
 
 func (s script) ready() string {
-	return sqltext.OnUserPath(fmt.Sprintf(`-- If rows may be older than the slot, the state stays 'new', and the first "cdcrelay run" publishes them.
-UPDATE cdcrelay.head SET state = 'ready', confirmable = confirmed_flush_lsn FROM pg_replication_slots
-WHERE slot = %[1]s AND slot_name = slot AND state = 'new' AND generation = 0 AND NOT EXISTS (SELECT %[2]s);`,
-		s.slotName(), s.rows().UnlistedSQL(s.cfg.Slot)))
+	return sqltext.OnUserPath(fmt.Sprintf(`-- If rows may be older than the slot, or some have been deleted since step 1, the state stays 'new', for the first "cdcrelay run".
+UPDATE cdcrelay.head h SET state = 'ready', confirmable = confirmed_flush_lsn FROM pg_replication_slots
+WHERE slot = %[1]s AND slot_name = slot AND state = 'new' AND generation = 0 AND NOT EXISTS (SELECT %[2]s)
+  AND deletes_known >= (SELECT pg_catalog.sum(pg_catalog.pg_stat_get_tuples_deleted(oid))::bigint FROM (%[3]s) family);`,
+		s.slotName(), s.rows().UnlistedSQL(s.cfg.Slot), replication.FamilySQL("h.table_oid")))
 }

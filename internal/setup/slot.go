@@ -2,9 +2,11 @@ package setup
 
 import (
 	"context"
+	"errors"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/evidence"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -41,17 +43,17 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 
 	var start event.LSN
 	err = i.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		start, err = i.createAndLook(ctx, server, box.Rows)
+		start, err = i.createAndLook(ctx, server, box)
 		return err
 	})
 	if err != nil || i.result.BackfillPending {
 		return err
 	}
-	return i.ledger.Resume(ctx, start, catalog)
+	return i.ledger.Resume(ctx, start, catalog, nil)
 }
 
 // createAndLook makes the slot, and looks at the rows that services wrote up to that very moment.
-func (i *initializer) createAndLook(ctx context.Context, server *replication.Conn, rows store.Rows) (event.LSN, error) {
+func (i *initializer) createAndLook(ctx context.Context, server *replication.Conn, box *outbox.Outbox) (event.LSN, error) {
 	reader, err := database.Connect(ctx, i.cfg)
 	if err != nil {
 		return 0, err
@@ -61,7 +63,18 @@ func (i *initializer) createAndLook(ctx context.Context, server *replication.Con
 	if err != nil {
 		return 0, err
 	}
-	view, err := i.ledger.On(reader).ViewAt(ctx, rows, &snapshot)
+	// The time since an earlier `init --no-slot` is a gap. If it may have lost an event, the backfill says so.
+	if !i.result.CreatedRelay {
+		loss, err := evidence.Gap{Ledger: i.ledger.On(reader), Outbox: box, Patient: true}.Loss(ctx)
+		if i.result.BackfillPending = loss != ""; loss != "" || err != nil {
+			return 0, err
+		}
+	}
+	view, err := i.ledger.On(reader).ViewAt(ctx, box.Rows, &snapshot)
+	if errors.Is(err, store.ErrSnapshotStale) {
+		i.result.BackfillPending = true // The backfill takes a snapshot of its own.
+		return 0, nil
+	}
 	if err != nil {
 		return 0, err
 	}

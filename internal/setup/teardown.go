@@ -3,11 +3,8 @@ package setup
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
-	"cdcrelay/decode"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
@@ -46,6 +43,8 @@ type Removal struct {
 	Unpublished int64 `json:"unpublished"`
 	// UnsentInSlot is set if the slot holds an event whose row is gone.
 	UnsentInSlot bool `json:"unsent_in_slot"`
+	// Unreconciled is set if a detached partition has yet to be compared with the ledger.
+	Unreconciled bool `json:"unreconciled,omitempty"`
 }
 
 // Undelivered describes the events that the teardown gives up, or is "".
@@ -59,6 +58,9 @@ func (r Removal) Undelivered() string {
 	}
 	if r.UnsentInSlot {
 		kinds = append(kinds, "some that only the slot still holds")
+	}
+	if r.Unreconciled {
+		kinds = append(kinds, "any that a detached partition holds")
 	}
 	return strings.Join(kinds, ", ")
 }
@@ -78,7 +80,7 @@ func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (
 	defer database.Close(conn)
 	t := teardown{options, cfg, store.New(conn, cfg.Slot)}
 
-	plan, err := t.plan(ctx, t.ledger)
+	plan, err := t.plan(ctx, t.ledger, false)
 	if err != nil || t.DryRun {
 		return plan, err
 	}
@@ -96,7 +98,7 @@ func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (
 	if err := t.ledger.Seize(ctx); err != nil {
 		return plan, err
 	}
-	if plan, err = t.planLocked(ctx, plan.KeepsSlot); err != nil {
+	if plan, err = t.planLocked(ctx); err != nil {
 		return plan, err
 	}
 	if err := t.refuseLoss(plan); err != nil {
@@ -113,33 +115,21 @@ func (t teardown) refuseLoss(plan Removal) error {
 		WithFix("stop the services' writes and deliver them (`cdcrelay verify` says how), or give them up with --force")
 }
 
-func (t teardown) planLocked(ctx context.Context, adopted bool) (plan Removal, err error) {
+func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
 	reader, err := database.Connect(ctx, t.cfg)
 	if err != nil {
 		return plan, err
 	}
 	defer database.Close(reader)
 	err = t.ledger.KeepLock(ctx, func(ctx context.Context) error {
-		// The server needs a moment to notice that the relay has closed its stream, or 30 s if it is frozen.
-		for deadline := time.Now().Add(40 * time.Second); ; time.Sleep(50 * time.Millisecond) {
-			slot, err := replication.InspectSlot(ctx, reader, t.cfg.Slot)
-			if err != nil {
-				return err
-			}
-			if adopted || slot.CheckOwnership() != nil || slot.CheckIdle() == nil {
-				break
-			}
-			if time.Now().After(deadline) {
-				return slot.CheckIdle()
-			}
-		}
-		plan, err = t.plan(ctx, t.ledger.On(reader))
+		plan, err = t.plan(ctx, t.ledger.On(reader), true)
 		return err
 	})
 	return plan, err
 }
 
-func (t teardown) plan(ctx context.Context, ledger *store.Store) (Removal, error) {
+// plan reads the slot too, unless a relay may be using it. With the lock held, none can be.
+func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
 	head, err := outbox.RequireHead(ctx, ledger, t.cfg)
 	if err != nil {
 		return Removal{}, err
@@ -169,84 +159,56 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store) (Removal, error
 			return plan, nil
 		}
 	}
-	if plan.Unpublished, err = t.countUnpublished(ctx, ledger, head); err != nil {
+	table, err := replication.InspectTable(ctx, ledger.Conn(), head.Table)
+	if err != nil {
 		return plan, err
 	}
-	if !t.Force && plan.Undelivered() == "" && plan.DropsSlot && !slot.Lost && slot.ActivePID == 0 {
-		if holder, err := ledger.LockHolder(ctx); err != nil || holder != 0 && holder != int32(t.ledger.Conn().PgConn().PID()) {
-			return plan, err // The holder is about to stream.
-		}
-		plan.UnsentInSlot, err = t.slotHoldsUnsent(ctx, head)
+	if err := t.countUnpublished(ctx, ledger, &outbox.Outbox{Head: head, Table: table}, &plan); err != nil {
+		return plan, err
 	}
+	if t.Force || plan.Undelivered() != "" || !plan.DropsSlot {
+		return plan, nil
+	}
+	if !locked {
+		if holder, err := ledger.LockHolder(ctx); err != nil || holder != 0 || slot.ActivePID != 0 {
+			return plan, err
+		}
+	}
+	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger.Conn(), head, table)
 	return plan, err
 }
 
 // countUnpublished goes by the head, so that a teardown needs none of the relay's settings but its slot.
-func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, head *store.Head) (int64, error) {
-	table, err := replication.InspectTable(ctx, ledger.Conn(), head.Table)
-	if err != nil || table == nil {
-		return 0, err
+func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box *outbox.Outbox, plan *Removal) error {
+	if box.Table == nil {
+		return nil
 	}
-	columns, err := outbox.InspectColumns(ctx, ledger.Conn(), head, table)
-	idColumn := columns.Follow(head.Routing.IDColumn)
-	if err != nil || table.Column(idColumn) == nil {
-		return 0, err
-	}
-	view, err := ledger.ViewAt(ctx, store.Rows{Table: table.Name, IDColumn: idColumn}, nil)
+	changes := box.Changes()
+	detached, err := ledger.Existing(ctx, changes.DepartedOIDs())
 	if err != nil {
-		return 0, err
+		return err
 	}
-	count, err := view.CountUnlisted(ctx)
+	plan.Unreconciled = len(detached)+len(changes.Detaching) > 0
+	columns, err := outbox.InspectColumns(ctx, ledger.Conn(), box.Head, box.Table)
+	idColumn := columns.Follow(box.Head.Routing.IDColumn)
+	if err != nil || box.Table.Column(idColumn) == nil {
+		return err
+	}
+	view, err := ledger.ViewAt(ctx, store.Rows{Table: box.Table.Name, IDColumn: idColumn}, nil)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return count, view.Close(ctx)
-}
-
-// slotHoldsUnsent reads the slot without moving it. Of a service that deletes its rows at once, the table shows nothing.
-func (t teardown) slotHoldsUnsent(ctx context.Context, head *store.Head) (bool, error) {
-	server, err := database.ConnectReplication(ctx, t.cfg)
+	defer view.Discard(ctx)
+	doubts, err := view.Doubts(ctx, 0)
 	if err != nil {
-		return false, err
+		return err
 	}
-	defer server.Close()
-	stream, err := server.Start(ctx, t.cfg.Slot, head.Publication, head.Progress.Confirmable)
-	if err != nil {
-		return false, err
-	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, stream.Close)()
-
-	decoder := decode.New(head.Epoch(), head.TableOID)
-	for reached := head.Progress.Confirmable; reached < server.Flushed; {
-		message, err := stream.Receive()
-		if problem.KindOf(err) == problem.Gap {
-			break // Nothing more can be delivered from this slot.
-		}
-		if err != nil {
-			return false, err
-		}
-		if message.Data == nil {
-			reached = max(reached, message.Reached)
-			continue
-		}
-		result, err := decoder.Decode(message.Data)
-		if err != nil {
-			return false, err
-		}
-		if at := result.Event.Position; result.Kind == decode.Insert && (!at.Before(head.Progress.Next) || slices.Contains(head.Progress.Unsettled, at)) {
-			return true, nil
-		}
-	}
-	return false, nil
+	unlisted, err := view.CountUnlisted(ctx)
+	plan.Unpublished = unlisted + doubts.Count
+	return err
 }
 
 func (t teardown) remove(ctx context.Context, plan Removal) (Removal, error) {
-	server, err := database.ConnectReplication(ctx, t.cfg)
-	if err != nil {
-		return plan, err
-	}
-	defer server.Close()
 	if err := t.ledger.Claim(ctx); err != nil {
 		return plan, err
 	}
@@ -255,7 +217,7 @@ func (t teardown) remove(ctx context.Context, plan Removal) (Removal, error) {
 		return plan, err
 	}
 	if plan.DropsSlot {
-		if err := repair.DropSlot(ctx, t.ledger, server, t.cfg.Slot); err != nil {
+		if err := t.ledger.KeepLock(ctx, func(ctx context.Context) error { return repair.DropSlot(ctx, t.cfg) }); err != nil {
 			return plan, err
 		}
 	}

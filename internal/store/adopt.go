@@ -7,6 +7,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/replication"
 )
 
 // rememberedRows is where RememberUnlisted leaves ids. It lasts as long as the connection.
@@ -19,14 +20,21 @@ func (s *Store) PassOver(ctx context.Context, progress event.Progress, lsn event
 		progress.Next = event.Position{Epoch: progress.Next.Epoch, LSN: lsn}
 	}
 	progress.Unsettled = slices.DeleteFunc(slices.Clone(progress.Unsettled), func(p event.Position) bool { return p.LSN < lsn })
-	return s.setProgress(ctx, progress)
+	return s.setProgress(ctx, progress, 0)
 }
 
 // RememberUnlisted keeps the unlisted rows' ids for FinishAdoption on the same connection, which has to
 // compare them with entries that the view cannot see.
-func (v *View) RememberUnlisted(ctx context.Context) error {
+// It leaves out the rows of some tables.
+func (v *View) RememberUnlisted(ctx context.Context, except []replication.Relation) error {
+	rows := v.rows
+	rows.only = "tableoid NOT IN (0"
+	for _, table := range except {
+		rows.only += fmt.Sprintf(", %d", table.OID)
+	}
+	rows.only += ")"
 	_, err := v.tx.Exec(ctx, fmt.Sprintf("SET idle_session_timeout = 0; CREATE TABLE %[1]s (id) AS SELECT %[2]s %[3]s; ANALYZE %[1]s",
-		rememberedRows.Table, v.rows.idTextSQL(), v.rows.UnlistedSQL(v.slot)))
+		rememberedRows.Table, rows.idTextSQL(), rows.UnlistedSQL(v.slot)))
 	return err
 }
 
@@ -41,7 +49,11 @@ func (s *Store) FinishAdoption(ctx context.Context, start event.LSN, catalog Cat
 		if err != nil {
 			return err
 		}
-		return s.Resume(ctx, start, catalog)
+		// The counters were read before the slot's backlog was, so the first run reads them afresh.
+		if err := s.updateHead(ctx, "counters = NULL"); err != nil {
+			return err
+		}
+		return s.Resume(ctx, start, catalog, nil)
 	})
 	return skipped, err
 }

@@ -40,7 +40,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server *replicatio
 		start := head.aboveListed(fork.At)
 		if fork.NewEpoch {
 			start = event.Position{Epoch: head.Epoch() + 1}
-			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}), s.SetState(ctx, StateRecovering, "")); err != nil {
+			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0), s.SetState(ctx, StateRecovering, "")); err != nil {
 				return err
 			}
 		}

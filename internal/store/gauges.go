@@ -28,6 +28,19 @@ func (s *Store) WALUse(ctx context.Context) (use WALUse, err error) {
 	return use, err
 }
 
+// ParkedVolume is the number of dead letters, and the bytes in their rows.
+func (s *Store) ParkedVolume(ctx context.Context) (events, bytes int64, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT count(*), coalesce(sum(size), 0) FROM cdcrelay.dead_letters WHERE slot = $1", s.slot).Scan(&events, &bytes)
+	return events, bytes, err
+}
+
+// OthersExpireRows reports whether others have deleted the oldest published rows, and more than one row.
+// A single erasure, or rows deleted from among older ones, do not keep the outbox from growing.
+func (s *Store) OthersExpireRows(ctx context.Context) (expire bool, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT pruned_commit IS NOT NULL AND cardinality(deleted_commits) > 1 FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&expire)
+	return expire, err
+}
+
 // LetterCount is the number of dead letters, held ones included. Before `init` there are none.
 func (s *Store) LetterCount(ctx context.Context) (count int64, err error) {
 	if installed, err := s.installed(ctx); !installed {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -35,10 +36,8 @@ const (
 
 // Catalog is the table and the publication as they were when they last could be trusted.
 type Catalog struct {
-	Table    sqltext.TableName
-	TableOID uint32
-	// TableMarks holds the Attachment and the Storage of the table and of each partition.
-	TableMarks       []string
+	Table            sqltext.TableName
+	TableOID         uint32
 	PublicationMark  string
 	PublicationOwner uint32
 }
@@ -72,6 +71,8 @@ type Head struct {
 	Eras event.Eras
 
 	Catalog
+	Reconciled         Marks
+	Reconcile          ReconcileRequest
 	Publication        string
 	PublicationAdopted bool
 	SlotAdopted        bool
@@ -81,7 +82,10 @@ type Head struct {
 	ColumnHistory route.History
 	// UnorderedBackfill is consent to publish the rows from before the first slot without an order column.
 	UnorderedBackfill bool
-	// DeletesSeen is set once a row has been found gone that the relay did not delete.
+	// EarlierRouting and EarlierPayloadType are the basis of the entries that were written in format 1, if there are any.
+	EarlierRouting     *route.Settings
+	EarlierPayloadType uint32
+	// DeletesSeen is set once a row has been found deleted by others than the relay.
 	DeletesSeen bool
 	Pruned      Pruned
 
@@ -106,12 +110,14 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
-		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill
+		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
+		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
 		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
-		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.TableMarks, &h.PublicationMark, &h.PublicationOwner,
+		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
-		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill)
+		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,
+		&h.Reconciled.Detached, &h.Reconcile.Asked, &h.Reconcile.Done, &h.Reconcile.Doubts, &h.EarlierRouting, &h.EarlierPayloadType)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -169,20 +175,27 @@ func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing ro
 // SetCatalog records a table and publication that have been found sound.
 func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
 	return s.updateHead(ctx,
-		"table_schema = $3, table_name = $4, table_oid = $5, table_marks = $6, publication_mark = $7, publication_owner = $8",
-		c.Table.Schema, c.Table.Name, c.TableOID, c.TableMarks, c.PublicationMark, c.PublicationOwner)
+		"table_schema = $3, table_name = $4, table_oid = $5, publication_mark = $6, publication_owner = $7",
+		c.Table.Schema, c.Table.Name, c.TableOID, c.PublicationMark, c.PublicationOwner)
 }
 
-func (s *Store) setProgress(ctx context.Context, progress event.Progress) error {
-	unsettled := columnsOf(progress.Unsettled)
+func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int) error {
+	// The stream will not send a row again that came from the table. The reconciliation finds it again instead.
+	unsettled := columnsOf(slices.DeleteFunc(slices.Clone(progress.Unsettled), event.Position.FromTable))
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
-		confirmable = $8, progressed_at = clock_timestamp()`,
-		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable)
+		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9`,
+		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents)
 }
 
 // Resume declares everything that committed below start to be listed, and the relay ready to stream from there.
-func (s *Store) Resume(ctx context.Context, start event.LSN, catalog Catalog) error {
+// A baseline, if there is one, replaces what the head knew of the table before the gap.
+func (s *Store) Resume(ctx context.Context, start event.LSN, catalog Catalog, baseline *Baseline) error {
 	return s.atomically(ctx, func() error {
+		if baseline != nil {
+			if err := s.SetBaseline(ctx, *baseline); err != nil {
+				return err
+			}
+		}
 		return cmp.Or(s.SetCatalog(ctx, catalog), s.updateHead(ctx, `state = 'ready', gap = '', confirmable = $3,
 			next_lsn = $3, next_index = 0, unsettled_lsns = '{}', unsettled_indexes = '{}'`, start))
 	})

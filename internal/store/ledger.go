@@ -20,12 +20,19 @@ func (s *Store) WaitForStandbys() {
 
 // Commit writes the changes and their progress in one transaction, unless the claim is stale.
 func (s *Store) Commit(ctx context.Context, changes event.Changes) error {
-	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress) })
+	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress, newEvents(changes)) })
 }
 
 // Append is Commit for events that did not come from the stream, whose progress says nothing about the slot.
 func (s *Store) Append(ctx context.Context, changes event.Changes) error {
-	return s.commit(ctx, changes, func() error { return s.updateHead(ctx, "progressed_at = clock_timestamp()") })
+	return s.commit(ctx, changes, func() error {
+		return s.updateHead(ctx, "progressed_at = clock_timestamp(), inserts_known = inserts_known + $3", newEvents(changes))
+	})
+}
+
+// newEvents counts the events that the changes list for the first time.
+func newEvents(changes event.Changes) int {
+	return len(changes.Published) - len(changes.Released) + len(changes.Parked)
 }
 
 func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead func() error) error {
@@ -50,8 +57,11 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receipts []event.Receipt) error {
 	for len(receipts) > 0 {
 		entry := receipts[:min(len(receipts), EntrySize)]
-		// A dead letter can outlive its epoch.
-		if other := slices.IndexFunc(entry, func(r event.Receipt) bool { return r.Position.Epoch != entry[0].Position.Epoch }); other > 0 {
+		// An entry has one epoch and one basis. A dead letter can outlive its epoch, and a migration changes the basis.
+		differs := func(r event.Receipt) bool {
+			return r.Position.Epoch != entry[0].Position.Epoch || r.Basis != entry[0].Basis
+		}
+		if other := slices.IndexFunc(entry, differs); other > 0 {
 			entry = entry[:other]
 		}
 		if err := s.appendEntry(ctx, outcome, entry); err != nil {
@@ -71,6 +81,7 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 		commitTimes  = make([]time.Time, n)
 		topicNumbers = make([]int32, n)
 		checksums    = make([]int32, n)
+		payloadSums  = make([]int32, n)
 		topics       []string
 		numberOf     = map[string]int32{}
 	)
@@ -81,13 +92,19 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 		}
 		ids[i], lsns[i], indexes[i] = receipt.ID, int64(receipt.Position.LSN), int64(receipt.Position.Index)
 		commitTimes[i], topicNumbers[i], checksums[i] = receipt.CommitTime, numberOf[receipt.Topic], int32(receipt.Checksum)
+		payloadSums[i] = int32(receipt.PayloadChecksum)
 	}
+	// A new line for an id settles any doubt about its row.
 	_, err := s.conn.Exec(ctx, `
+		WITH settled AS (
+			DELETE FROM cdcrelay.doubts WHERE slot = $1 AND event_id = ANY (CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1) THEN $9::text[] END)
+		)
 		INSERT INTO cdcrelay.ledger (slot, outcome, epoch, min_lsn, max_lsn, min_commit, max_commit,
-			topics, ids, lsns, indexes, commit_times, topic_numbers, checksums, placements)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
+			topics, ids, lsns, indexes, commit_times, topic_numbers, checksums, placements, payload_checksums, routing_checksum, payload_type)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)`,
 		s.slot, outcome, receipts[0].Position.Epoch, event.LSN(slices.Min(lsns)), event.LSN(slices.Max(lsns)),
 		slices.MinFunc(commitTimes, time.Time.Compare), slices.MaxFunc(commitTimes, time.Time.Compare),
-		topics, ids, lsns, indexes, commitTimes, topicNumbers, checksums, placementsOf(receipts))
+		topics, ids, lsns, indexes, commitTimes, topicNumbers, checksums, placementsOf(receipts), payloadSums,
+		int32(receipts[0].Basis.Routing), receipts[0].Basis.PayloadType)
 	return err
 }

@@ -149,7 +149,9 @@ func (s *Store) Migrate(ctx context.Context, check func() error) (from int, err 
 // format is that of the schema, or 0 if there is none.
 func (s *Store) format(ctx context.Context) (version int, err error) {
 	var exists bool
-	if err := s.conn.QueryRow(ctx, "SELECT to_regclass('cdcrelay.format') IS NOT NULL").Scan(&exists); err != nil || !exists {
+	// Not to_regclass, whose cache can still say no after a wait for another init's advisory lock. Reading a table refreshes it.
+	err = s.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'cdcrelay' AND relname = 'format')`).Scan(&exists)
+	if err != nil || !exists {
 		return 0, err
 	}
 	err = s.conn.QueryRow(ctx, "SELECT max(version) FROM cdcrelay.format").Scan(&version)

@@ -37,6 +37,8 @@ var objects = []object{
 	{tableKind, "ledger", 1, readWrite},
 	{tableKind, "dead_letters", 1, readWrite},
 	{functionKind, "trace", 1, execute},
+	{tableKind, "doubts", 2, readWrite},
+	{functionKind, "count_unlisted", 2, execute},
 }
 
 // String names the object for GRANT, ALTER or DROP, such as "TABLE cdcrelay.head".

@@ -7,209 +7,218 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"cdcrelay/event"
+	"cdcrelay/replication"
 )
 
-// ErrTableReplaced means that the outbox's name belongs to another table than the one whose rows the ledger lists.
-var ErrTableReplaced = errors.New("the outbox has been replaced")
-
-// Heading is a ledger entry without its lines.
-type Heading struct {
-	Seq     int64
-	Outcome event.Outcome
-	Age     time.Duration
-	// Visible is set once a listed row that a query does not find is certain to be gone.
-	Visible bool
-}
-
-// HeadingAfter returns the first entry above seq, or nil.
-func (s *Store) HeadingAfter(ctx context.Context, seq int64) (*Heading, error) {
-	rows, _ := s.conn.Query(ctx, `SELECT seq, outcome, clock_timestamp() - recorded_at, `+visibleSQL+`
-		FROM cdcrelay.ledger WHERE slot = $1 AND seq > $2 ORDER BY seq LIMIT 1`, s.slot, seq)
-	heading, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[Heading])
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
-	}
-	return heading, err
-}
-
-// SeqBeforeNewest is where to start reading to get the newest n entries.
-func (s *Store) SeqBeforeNewest(ctx context.Context, n int64) (seq int64, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT coalesce((SELECT seq FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC OFFSET $2 LIMIT 1), 0)",
-		s.slot, n).Scan(&seq)
-	return seq, err
-}
+var (
+	// ErrTableReplaced means that the outbox's name belongs to another table than the one whose rows the ledger lists.
+	ErrTableReplaced = errors.New("the outbox has been replaced")
+	// ErrReconciling means that rows have yet to be compared with the ledger, which must keep its lines until then.
+	ErrReconciling = errors.New("the outbox is being reconciled with the ledger")
+)
 
 // Pruning is what became of one entry's lines.
 type Pruning struct {
 	// Removed lines left the ledger. Kept ones stay, because their rows do or may.
 	Removed, Kept int
+	// Changed counts the kept rows that no longer hold what was published.
+	Changed int
 	// Refusal is why the rows could not be deleted together, or "".
 	Refusal string
 }
 
 // Expire deletes the entry's rows, and takes off the lines of all that are gone, in one transaction.
-func (p *Pruner) Expire(ctx context.Context, entry Heading) (result Pruning, err error) {
+func (p *Pruner) Expire(ctx context.Context, heading Heading) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
-		ids, err := p.lines(ctx, entry, EntrySize)
+		entry, err := p.readEntry(ctx, heading)
 		if err != nil {
 			return err
 		}
-		deleted, refusal, err := p.deleteRows(ctx, entry, ids)
+		deletion, err := p.deleteRows(ctx, entry)
 		if err != nil {
 			return err
 		}
-		doubtful := ids
+		uncertain := entry.ids()
 		// What DELETE returns is gone, unless a rule stood in for it. Asking again would be dear.
-		if refusal == "" && !p.hasRules {
-			doubtful = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return deleted[id] })
+		if deletion.refusal == "" && !p.hasRules {
+			uncertain = slices.DeleteFunc(uncertain, func(id string) bool { return deletion.tried[id] })
 		}
-		present, err := p.present(ctx, doubtful)
+		present, err := p.present(ctx, uncertain)
 		if err != nil {
 			return err
 		}
-		result, err = p.takeOff(ctx, entry, ids, deleted, present)
-		result.Refusal = refusal
+		result, err = p.takeOff(ctx, entry, deletion.tried, present)
+		result.Refusal, result.Changed = deletion.refusal, deletion.changed
 		return err
 	})
 	return result, err
 }
 
 // Forget takes off the lines whose rows somebody else has deleted.
-func (p *Pruner) Forget(ctx context.Context, entry Heading) (result Pruning, err error) {
+func (p *Pruner) Forget(ctx context.Context, heading Heading) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
-		ids, err := p.lines(ctx, entry, EntrySize)
+		entry, err := p.readEntry(ctx, heading)
 		if err != nil {
 			return err
 		}
-		present, err := p.present(ctx, ids)
+		present, err := p.present(ctx, entry.ids())
 		if err == nil {
-			result, err = p.takeOff(ctx, entry, ids, nil, present)
+			result, err = p.takeOff(ctx, entry, nil, present)
 		}
 		return err
 	})
 	return result, err
 }
 
-// Sample reports whether any of up to n of a visible entry's rows is gone. It picks others each time.
-func (p *Pruner) Sample(ctx context.Context, entry Heading, n int) (anyGone bool, err error) {
+// Sample looks for a run of up to n of a visible entry's rows, from a random place, and counts those that are gone.
+func (p *Pruner) Sample(ctx context.Context, entry Heading, n int) (gone int, err error) {
 	err = p.onOutbox(ctx, func() error {
-		ids, err := p.lines(ctx, entry, n)
+		var ids []string
+		err := p.conn.QueryRow(ctx, `
+			SELECT array_remove(ids[first:first + $3 - 1], '') FROM cdcrelay.ledger,
+			LATERAL (SELECT 1 + $3 * floor(random() * ceil(cardinality(ids) / $3::integer::float8))::integer OFFSET 0) run (first)
+			WHERE slot = $1 AND seq = $2`, p.slot, entry.Seq, n).Scan(&ids)
 		if err != nil {
 			return err
 		}
 		present, err := p.present(ctx, ids)
-		anyGone = slices.ContainsFunc(ids, func(id string) bool { return !present[id] })
-		return err
+		gone = len(slices.DeleteFunc(ids, func(id string) bool { return present[id] }))
+		if err != nil || gone == 0 {
+			return err
+		}
+		return p.checkReconciled(ctx)
 	})
-	return anyGone, err
+	return gone, err
 }
 
-// NoteDeletes records that somebody else deletes rows.
-func (s *Store) NoteDeletes(ctx context.Context) error {
-	return s.updateHead(ctx, "deletes_seen = true")
+// NoteDeletes records that others have deleted this many of the entry's rows, whose lines stay for now.
+func (s *Store) NoteDeletes(ctx context.Context, entry Heading, rows int) error {
+	var committed time.Time
+	if err := s.conn.QueryRow(ctx, "SELECT min_commit FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2", s.slot, entry.Seq).Scan(&committed); err != nil {
+		return err
+	}
+	return s.updateHead(ctx, noteDeletesSQL, entry.Seq, slices.Repeat([]time.Time{committed}, min(rows, 2)))
 }
+
+// noteDeletesSQL records that others have deleted rows of the entry $3, whose events were committed at the times $4.
+// Rows from before a change of storage do not count: they may have gone with a partition, or by TRUNCATE.
+const noteDeletesSQL = `deletes_seen = deletes_seen OR $3 > storage_seq AND cardinality($4::timestamptz[]) > 0,
+	deleted_commits = ARRAY(SELECT unnest(deleted_commits) UNION ALL
+		SELECT t FROM unnest($4::timestamptz[]) t WHERE $3 > storage_seq AND t <> ALL (deleted_commits) ORDER BY 1 DESC LIMIT 2)`
 
 // onOutbox is a transaction that gives way to services' locks, and in which the outbox is the head's table.
 func (p *Pruner) onOutbox(ctx context.Context, work func() error) error {
 	return p.atomically(ctx, func() error {
 		// The planner may take a whole entry for a large part of the table, and read all of it.
 		if _, err := p.conn.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '10ms'; SET LOCAL statement_timeout = '1min';
-			SET LOCAL enable_seqscan = %t; SET CONSTRAINTS ALL IMMEDIATE; SELECT FROM %s LIMIT 0`, !p.Indexed, p.rows.Table)); err != nil {
+			SET LOCAL enable_seqscan = %t; SET CONSTRAINTS ALL IMMEDIATE; LOCK TABLE %s IN ACCESS SHARE MODE`, !p.Indexed, p.rows.Table)); err != nil {
 			return err
 		}
-		var same bool
-		err := p.conn.QueryRow(ctx, "SELECT table_oid = c.oid, relhasrules FROM cdcrelay.head, pg_class c WHERE slot = $1 AND c.oid = to_regclass($2)",
-			p.slot, p.rows.Table.String()).Scan(&same, &p.hasRules)
-		if err != nil {
+		if err := p.checkReconciled(ctx); err != nil {
 			return err
-		}
-		if !same {
-			return ErrTableReplaced
 		}
 		return work()
 	})
 }
 
-// lines returns the entry's ids, or a run of n from a random place. An event without an id cannot be
-// matched with its row, so its line is left out, and stays for good.
-func (p *Pruner) lines(ctx context.Context, entry Heading, n int) (ids []string, err error) {
-	err = p.conn.QueryRow(ctx, `
-		SELECT array_remove(ids[first:first + $3 - 1], '') FROM cdcrelay.ledger,
-		LATERAL (SELECT 1 + $3 * floor(random() * ceil(cardinality(ids) / $3::integer::float8))::integer OFFSET 0) run (first)
-		WHERE slot = $1 AND seq = $2`, p.slot, entry.Seq, n).Scan(&ids)
-	return ids, err
+// reconciledSQL holds for the head h if its table has not changed since its rows were last accounted for.
+var reconciledSQL = `(SELECT h.table_marks @> marks AND h.table_marks <@ marks AND h.reconcile_asked = h.reconcile_done
+	FROM (SELECT ` + replication.FamilyMarksSQL("h.table_oid") + ` OFFSET 0) now (marks))`
+
+// checkReconciled keeps the ledger whole for a reconciliation, which takes a row without a line for one that was never
+// published. The rows of a detached partition look deleted, and a concurrent detach does not wait for our lock.
+// So this is called again after rows have been found gone.
+func (p *Pruner) checkReconciled(ctx context.Context) error {
+	var same, reconciled bool
+	err := p.conn.QueryRow(ctx, "SELECT table_oid = c.oid, "+reconciledSQL+", relhasrules FROM cdcrelay.head h, pg_class c WHERE slot = $1 AND c.oid = to_regclass($2)",
+		p.slot, p.rows.Table.String()).Scan(&same, &reconciled, &p.hasRules)
+	switch {
+	case err != nil:
+		return err
+	case !same:
+		return ErrTableReplaced
+	case !reconciled:
+		return ErrReconciling
+	}
+	return nil
 }
 
 // takeOff keeps the lines whose rows are present, or may only be invisible.
-func (p *Pruner) takeOff(ctx context.Context, entry Heading, ids []string, deleted, present map[string]bool) (Pruning, error) {
-	kept, byOthers := []string{}, false
-	for _, id := range ids {
+func (p *Pruner) takeOff(ctx context.Context, entry *entry, deleted, present map[string]bool) (result Pruning, err error) {
+	var (
+		staying         []int32
+		byRelay, others extent
+		othersCommits   []time.Time
+	)
+	for i, line := range entry.lines {
 		switch {
-		case present[id], !deleted[id] && !entry.Visible:
-			kept = append(kept, id)
-		case !deleted[id]:
-			byOthers = true
+		case line.ID == "":
+			staying = append(staying, int32(i+1))
+		case present[line.ID], !deleted[line.ID] && !entry.Visible:
+			staying = append(staying, int32(i+1))
+			result.Kept++
+		case deleted[line.ID]:
+			byRelay.add(extentOf(line))
+		default:
+			others.add(extentOf(line))
+			othersCommits = append(othersCommits, line.CommitTime)
 		}
 	}
-	result := Pruning{Removed: len(ids) - len(kept), Kept: len(kept)}
-	if result.Removed == 0 {
+	if result.Removed = len(entry.lines) - len(staying); result.Removed == 0 {
 		return result, nil
 	}
-	if _, err := p.conn.Exec(ctx, "SET LOCAL lock_timeout = '2s'"); err != nil {
-		return result, err
+	if others.count > 0 {
+		if err := p.checkReconciled(ctx); err != nil {
+			return result, err
+		}
 	}
-	var latest Pruned
-	var ofThisTable bool
-	cut := func(query string, staying []string) error {
-		return p.conn.QueryRow(ctx, query, p.slot, entry.Seq, staying, p.rows.Table.String()).
-			Scan(&latest.Epoch, &latest.LSN, &latest.CommitTime, &ofThisTable)
-	}
-	err := pgx.ErrNoRows
-	if len(kept) == 0 {
-		err = cut(dropEntrySQL, []string{""})
-	}
-	if errors.Is(err, pgx.ErrNoRows) {
-		err = cut(shortenEntrySQL, append(kept, ""))
-	}
+	pruned, err := p.removeLines(ctx, entry, staying, byRelay, others)
 	if err != nil {
 		return result, fmt.Errorf("pruning the ledger: %w", err)
 	}
 	if entry.Outcome != event.Published {
-		latest, byOthers = Pruned{}, false
+		othersCommits = nil
 	}
+	slices.SortFunc(othersCommits, func(a, b time.Time) int { return b.Compare(a) })
 	// Last, because delivery writes this row too.
-	return result, p.updateHead(ctx, `
-		pruned_lsn = CASE WHEN ($3::integer, $4::pg_lsn) > (pruned_epoch, pruned_lsn) THEN $4 ELSE pruned_lsn END,
-		pruned_epoch = greatest(pruned_epoch, $3), pruned_commit = greatest(pruned_commit, $5), deletes_seen = deletes_seen OR $6`,
-		latest.Epoch, latest.LSN, latest.CommitTime, byOthers && ofThisTable)
+	return result, p.updateHead(ctx, noteDeletesSQL+`,
+		pruned_lsn = CASE WHEN ($5::integer, $6::pg_lsn) > (pruned_epoch, pruned_lsn) THEN $6 ELSE pruned_lsn END,
+		pruned_epoch = greatest(pruned_epoch, $5), pruned_commit = greatest(pruned_commit, $7),
+		deletes_known = deletes_known + $8, deletes_matched = deletes_matched + $9`,
+		entry.Seq, append([]time.Time{}, othersCommits[:min(len(othersCommits), 2)]...),
+		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, result.Removed)
 }
 
-// ofTableSQL holds for an entry that is younger than the table $4, going by its row type. The rows that a
-// replaced table took with it were not deleted.
-const ofTableSQL = "(SELECT age(t.xmin) NOT BETWEEN 0 AND age(recorded_by::xid) FROM pg_type t WHERE typrelid = to_regclass($4))"
-
-// dropEntrySQL deletes the entry $2 unless it lists one of the ids $3. It returns the latest of what went.
-const dropEntrySQL = `DELETE FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2 AND NOT ids && $3::text[]
-	RETURNING coalesce(epoch, 0), max_lsn, max_commit, ` + ofTableSQL
-
-// shortenEntrySQL cuts the entry $2 down to the ids $3, and returns the same.
-const shortenEntrySQL = `
-	WITH line AS MATERIALIZED (
-		SELECT u.*, id IN (SELECT unnest($3::text[])) AS stays FROM cdcrelay.ledger,
-		unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums, placements) WITH ORDINALITY u (id, lsn, index, committed, topic, checksum, placement, n)
-		WHERE slot = $1 AND seq = $2
-	), shortened AS (
-		UPDATE cdcrelay.ledger SET (ids, lsns, indexes, commit_times, topic_numbers, checksums, placements, min_lsn, max_lsn, min_commit, max_commit) = (
-			SELECT array_agg(id), array_agg(lsn) FILTER (WHERE lsn IS NOT NULL), array_agg(index) FILTER (WHERE lsn IS NOT NULL),
-			       array_agg(committed) FILTER (WHERE lsn IS NOT NULL), array_agg(topic) FILTER (WHERE lsn IS NOT NULL),
-			       array_agg(checksum) FILTER (WHERE lsn IS NOT NULL), coalesce(array_agg(placement) FILTER (WHERE placement IS NOT NULL), placements),
-			       '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
-			FROM (SELECT * FROM line WHERE stays ORDER BY n) staying)
-		WHERE slot = $1 AND seq = $2
-	)
-	SELECT coalesce(epoch, 0), '0/0'::pg_lsn + gone.lsn, gone.committed, ` + ofTableSQL + `
-	FROM cdcrelay.ledger, (SELECT max(lsn), max(committed) FROM line WHERE NOT stays) gone (lsn, committed)
-	WHERE slot = $1 AND seq = $2`
+// removeLines shortens or drops the entry, and returns how far that has pruned the ledger.
+//
+// Retention takes the oldest events, so a replay is whole above the latest that it took. Others can delete any row.
+// Those events are counted as holes in the nearest entry that stays before them, and only once there is no such
+// entry do they move the start of what can be replayed.
+func (p *Pruner) removeLines(ctx context.Context, entry *entry, staying []int32, byRelay, others extent) (_ Pruned, err error) {
+	if _, err := p.conn.Exec(ctx, "SET LOCAL lock_timeout = '2s'"); err != nil {
+		return Pruned{}, err
+	}
+	if len(staying) > 0 {
+		err = p.shortenEntry(ctx, entry.Seq, staying)
+	} else {
+		others.add(entry.holes)
+		_, err = p.conn.Exec(ctx, "DELETE FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2", p.slot, entry.Seq)
+	}
+	if err != nil || entry.Outcome != event.Published {
+		return Pruned{}, err
+	}
+	if others.count > 0 {
+		counted, err := p.addHoles(ctx, entry.Seq, entry.epoch, others)
+		if err != nil {
+			return Pruned{}, err
+		}
+		if !counted {
+			byRelay.add(others)
+		}
+	}
+	if byRelay.count == 0 {
+		return Pruned{}, nil
+	}
+	return Pruned{Epoch: entry.epoch, LSN: byRelay.maxLSN, CommitTime: &byRelay.maxCommit}, nil
+}

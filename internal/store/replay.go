@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -43,17 +42,6 @@ type ServerNow struct {
 func (v *View) Now(ctx context.Context) (now ServerNow, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT clock_timestamp(), pg_current_wal_insert_lsn()").Scan(&now.Time, &now.LSN)
 	return now, err
-}
-
-// OldestPublished is at or just below the lowest position that the ledger lists as published.
-func (v *View) OldestPublished(ctx context.Context) (oldest event.Position, found bool, err error) {
-	err = v.tx.QueryRow(ctx, `
-		SELECT epoch, min_lsn FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'published' ORDER BY 1, 2 LIMIT 1`, v.slot).
-		Scan(&oldest.Epoch, &oldest.LSN)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return oldest, false, nil
-	}
-	return oldest, err == nil, err
 }
 
 // EpochsWithCommit lists the epochs in which a listed event has exactly this LSN.
@@ -117,6 +105,17 @@ func (v *View) CountDiscarded(ctx context.Context, excerpt Excerpt) (count int64
 	return count, err
 }
 
+// CountHoles counts the published events that may lie within the excerpt, and have left the ledger because others
+// deleted their rows. Only the span of each run of them is known, and not their topics.
+func (v *View) CountHoles(ctx context.Context, excerpt Excerpt) (count int64, err error) {
+	err = v.tx.QueryRow(ctx, `
+		SELECT coalesce(sum(holes), 0) FROM cdcrelay.ledger WHERE slot = $1 AND holes > 0
+		AND (epoch, holes_max_lsn - '0/0') >= ($2::bigint, $3::bigint) AND (epoch, holes_min_lsn - '0/0') <= ($4::bigint, $5::bigint)
+		AND holes_max_commit >= coalesce($6::timestamptz, '-infinity') AND holes_min_commit <= coalesce($7::timestamptz, 'infinity')`,
+		v.slot, excerpt.From.Epoch, int64(excerpt.From.LSN), excerpt.To.Epoch, int64(excerpt.To.LSN), excerpt.Since, excerpt.Until).Scan(&count)
+	return count, err
+}
+
 // EachPublished visits the selected receipts in the order of their publishing, some thousands at a time.
 // The visitor may use the View, and must not keep the slice. Compare the ledger with the outbox before, not after.
 func (v *View) EachPublished(ctx context.Context, excerpt Excerpt, visit func([]event.Receipt) error) error {
@@ -166,11 +165,14 @@ func (v *View) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]eve
 
 // EachRowOf visits the receipts in order, each with its event as the table has it now, or nil if the row is gone.
 func (v *View) EachRowOf(ctx context.Context, receipts []event.Receipt, visit func(i int, row *event.Event) error) error {
-	ids := make([]string, len(receipts))
+	var ids []string
+	var places []int
 	for i := range receipts {
-		ids[i] = receipts[i].ID
+		if v.rows.canHoldID(receipts[i].ID) {
+			ids, places = append(ids, receipts[i].ID), append(places, i)
+		}
 	}
-	list, err := v.tx.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, ids, nil)
+	list, err := textArray(v.tx.Conn(), ids)
 	if err != nil {
 		return err
 	}
@@ -183,15 +185,15 @@ func (v *View) EachRowOf(ctx context.Context, receipts []event.Receipt, visit fu
 		}
 		return nil
 	}
-	// The extra column comes last, so that it cannot hide one of the table's with the same name.
 	query := fmt.Sprintf(`SELECT o.*, u.place FROM unnest($1::text[]::%s[]) WITH ORDINALITY u (id, place)
 		JOIN %s o ON %s u.id ORDER BY u.place`, v.rows.IDType, v.rows.Table, v.rows.idEqualsSQL("o"))
-	err = eachRow(ctx, v.tx.Conn(), func(row event.Event) error {
-		place, err := strconv.Atoi(string(row.Values[len(row.Values)-1]))
-		if err != nil || place <= next { // A second row with the same id is not the event.
+	reader := rowReader{conn: v.tx.Conn(), extra: 1}
+	err = reader.each(ctx, func(row event.Event, extra [][]byte) error {
+		number, err := strconv.Atoi(string(extra[0]))
+		if err != nil || places[number-1] < next { // A second row with the same id is not the event.
 			return err
 		}
-		if err := goneBefore(place - 1); err != nil {
+		if err := goneBefore(places[number-1]); err != nil {
 			return err
 		}
 		row.Position, row.CommitTime = receipts[next].Position, receipts[next].CommitTime

@@ -5,15 +5,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
-	"cdcrelay/replication"
 )
 
-// Rows is what queries need to know of the outbox.
+// Rows is what queries need to know of the outbox, or of a part of it.
 type Rows struct {
 	Table    sqltext.TableName
 	IDColumn string
@@ -21,6 +22,11 @@ type Rows struct {
 	IDType, IDEquals string
 	// OrderColumn is empty for none.
 	OrderColumn string
+
+	// only is an SQL condition on the table's columns that narrows the rows, or "".
+	only string
+	// columns is the select list of a whole row, or "" for all the table's columns.
+	columns string
 }
 
 // idTextSQL is the id of the outbox row o as the stream prints it. A cast to text differs for char(n), inet and bool.
@@ -28,14 +34,83 @@ func (r Rows) idTextSQL() string {
 	return `pg_catalog.concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
 }
 
-// UnlistedSQL is the FROM and WHERE of the outbox rows o that neither the ledger nor a dead letter lists.
+// onlySQL is the condition that narrows the rows. Its column names are bare, so the table must be alone in its FROM.
+func (r Rows) onlySQL() string {
+	if r.only == "" {
+		return "true"
+	}
+	return "(" + r.only + ")"
+}
+
+// HasIntegerIDs reports whether the ids are of the kind that a sequence gives, and can give again after a restart.
+func (r Rows) HasIntegerIDs() bool {
+	return integerBits[r.IDType] > 0
+}
+
+var integerBits = map[string]int{"smallint": 16, "integer": 32, "bigint": 64}
+
+// canHoldID is false for an id from before the column's type was changed, which a cast to today's type would refuse.
+func (r Rows) canHoldID(id string) bool {
+	switch {
+	case r.HasIntegerIDs():
+		_, err := strconv.ParseInt(id, 10, integerBits[r.IDType])
+		return err == nil
+	case r.IDType == "uuid":
+		return new(pgtype.UUID).Scan(id) == nil
+	}
+	return id != ""
+}
+
+// possibleIDs leaves out the ids that no row can have.
+func (r Rows) possibleIDs(ids []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !r.canHoldID(id) })
+}
+
+// UnlistedSQL is the FROM and WHERE of the outbox rows o that are not in the ledger, not parked and not in doubt.
 // The script of init runs it, and the statements that skip rows, on the user's search path.
 func (r Rows) UnlistedSQL(slot string) string {
-	return fmt.Sprintf(`FROM %[1]s o WHERE NOT EXISTS (
+	return r.absentFromSQL(slot, `SELECT pg_catalog.unnest(ids) FROM cdcrelay.ledger WHERE slot = %[1]s
+    UNION ALL SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = %[1]s`)
+}
+
+// unlistedOrInDoubtSQL is UnlistedSQL with the rows in doubt.
+func (r Rows) unlistedOrInDoubtSQL(slot string) string {
+	return r.absentFromSQL(slot, `SELECT id FROM cdcrelay.ledger l, unnest(ids) id WHERE l.slot = %[1]s
+    AND NOT EXISTS (SELECT FROM cdcrelay.doubts d WHERE d.slot = %[1]s AND d.event_id = id)`)
+}
+
+// absentFromSQL selects the rows that are not parked, and whose ids the query does not give. The query takes the slot as %[1]s.
+func (r Rows) absentFromSQL(slot, idsQuery string) string {
+	return fmt.Sprintf(`FROM %[2]s o WHERE %[4]s AND NOT EXISTS (
   SELECT FROM (
-    SELECT pg_catalog.unnest(ids) FROM cdcrelay.ledger WHERE slot = %[2]s
-    UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = %[2]s
-  ) listed (id) WHERE listed.id = %[3]s)`, r.Table, sqltext.Literal(slot), r.idTextSQL())
+    `+idsQuery+`
+    UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = %[1]s
+  ) listed (id) WHERE listed.id = %[3]s)`, sqltext.Literal(slot), r.Table, r.idTextSQL(), r.onlySQL())
+}
+
+// wholeRowSQL joins each address (u.part, u.place) with its row, as "whole". Sorts and joins with the ledger
+// handle only addresses, so that no payload spills to temporary files.
+func (r Rows) wholeRowSQL() string {
+	columns := r.columns
+	if columns == "" {
+		columns = "*"
+	}
+	return fmt.Sprintf("LATERAL (SELECT %s FROM %s w WHERE w.ctid = u.place AND w.tableoid = u.part AND %s OFFSET 0) whole", columns, r.Table, r.onlySQL())
+}
+
+// missedSQL selects the rows to publish, by the order column. Each is followed by its id.
+func (r Rows) missedSQL(slot string, doubts DoubtAction) string {
+	// Without an order column, the rows' places on disk are the best guess.
+	order := "o.ctid"
+	if r.OrderColumn != "" {
+		order = "o." + sqltext.Identifier(r.OrderColumn)
+	}
+	from := r.UnlistedSQL(slot)
+	if doubts == ResendDoubts {
+		from = r.unlistedOrInDoubtSQL(slot)
+	}
+	return fmt.Sprintf(`SELECT whole.*, u.id FROM (SELECT o.tableoid, o.ctid, %s, %s %s ORDER BY 3, 2 OFFSET 0) u (part, place, rank, id), %s
+		ORDER BY u.rank, u.place`, order, r.idTextSQL(), from, r.wholeRowSQL())
 }
 
 // hashJoinsOnly goes before UnlistedSQL. The planner takes each entry to list ten ids, and could pick a quadratic plan.
@@ -58,112 +133,6 @@ SELECT %s, 'skipped', pg_catalog.array_agg(id) FROM (
 ) unlisted (id, entry) GROUP BY entry;`, sqltext.Literal(slot), r.idTextSQL(), EntrySize, from)
 }
 
-// View is the outbox and the ledger as they were at one moment. It has its Store's connection until Close.
-type View struct {
-	tx   pgx.Tx
-	slot string
-	rows Rows
-}
-
-// ViewAt sees the database as a new slot's snapshot does, or as it is now if snapshot is nil.
-func (s *Store) ViewAt(ctx context.Context, rows Rows, snapshot *replication.Snapshot) (*View, error) {
-	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
-	if err != nil {
-		return nil, err
-	}
-	// A view waits for Kafka as long as it takes.
-	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly
-	if snapshot != nil {
-		prepare = "SET TRANSACTION SNAPSHOT " + sqltext.Literal(snapshot.Name) + ";" + prepare
-	}
-	// The lock keeps the table from being rewritten or swapped, which would make it look empty.
-	if _, err := tx.Exec(ctx, prepare+fmt.Sprintf("SELECT FROM %s LIMIT 0", rows.Table)); err != nil {
-		return nil, fmt.Errorf("taking a snapshot of %s: %w", rows.Table, err)
-	}
-	return &View{tx: tx, slot: s.slot, rows: rows}, nil
-}
-
-// Close commits what SkipUnlisted wrote.
-func (v *View) Close(ctx context.Context) error {
-	return v.tx.Commit(ctx)
-}
-
-// CountUnlisted is the number of rows that were never published, parked or skipped.
-func (v *View) CountUnlisted(ctx context.Context) (count int64, err error) {
-	if err = v.tx.QueryRow(ctx, "SELECT count(*) "+v.rows.UnlistedSQL(v.slot)).Scan(&count); err != nil {
-		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
-	}
-	return count, nil
-}
-
-// SkipUnlisted records the unlisted rows as skipped.
-func (v *View) SkipUnlisted(ctx context.Context) error {
-	_, err := v.tx.Exec(ctx, v.rows.SkipUnlistedSQL(v.slot))
-	return err
-}
-
-// EachUnlisted visits the unlisted rows by the order column, as events without a position or a time.
-func (v *View) EachUnlisted(ctx context.Context, visit func(event.Event) error) error {
-	// Without an order column, the rows' places on disk are the best guess.
-	order := "o.ctid"
-	if v.rows.OrderColumn != "" {
-		order = "o." + sqltext.Identifier(v.rows.OrderColumn)
-	}
-	// The join and the sort see only addresses, so that no payload spills to temporary files.
-	return eachRow(ctx, v.tx.Conn(), visit, fmt.Sprintf(`
-		SELECT whole.* FROM (SELECT o.tableoid, o.ctid, %s %s ORDER BY 3, 2 OFFSET 0) u (part, place, rank),
-		LATERAL (SELECT * FROM %s w WHERE w.ctid = u.place AND w.tableoid = u.part OFFSET 0) whole
-		ORDER BY u.rank, u.place`, order, v.rows.UnlistedSQL(v.slot), v.rows.Table))
-}
-
-// Present returns those of the ids that the outbox has a row for.
-func (v *View) Present(ctx context.Context, ids []string) (map[string]bool, error) {
-	return v.idSet(ctx, fmt.Sprintf("SELECT %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
-		v.rows.idTextSQL(), v.rows.Table, v.rows.idEqualsSQL("o"), v.rows.IDType), ids)
-}
-
-// ListedByRecovery returns those of the ids that are parked, or in an entry that reaches this LSN and that a
-// recovery wrote. A recovery's LSNs are odd, which no commit's is.
-func (v *View) ListedByRecovery(ctx context.Context, ids []string, from event.LSN) (map[string]bool, error) {
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	return v.idSet(ctx, `
-		SELECT id FROM (
-			SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $2 AND max_lsn + 1 >= $3 AND (max_lsn - '0/0') % 2 = 1
-			UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = $2 AND (lsn - '0/0') % 2 = 1
-		) listed (id) WHERE id IN (SELECT unnest($1::text[]))`, ids, v.slot, from)
-}
-
-func (v *View) idSet(ctx context.Context, query string, args ...any) (map[string]bool, error) {
-	found := map[string]bool{}
-	var id string
-	rows, _ := v.tx.Query(ctx, query, args...)
-	_, err := pgx.ForEachRow(rows, []any{&id}, func() error {
-		found[id] = true
-		return nil
-	})
-	return found, err
-}
-
-// NewestRowsGone reports whether the outbox lacks a row that the last entry of published events lists.
-// It passes over entries whose transactions may still be waiting for a standby, and so be invisible.
-func (v *View) NewestRowsGone(ctx context.Context) (bool, error) {
-	var ids []string
-	err := v.tx.QueryRow(ctx, `
-		SELECT (SELECT ids FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'published' AND `+visibleSQL+` ORDER BY seq DESC LIMIT 1)`,
-		v.slot).Scan(&ids)
-	if err != nil {
-		return false, err
-	}
-	present, err := v.Present(ctx, ids)
-	return slices.ContainsFunc(ids, func(id string) bool { return !present[id] }), err
-}
-
-// visibleSQL holds for a ledger entry once every transaction that it lists is visible. The stream can show a
-// commit sooner than queries do. Transaction ids above all of today's come from before a restore.
-const visibleSQL = `(recorded_by < pg_snapshot_xmin(pg_current_snapshot()) OR recorded_by > pg_snapshot_xmax(pg_current_snapshot()))`
-
 // cloneRow copies all values into one allocation, and keeps NULL apart from empty.
 func cloneRow(row [][]byte) [][]byte {
 	values, text := make([][]byte, len(row)), bytes.Join(row, nil)
@@ -178,23 +147,74 @@ func cloneRow(row [][]byte) [][]byte {
 	return values
 }
 
-// eachRow streams a query's rows in text format, the same bytes that the replication stream would give.
-// After an error from visit the connection is closed, since the rest of the result could be very long.
-func eachRow(ctx context.Context, conn *pgx.Conn, visit func(event.Event) error, query string, textArgs ...[]byte) error {
-	result := conn.PgConn().ExecParams(ctx, printedOnUserPathSQL(query), textArgs, nil, nil, nil)
-	layout := &event.Layout{}
-	for _, field := range result.FieldDescriptions() {
-		layout.Columns = append(layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
+// rowVisitor is given an outbox row, as an event without a position or a time, and the values that its query selects after it.
+type rowVisitor func(row event.Event, extra [][]byte) error
+
+// rowReader streams the rows of queries in text format, the same bytes that the replication stream would give.
+// All its queries must select the same columns: the outbox's, and then some extra ones.
+type rowReader struct {
+	conn   *pgx.Conn
+	extra  int
+	layout *event.Layout
+}
+
+// each visits the rows of a query.
+func (r *rowReader) each(ctx context.Context, visit rowVisitor, query string, textArgs ...[]byte) error {
+	if _, err := r.read(ctx, visit, printedOnUserPathSQL(query), textArgs); err != nil {
+		return err
 	}
-	for result.NextRow() {
-		if err := visit(event.Event{Layout: layout, Values: cloneRow(result.Values())}); err != nil {
-			_ = conn.PgConn().Conn().Close()
+	return restoreSafePath(ctx, r.conn)
+}
+
+// fetch visits the next EntrySize rows of a cursor, and reports whether there may be more.
+func (r *rowReader) fetch(ctx context.Context, visit rowVisitor, cursor string) (more bool, err error) {
+	// The values are printed on the user's path, as the stream prints them.
+	if _, err := r.conn.Exec(ctx, "SELECT set_config('search_path', current_setting($1), false)", sqltext.UserPathSetting); err != nil {
+		return false, err
+	}
+	count, err := r.read(ctx, visit, "FETCH "+strconv.Itoa(EntrySize)+" FROM "+cursor, nil)
+	if err == nil {
+		_, err = r.conn.Exec(ctx, "SET search_path = "+sqltext.SafePath)
+	}
+	return count == EntrySize, err
+}
+
+// read returns the number of rows. After an error from visit the connection is closed, since the rest of the result could be very long.
+func (r *rowReader) read(ctx context.Context, visit rowVisitor, query string, textArgs [][]byte) (count int, err error) {
+	result := r.conn.PgConn().ExecParams(ctx, query, textArgs, nil, nil, nil)
+	if fields := result.FieldDescriptions(); r.layout == nil && len(fields) > 0 {
+		r.layout = &event.Layout{}
+		for _, field := range fields[:len(fields)-r.extra] {
+			r.layout.Columns = append(r.layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
+		}
+	}
+	for ; result.NextRow(); count++ {
+		values, n := cloneRow(result.Values()), len(r.layout.Columns)
+		if err := visit(event.Event{Layout: r.layout, Values: values[:n:n]}, values[n:]); err != nil {
+			_ = r.conn.PgConn().Conn().Close()
 			_, _ = result.Close()
-			return err
+			return count, err
 		}
 	}
 	if _, err := result.Close(); err != nil {
-		return fmt.Errorf("reading the outbox: %w", err)
+		return count, fmt.Errorf("reading the outbox: %w", err)
 	}
-	return restoreSafePath(ctx, conn)
+	return count, nil
+}
+
+// textArray encodes an argument for rowReader.each.
+func textArray(conn *pgx.Conn, values []string) ([]byte, error) {
+	return conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, values, nil)
+}
+
+// idSet collects a query's one column of text.
+func idSet(ctx context.Context, conn *pgx.Conn, query string, args ...any) (map[string]bool, error) {
+	set := map[string]bool{}
+	var id string
+	rows, _ := conn.Query(ctx, query, args...)
+	_, err := pgx.ForEachRow(rows, []any{&id}, func() error {
+		set[id] = true
+		return nil
+	})
+	return set, err
 }

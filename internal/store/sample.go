@@ -15,7 +15,7 @@ const (
 
 // DiskBytes is the size of the outbox, with its partitions and indexes.
 func (s *Store) DiskBytes(ctx context.Context, table *replication.Table) (size int64, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM unnest($1::oid[]) oid", familyOIDs(table)).Scan(&size)
+	err = s.conn.QueryRow(ctx, "SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM unnest($1::oid[]) oid", table.FamilyOIDs()).Scan(&size)
 	return size, err
 }
 
@@ -23,17 +23,11 @@ func (s *Store) DiskBytes(ctx context.Context, table *replication.Table) (size i
 func (s *Store) EachSampled(ctx context.Context, table *replication.Table, visit func(event.Event) error) error {
 	var pages int64
 	err := s.conn.QueryRow(ctx, "SELECT coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int FROM unnest($1::oid[]) oid",
-		familyOIDs(table)).Scan(&pages)
+		table.FamilyOIDs()).Scan(&pages)
 	if err != nil {
 		return err
 	}
-	return eachRow(ctx, s.conn, visit,
+	reader := rowReader{conn: s.conn}
+	return reader.each(ctx, func(row event.Event, _ [][]byte) error { return visit(row) },
 		fmt.Sprintf("SELECT * FROM %s WHERE ctid >= '(%d,0)' LIMIT %d", table.Name, max(0, pages-sampledPages), sampledRows))
-}
-
-func familyOIDs(table *replication.Table) (oids []uint32) {
-	for _, relation := range table.Family() {
-		oids = append(oids, relation.OID)
-	}
-	return oids
 }

@@ -18,12 +18,6 @@ type Horizon struct {
 	IDs []string
 }
 
-// SlotHorizon stands for rows that the slot has passed, and will not send. It lags behind the slot.
-func (s *Store) SlotHorizon(ctx context.Context) (horizon Horizon, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT coalesce(max(catalog_xmin::text), '') FROM pg_replication_slots WHERE slot_name = $1", s.slot).Scan(&horizon.XID)
-	return horizon, err
-}
-
 // Moment returns the view's own horizon, and an LSN below which all that it sees has committed.
 func (v *View) Moment(ctx context.Context) (horizon Horizon, end event.LSN, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text, pg_current_wal_insert_lsn()").Scan(&horizon.XID, &end)
@@ -50,6 +44,13 @@ type Listed struct {
 	IDs   []string `json:"ids"`
 }
 
+// Add counts an event, and names it unless that many are named already.
+func (l *Listed) Add(id string, named int) {
+	if l.Count++; len(l.IDs) < named {
+		l.IDs = append(l.IDs, id)
+	}
+}
+
 // Totals count the events that the ledger and the dead letters list.
 type Totals struct {
 	Published int64  `json:"published"`
@@ -72,12 +73,6 @@ func (v *View) Totals(ctx context.Context, named int) (t Totals, err error) {
 	return t, err
 }
 
-// AskForProgress has the active instance write its position, which it does not do for a little WAL without events.
-func (s *Store) AskForProgress(ctx context.Context) error {
-	_, err := s.conn.Exec(ctx, "UPDATE cdcrelay.head SET requests = requests + 1 WHERE slot = $1", s.slot)
-	return err
-}
-
 // Fate is a row of the function cdcrelay.trace.
 type Fate struct {
 	ID string `json:"id"`
@@ -93,5 +88,11 @@ type Fate struct {
 // Trace says what became of an event.
 func (s *Store) Trace(ctx context.Context, id string) (Fate, error) {
 	rows, _ := s.conn.Query(ctx, "SELECT id, status, lsn::text, committed_at, recorded_at, topic, detail FROM cdcrelay.trace($1, $2)", id, s.slot)
-	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[Fate])
+	fate, err := pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[Fate])
+	if err != nil {
+		return fate, err
+	}
+	err = s.conn.QueryRow(ctx, "SELECT coalesce((SELECT $3 FROM cdcrelay.doubts WHERE slot = $1 AND event_id = $2), $4)", s.slot, fate.ID,
+		"the row that has this id now is in doubt, and may not have been sent; see cdcrelay verify", fate.Detail).Scan(&fate.Detail)
+	return fate, err
 }

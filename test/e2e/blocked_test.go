@@ -66,7 +66,7 @@ func TestBlockedByARecoveryThatNeedsConsent(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.MustRun("init")
-	r.Exec(`UPDATE cdcrelay.head SET deletes_seen = true`)
+	insertAndDelete(r, 1)
 	r.DropSlot()
 	relay := startListening(r, "--on-slot-loss", "recover")
 	wantBlockedQuietly(r, relay, "gap", "cdcrelay recover --")

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/test/stack"
@@ -214,6 +215,7 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	ledger := store.New(conn.Conn(), r.Slot)
 	pruner, err := ledger.Pruner(t.Context(), store.Rows{Table: sqltext.TableName{Schema: "public", Name: "outbox"}, IDColumn: "id", IDType: "uuid", IDEquals: "="})
 	Must(t, err)
+	pruner.Match = func(event.Event, ...store.Line) (event.Match, error) { return event.Same, nil }
 	var entry *store.Heading
 	Eventually(t, "the entry's rows are visible", func() bool {
 		entry, err = ledger.HeadingAfter(t.Context(), 0)

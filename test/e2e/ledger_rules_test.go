@@ -63,7 +63,7 @@ func TestLedgerCommitsLocallyWhateverTheDatabaseSays(t *testing.T) {
 	r.MustRun("init")
 	r.Exec(`ALTER DATABASE ` + r.Name + ` SET synchronous_commit = off;
 		CREATE TABLE modes (mode text DEFAULT current_setting('synchronous_commit'));
-		CREATE FUNCTION note_mode() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO modes DEFAULT VALUES; RETURN NULL; END';
+		CREATE FUNCTION note_mode() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.modes DEFAULT VALUES; RETURN NULL; END';
 		CREATE TRIGGER note_mode AFTER UPDATE ON cdcrelay.head EXECUTE FUNCTION note_mode()`)
 	r.Insert("order", "key-0", "{}")
 	mustRecover(r, 1)

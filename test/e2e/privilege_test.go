@@ -44,7 +44,7 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	requireUntouchedDatabase(r)
 
 	r.MustExit(0, []string{"It makes the slot"}, "init", "--no-slot", "--grant-to", roles.relay)
-	const rights = "dead_letters:DEL,INS,SEL,UPD format:SEL head:SEL,UPD ledger:DEL,INS,SEL,UPD outbox:SEL"
+	const rights = "dead_letters:DEL,INS,SEL,UPD doubts:DEL,INS,SEL,UPD format:SEL head:SEL,UPD ledger:DEL,INS,SEL,UPD outbox:SEL"
 	if got := roles.relaysTableRights(r); got != rights {
 		t.Fatalf("the relay's role has %s", got)
 	}

@@ -50,6 +50,10 @@ func (r *Rig) Command(args ...string) *exec.Cmd {
 // Start starts any cdcrelay command, and does not wait.
 func (r *Rig) Start(args ...string) *Process {
 	r.T.Helper()
+	// An idle session reports its statistics only after ten seconds, which a recovery waits for. One that ends reports at once.
+	if !r.KeepSessions {
+		r.DB.Reset()
+	}
 	p := &Process{t: r.T}
 	cmd := r.Command(args...)
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr

@@ -56,18 +56,6 @@ func catalogTraps() []catalogTrap {
 			steps: []string{"CREATE UNLOGGED TABLE late PARTITION OF outbox FOR VALUES IN ('late');" + lateRows},
 		},
 		{
-			name: "partition unlogged and back", cause: "may have been unlogged", setup: partitionedOutboxSQL,
-			steps: []string{"ALTER TABLE orders SET UNLOGGED;" + rows + "ALTER TABLE orders SET LOGGED"},
-		},
-		{
-			name: "partition attached with rows", cause: "attached with rows", setup: partitionedOutboxSQL,
-			steps: []string{"CREATE TABLE late (LIKE outbox INCLUDING DEFAULTS);" + twoRowsSQL("late", "late"), "ALTER TABLE outbox ATTACH PARTITION late FOR VALUES IN ('late')"},
-		},
-		{
-			name: "partition detached and back", cause: "attached with rows", setup: partitionedOutboxSQL,
-			steps: []string{"ALTER TABLE outbox DETACH PARTITION orders;" + twoRowsSQL("orders", "order") + "ALTER TABLE outbox ATTACH PARTITION orders FOR VALUES IN ('order')"},
-		},
-		{
 			name: "inheritance child", cause: "inherits from the outbox", setup: unmanagedOutboxSQL,
 			steps: []string{"CREATE TABLE child () INHERITS (outbox);" + twoRowsSQL("child", "order")},
 			mend:  "ALTER TABLE child NO INHERIT outbox; INSERT INTO outbox SELECT * FROM child",

@@ -23,7 +23,7 @@ func TestInexactRecoveryNeedsConsentAndNeverRunsUnattended(t *testing.T) {
 		bindsRelease       bool
 	}{
 		{"no order column", "--unordered", "no order column", func(r *Rig) { r.Exec(`ALTER TABLE outbox RENAME seq TO serial`) }, true},
-		{"deleted rows", "--allow-missing", "rows have been deleted", func(r *Rig) { r.Exec(`DELETE FROM outbox`) }, true},
+		{"deleted rows", "--allow-missing", "rows have been deleted", func(r *Rig) { insertAndDelete(r, 1) }, true},
 		{"replaced table", "--allow-missing", "table was replaced", func(r *Rig) { r.Exec(swapOutboxSQL) }, true},
 		{"other routing", "--allow-changed", "routing settings differ", func(r *Rig) { r.Env["CDCRELAY_KEY_COLUMN"] = "type" }, false},
 	} {
@@ -79,34 +79,4 @@ func TestReplacedTableThatReusesIDsLosesNothingSilently(t *testing.T) {
 	r.Exec(`UPDATE outbox SET id = id + 100; SELECT setval('outbox_id_seq', 102)`)
 	mustRecover(r, 2)
 	r.WaitRecords(5)
-}
-
-func TestServiceThatDeletesItsRowsAtOnce(t *testing.T) {
-	t.Parallel()
-	r := New(t, Options{})
-	r.MustRun("init")
-	var events []Expected
-	insertAndDelete := func() {
-		events = append(events, Expected{ID: r.Insert("order", "key-0", "{}"), Topic: r.Topic("order"), Key: "key-0"})
-		r.Exec(`DELETE FROM outbox`)
-	}
-	relay := r.StartRelay()
-	insertAndDelete()
-	waitLedgerLists(r, 1)
-	relay.Stop()
-	waitLedgerVisible(r)
-
-	// A sound slot has every event, but one whose row goes during the recovery could be out of order.
-	insertAndDelete()
-	r.MustExit(1, []string{"--allow-missing"}, "recover")
-	mustRecover(r, 1, "--allow-missing")
-
-	// After a gap, the slot still gives what the table no longer can.
-	insertAndDelete()
-	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
-	insertAndDelete()
-	waitLedgerVisible(r)
-	r.MustExit(1, []string{"rows have been deleted"}, "run", "--on-slot-loss", "recover")
-	r.Runbook("recovery.md", "Where recovery cannot be exact").Run("Where recovery cannot be exact")
-	resumeWithoutDuplicates(r, events...)
 }

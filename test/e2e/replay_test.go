@@ -331,7 +331,7 @@ func TestReplayFromEarliestDoesNotStartAboveAHole(t *testing.T) {
 	r.Exec(`DELETE FROM outbox WHERE id = $1`, r.Insert("order", "erased", `1`))
 	Eventually(t, "the deleted row has left the ledger", func() bool {
 		r.Insert("other", "a", `1`) // the relay looks only after new events
-		return Value[bool](r, `SELECT pruned_commit IS NOT NULL FROM cdcrelay.head`)
+		return Value[bool](r, `SELECT deletes_seen FROM cdcrelay.head`)
 	})
 
 	r.MustExit(1, []string{"--allow-missing"}, "replay", "--from", "earliest")

@@ -44,6 +44,8 @@ type Rig struct {
 	Env map[string]string
 	// KeysMayMove lets Complete accept a key in several partitions, for a topic that the test grows.
 	KeysMayMove bool
+	// KeepSessions leaves the idle connections of DB open when a command starts.
+	KeepSessions bool
 
 	Postgres *stack.Postgres
 	Kafka    *stack.Kafka

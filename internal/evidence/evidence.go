@@ -1,0 +1,369 @@
+// Package evidence decides whether a gap can have lost an event for good: one whose row was deleted while the slot was missing.
+//
+// Such an event leaves no trace in the table or the ledger, but Postgres counts each table's inserts and deletes.
+// The head keeps those counters as they were when nothing had been missed. A gap has lost nothing if every insert since
+// then is accounted for, or if every delete is: each removed a row that the ledger lists or that the slot still holds.
+// The counters include rolled-back work, so they can only make the verdict more cautious.
+//
+// A crash or a promotion resets the counters. Then the ledger has to do: it shows how young the deleted rows have been.
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+const (
+	// reportLimit is a little over the ten seconds after which an idle session reports its statistics.
+	reportLimit = 11 * time.Second
+	// reportLimit14 only lets the statistics collector catch up: an idle session of Postgres 14 never reports.
+	reportLimit14 = 1500 * time.Millisecond
+	collectorLag  = 600 * time.Millisecond
+
+	// Rows that are deleted younger than the gap is long, or than youngAge, count against a gap that the counters do not cover.
+	youngAge = time.Hour
+	// releasedFor is how long a gap that has yet to begin is assumed to last.
+	releasedFor = 24 * time.Hour
+	// newestEntries is how many the relay may not have looked at yet.
+	newestEntries = 8
+)
+
+// Gap is a time during which the stream did not show the outbox's inserts.
+type Gap struct {
+	// Ledger has a connection that is in no transaction. Outbox was opened after the gap had ended, if it has.
+	Ledger *store.Store
+	Outbox *outbox.Outbox
+	// NewCluster is set if the head's counters are those of another Postgres cluster.
+	NewCluster bool
+	// Patient waits for other sessions to report their statistics. Without it the latest deletes can be overlooked.
+	Patient bool
+	// FindDoubts, if set, records the rows in doubt within a view, which is then discarded.
+	FindDoubts func(context.Context, *store.View) error
+	// OnlyInSlot, if set, counts the unsent events that the slot can still give, and whose rows the view lacks.
+	OnlyInSlot func(context.Context, *store.View) (int64, error)
+}
+
+// inquiry is one call of Loss.
+type inquiry struct {
+	Gap
+	changes outbox.Changes
+	// before is nil if the head has no counters.
+	before *store.Counters
+	now    store.Counters
+	// continuous is set if the counters have run since before, and complete if they also include every session's work.
+	continuous, complete bool
+	// dropped are the tables of before that no longer exist.
+	dropped []uint32
+
+	view      *store.View
+	deletions store.Deletions
+	inSlot    int64
+}
+
+// Loss says why a missed event may have lost its row, or returns "" if the evidence shows that none has.
+func (g Gap) Loss(ctx context.Context) (reason string, err error) {
+	q := &inquiry{Gap: g, changes: g.Outbox.Changes()}
+	if q.before, err = g.Ledger.StoredCounters(ctx); err != nil {
+		return "", err
+	}
+	if g.NewCluster && q.before != nil {
+		q.before = &store.Counters{At: q.before.At}
+	}
+	if err := q.readCounters(ctx); err != nil {
+		return "", err
+	}
+	if q.complete && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
+		return "", nil
+	}
+
+	if q.view, err = g.Ledger.ViewAt(ctx, g.Outbox.Rows, nil); err != nil {
+		return "", err
+	}
+	defer q.view.Discard(ctx)
+	found, err := q.survey(ctx)
+	q.view.Discard(ctx)
+	if err != nil {
+		return "", err
+	}
+	return q.judge(ctx, found)
+}
+
+// replaced reports whether the outbox is another table than the one that the head's counters are of.
+func (q *inquiry) replaced() bool {
+	return q.Outbox.Table.OID != q.Outbox.Head.TableOID
+}
+
+func (q *inquiry) readCounters(ctx context.Context) error {
+	reported, err := q.awaitReports(ctx)
+	if err != nil {
+		return err
+	}
+	if q.now, err = q.Ledger.ReadCounters(ctx, q.Outbox.Rows, slices.Concat(q.Outbox.Table.FamilyOIDs(), q.changes.DepartedOIDs())); err != nil {
+		return err
+	}
+	q.continuous = q.before != nil && q.now.Era != "" && q.now.Era == q.before.Era
+	q.complete, q.dropped = q.continuous && reported, nil
+	if q.before == nil {
+		return nil
+	}
+	for _, oid := range slices.Sorted(maps.Keys(q.before.Tables)) {
+		if _, exists := q.now.Tables[oid]; exists {
+			continue
+		}
+		if !q.replaced() {
+			q.dropped = append(q.dropped, oid)
+		}
+		if q.continuous {
+			q.now.Tables[oid] = q.before.Tables[oid]
+		}
+	}
+	return nil
+}
+
+// awaitReports reports whether the counters now include all that had been done before the call.
+func (q *inquiry) awaitReports(ctx context.Context) (bool, error) {
+	isOld := replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
+	if !q.Patient {
+		return true, nil
+	}
+	limit := reportLimit
+	if isOld {
+		limit = reportLimit14
+		time.Sleep(collectorLag)
+	}
+	var moment time.Time
+	if err := q.Ledger.Conn().QueryRow(ctx, "SELECT clock_timestamp()").Scan(&moment); err != nil {
+		return false, err
+	}
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		if sessions, err := q.Ledger.SessionsYetToReport(ctx, moment); sessions == 0 {
+			return true, err
+		}
+	}
+	return !isOld, nil
+}
+
+// othersDeleted reports whether the counters show a delete since the gap began that was not retention's.
+func (q *inquiry) othersDeleted() bool {
+	switch deletes := q.now.Total().Deletes; {
+	case q.before == nil:
+		return false // Retention's own deletes cannot be told from others'.
+	case q.continuous:
+		return deletes > q.now.Tally.DeletesKnown
+	default:
+		return deletes > 0
+	}
+}
+
+// newStorage lists the tables that may have been truncated during the gap.
+func (q *inquiry) newStorage() []replication.Relation {
+	tables := slices.Clone(q.changes.Rewritten)
+	for _, table := range slices.Concat(q.changes.Attached, q.changes.Reattached) {
+		if !table.HasFirstStorage() {
+			tables = append(tables, table)
+		}
+	}
+	return tables
+}
+
+// findings are what the table and the ledger show.
+type findings struct {
+	// newRows counts the rows that must have been inserted during the gap.
+	newRows int64
+	// truncated names a table that may have been, or is "".
+	truncated string
+	// emptied is set if the outbox has held rows, has none now, and none was ever listed.
+	emptied bool
+}
+
+func (q *inquiry) survey(ctx context.Context) (found findings, err error) {
+	if q.deletions, err = q.view.Deletions(ctx, nil); err != nil {
+		return found, err
+	}
+	if q.OnlyInSlot != nil {
+		if q.inSlot, err = q.OnlyInSlot(ctx, q.view); err != nil {
+			return found, err
+		}
+	}
+	if q.complete || len(q.newStorage()) > 0 {
+		if found.newRows, err = q.countNewRows(ctx); err != nil {
+			return found, err
+		}
+	}
+	if found.truncated, err = q.findTruncated(ctx); err != nil || q.complete || q.deletions.Newest != nil {
+		return found, err
+	}
+	if found.emptied, err = q.view.IsEmpty(ctx); err != nil || !found.emptied {
+		return found, err
+	}
+	found.emptied, err = q.view.HasPages(ctx)
+	return found, err
+}
+
+// countNewRows counts a row that is newly in doubt as an insert, unless an update can explain it.
+func (q *inquiry) countNewRows(ctx context.Context) (int64, error) {
+	unlisted, err := q.view.CountUnlisted(ctx)
+	if err != nil || q.FindDoubts == nil {
+		return unlisted, err
+	}
+	earlier, err := q.view.Doubts(ctx, 0)
+	if err != nil {
+		return 0, err
+	}
+	if err := q.FindDoubts(ctx, q.view); err != nil {
+		return 0, err
+	}
+	doubts, err := q.view.Doubts(ctx, 0)
+	if err != nil || !q.continuous {
+		return unlisted, err
+	}
+	return unlisted + max(0, doubts.Count-earlier.Count-(q.now.Total().Updates-q.before.Total().Updates)), nil
+}
+
+// findTruncated tells a truncated table from a rewritten one, which keeps its rows. The catalog shows both alike.
+func (q *inquiry) findTruncated(ctx context.Context) (string, error) {
+	for _, table := range q.newStorage() {
+		view, err := q.view.Within(ctx, []replication.Relation{table})
+		if err != nil {
+			return "", err
+		}
+		rows, err := view.CountRows(ctx)
+		if err != nil {
+			return "", err
+		}
+		counted := q.now.Tables[table.OID]
+		if q.continuous && rows >= counted.Inserts-counted.Deletes {
+			continue
+		}
+		// A listed row is from before the gap, so a table that still has one has not been truncated since.
+		if rows > 0 {
+			if listed, err := view.CountListed(ctx); listed > 0 {
+				continue
+			} else if err != nil {
+				return "", err
+			}
+		}
+		return table.Name.String(), nil
+	}
+	return "", nil
+}
+
+func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
+	// The survey may have seen rows that the counters did not count yet, so a match is confirmed by reading them again.
+	if q.insertsAccountedFor(found) {
+		if err := q.readCounters(ctx); err != nil || q.insertsAccountedFor(found) {
+			return "", err
+		}
+	}
+	if found.truncated != "" {
+		return fmt.Sprintf("%s may have been truncated during the gap, and any rows that were deleted with it", found.truncated), nil
+	}
+	if slices.ContainsFunc(q.dropped, q.tookInserts) {
+		return "a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
+	}
+	if unmatched, err := q.unmatchedDeletes(ctx); err != nil || unmatched != 0 {
+		return fmt.Sprintf("rows have been deleted from the outbox: since the gap began, Postgres counts rows that were deleted "+
+			"and that the ledger does not account for (about %d)", max(unmatched, 1)), err
+	}
+	switch {
+	case q.complete:
+	case q.inSlot > 0 || found.emptied || !q.replaced() && deletesYoungRows(q.deletions, q.gapStart(), max(youngAge, q.now.At.Sub(q.gapStart()))):
+		return "rows have been deleted from the outbox soon after they were written, and Postgres's statistics do not cover the gap, " +
+			"so they cannot show that no missed rows were deleted", nil
+	}
+	return "", nil
+}
+
+// insertsAccountedFor holds if every row that was inserted during the gap is still in the table or in the slot.
+// A dropped table takes its counters with it, and the rows from before a new relay are not inserts of the gap.
+func (q *inquiry) insertsAccountedFor(found findings) bool {
+	return q.complete && len(q.dropped) == 0 && q.Outbox.Head.State != store.StateNew &&
+		q.now.Total().Inserts-q.now.Tally.InsertsKnown == found.newRows+q.inSlot
+}
+
+// unmatchedDeletes is not 0 if others have deleted rows during the gap, and the lines whose rows are gone do not match them.
+func (q *inquiry) unmatchedDeletes(ctx context.Context) (int64, error) {
+	if !q.othersDeleted() {
+		return 0, nil
+	}
+	gone := q.deletions.Gone
+	if len(q.changes.Departed)+len(q.changes.Detaching) > 0 || q.replaced() {
+		gone = 0 // Lines are also without rows because their table has left.
+	}
+	unmatched := func() int64 {
+		deletes := q.now.Total().Deletes - gone - q.inSlot
+		switch {
+		case !q.continuous:
+			return max(0, deletes)
+		case q.replaced():
+			return deletes - q.before.Total().Deletes
+		}
+		return deletes - q.now.Tally.DeletesMatched + surplusMatches(q.before)
+	}
+	if missing := unmatched(); missing >= 0 {
+		return missing, nil
+	}
+	// More rows are gone than were deleted. Either a job is deleting old rows right now, and the counters
+	// catch up, or some went in another way, and then the lines prove nothing.
+	err := q.readCounters(ctx)
+	return min(0, unmatched()), err
+}
+
+// tookInserts is false for a dropped partition whose range of times had ended before the gap, while newer events went elsewhere.
+func (q *inquiry) tookInserts(oid uint32) bool {
+	for _, layout := range []string{"2006-01-02 15:04:05.999999Z07", "2006-01-02 15:04:05.999999Z07:00", time.DateTime, time.DateOnly} {
+		if end, err := time.Parse(layout, q.before.Tables[oid].Bound); err == nil {
+			// A day covers every time zone that a bound without one can be meant in.
+			return end.Add(24*time.Hour).After(q.gapStart()) || q.deletions.Newest == nil || q.deletions.NewestGone
+		}
+	}
+	return true
+}
+
+func (q *inquiry) gapStart() time.Time {
+	return lastSound(q.before, q.deletions)
+}
+
+// lastSound is the latest time at which the relay is known to have missed nothing, or zero.
+func lastSound(counters *store.Counters, deletions store.Deletions) (at time.Time) {
+	if counters != nil {
+		at = counters.At
+	}
+	if deletions.Newest != nil && deletions.Newest.After(at) {
+		at = *deletions.Newest
+	}
+	return at
+}
+
+// deletesYoungRows reports whether others delete rows that are younger than age: the newest event's row is gone, or
+// those of two events from that recently. One row alone can be an erasure, which says nothing about the next.
+func deletesYoungRows(deletions store.Deletions, now time.Time, age time.Duration) bool {
+	if len(deletions.Latest) == 0 {
+		return false
+	}
+	return deletions.NewestGone || len(deletions.Latest) > 1 && now.Sub(deletions.Latest[1]) < age
+}
+
+// DeletesYoungRows reports whether a gap that began now would be likely to lose events, because others delete rows
+// within a day. The running relay notes such deletes, and this looks at the newest entries in case it had no time to.
+func DeletesYoungRows(ctx context.Context, ledger *store.Store, box *outbox.Outbox) (bool, error) {
+	entries := new(newestEntries)
+	// Until they have been reconciled, the lines of a dropped partition or of a replaced table look like deleted rows.
+	if box.Changes().RemovesRows() || box.Table.OID != box.Head.TableOID {
+		entries = new(0)
+	}
+	view, err := ledger.ViewAt(ctx, box.Rows, nil)
+	if err != nil {
+		return false, err
+	}
+	defer view.Discard(ctx)
+	deletions, err := view.Deletions(ctx, entries)
+	return deletesYoungRows(deletions, lastSound(nil, deletions), releasedFor), err
+}

@@ -1,0 +1,103 @@
+package reconcile
+
+import (
+	"context"
+	"log/slog"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/config"
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// NamedDoubts is the most ids of rows in doubt that a result lists.
+const NamedDoubts = 1000
+
+// DoubtProblem tells an operator about rows in doubt.
+func DoubtProblem(rows int64) *problem.Error {
+	return problem.New(problem.Setup, "%d rows are in doubt, and are neither sent nor deleted: each differs from the event that was "+
+		"published under its id (the id was reused, or the row was changed), or may have been published before its partition was detached", rows).
+		WithFix("to send them, run `cdcrelay recover --resend-changed`; to leave them unsent, run `cdcrelay recover --skip-changed`")
+}
+
+// LogDoubts warns of rows in doubt, if there are any.
+func LogDoubts(log *slog.Logger, rows int64) {
+	if rows > 0 {
+		doubt := DoubtProblem(rows)
+		log.Warn("rows are in doubt", "cause", doubt.Cause, "fix", doubt.Fix)
+	}
+}
+
+// Scope says which rows are compared with the ledger.
+type Scope struct {
+	outbox.Changes
+	// All takes in every row, and not only those of the tables that have changed.
+	All bool
+	// Before are the counters from before the changes, or nil. Gap is set if the stream has missed inserts since then.
+	Before *store.Counters
+	Gap    bool
+}
+
+// FindDoubts records, within the view, the rows that may or may not have been published. Whatever is unlisted afterwards was not.
+func FindDoubts(ctx context.Context, view *store.View, box *outbox.Outbox, cfg config.Config, scope Scope) error {
+	matcher, err := box.NewMatcher(cfg)
+	if err != nil {
+		return err
+	}
+	// A row that cannot be compared counts only if the stream did not see it written, and a sequence can have reused its id.
+	doubtChanged := func(view *store.View, filter store.ListedFilter) error {
+		return view.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
+			match, err := matcher.Match(row.Row, row.Lines...)
+			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.HasIntegerIDs(), err
+		}, func(ids []string) error { return view.Doubt(ctx, store.RowChanged, ids) })
+	}
+
+	// An attached table can bring ids that the ledger lists for other rows, and be older than those lines.
+	err = within(ctx, view, scope.Attached, func(attached *store.View) error { return doubtChanged(attached, store.ListedFilter{All: true}) })
+	if err != nil {
+		return err
+	}
+	err = within(ctx, view, scope.Reattached, func(reattached *store.View) error { return reattached.DoubtUnlisted(ctx, store.Reattached) })
+	if err != nil {
+		return err
+	}
+	if scope.Before != nil && scope.Before.IDType != box.Rows.IDType {
+		if err := within(ctx, view, scope.Rewritten, func(rewritten *store.View) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
+			return err
+		}
+	}
+	if !scope.All {
+		return nil
+	}
+	var filter store.ListedFilter
+	if scope.Gap && scope.Before != nil {
+		filter.Since = scope.Before.XID
+	}
+	return doubtChanged(view, filter)
+}
+
+// doubtNewIDs follows a change of the id's type. If that gave the rows new ids, sending the unlisted ones
+// would repeat every event, with ids by which no consumer could recognise them.
+func doubtNewIDs(ctx context.Context, view *store.View) error {
+	if lost, err := view.IDsLost(ctx); !lost || err != nil {
+		return err
+	}
+	return view.DoubtUnlisted(ctx, store.IDRetyped)
+}
+
+// within does work on the rows of some tables, unless they have none. That spares a pass over the ledger for each new partition.
+func within(ctx context.Context, view *store.View, tables []replication.Relation, work func(*store.View) error) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	narrowed, err := view.Within(ctx, tables)
+	if err != nil {
+		return err
+	}
+	if empty, err := narrowed.IsEmpty(ctx); empty || err != nil {
+		return err
+	}
+	return work(narrowed)
+}

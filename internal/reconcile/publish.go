@@ -1,0 +1,241 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/store"
+)
+
+const (
+	// Two batches can be in memory at once, outside the pipeline's budget.
+	batchRows  = 1024
+	batchBytes = 512 << 10
+	// waiterInterval is how soon a migration that waits for the comparison is noticed.
+	waiterInterval = 250 * time.Millisecond
+)
+
+var errGaveWay = errors.New("a migration was waiting for the outbox")
+
+// publishChanged covers the tables that have changed, or the whole outbox on request.
+func (p *pass) publishChanged(ctx context.Context) error {
+	tables, action := p.scope.Tables(), store.KeepDoubts
+	if p.scope.All {
+		action = p.box.Head.Reconcile.Doubts
+	} else if len(tables) == 0 {
+		return nil
+	}
+	var missed *store.MissedRows
+	var lastSeq int64
+	err := p.inView(ctx, p.box.Rows, func(view *store.View) (err error) {
+		if err := FindDoubts(ctx, view, p.box, p.Config, p.scope); err != nil {
+			return err
+		}
+		if lastSeq, err = view.LastSeq(ctx); err != nil {
+			return err
+		}
+		if action == store.ResendDoubts {
+			doubts, err := view.Doubts(ctx, 0)
+			if err != nil {
+				return err
+			}
+			p.result.Resent = doubts.Count
+		}
+		hold := func(view *store.View) (err error) {
+			missed, err = p.ledger.HoldMissed(ctx, view, action)
+			return err
+		}
+		if p.scope.All {
+			return hold(view)
+		}
+		return within(ctx, view, tables, hold)
+	})
+	if err == nil && missed != nil {
+		err = p.publish(ctx, missed)
+	}
+	if err != nil {
+		return err
+	}
+	return p.settleDoubts(ctx, lastSeq, action)
+}
+
+// settleDoubts waits for the stream first, because a row that reuses an id looks changed until its own event is listed.
+func (p *pass) settleDoubts(ctx context.Context, lastSeq int64, action store.DoubtAction) error {
+	if count, err := p.ledger.CountDoubts(ctx); count == 0 {
+		return err
+	}
+	if err := p.awaitStream(ctx); err != nil {
+		return err
+	}
+	return p.givingWay(ctx, func() (err error) {
+		if p.result.Skipped, err = p.ledger.SettleDoubts(ctx, p.box.Rows, lastSeq, action); err != nil {
+			return err
+		}
+		p.result.InDoubt, err = p.ledger.Doubts(ctx, NamedDoubts)
+		return err
+	})
+}
+
+// publishDeparted covers the former partitions that still exist. Nothing is left to look at in one that was dropped.
+func (p *pass) publishDeparted(ctx context.Context) error {
+	tables, err := p.ledger.DetachedTables(ctx, p.scope.DepartedOIDs())
+	if err != nil {
+		return err
+	}
+	for _, table := range tables {
+		rows, hasID := table.Rows(p.box.Table, p.box.Rows, !p.scope.Departed[table.OID])
+		if !hasID {
+			return problem.New(problem.Setup, "%s was detached from the outbox and has lost its id column, so its rows cannot be compared with the ledger", table.Name).
+				WithFix("give that column the name %s again; or, if the table's rows are not needed, drop it", sqltext.Identifier(p.box.Rows.IDColumn))
+		}
+		if !table.Readable {
+			if err := p.checkUnreadable(ctx, table, rows); err != nil {
+				return err
+			}
+			continue
+		}
+		var missed *store.MissedRows
+		err := p.inView(ctx, rows, func(view *store.View) (err error) {
+			missed, err = p.ledger.HoldMissed(ctx, view, store.KeepDoubts)
+			return err
+		})
+		if err == nil {
+			err = p.publish(ctx, missed)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkUnreadable refuses to go on past a detached table that holds unlisted rows, and that the relay's role may not read.
+func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, rows store.Rows) error {
+	var unlisted int64
+	err := p.givingWay(ctx, func() (err error) {
+		unlisted, err = p.ledger.CountUnlistedIn(ctx, table, rows.IDColumn)
+		return err
+	})
+	var refusal *problem.Error
+	switch {
+	case problem.KindOf(database.Explain(err)) != 0:
+		refusal = problem.New(problem.Setup, "%s was detached from the outbox and may hold rows that the stream did not show, and the relay's role may not read it", table.Name)
+	case err != nil || unlisted == 0:
+		return err
+	default:
+		refusal = problem.New(problem.Setup, "%s was detached from the outbox with %d rows that the stream did not show, and the relay's role may not read it", table.Name, unlisted)
+	}
+	role := sqltext.Identifier(p.ledger.Conn().Config().User)
+	return refusal.WithFix("as its owner: GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %[2]s; the relay then publishes them",
+		sqltext.Identifier(table.Name.Schema), role, table.Name)
+}
+
+// inView does work in a view of the rows, and commits it.
+func (p *pass) inView(ctx context.Context, rows store.Rows, work func(*store.View) error) error {
+	return p.givingWay(ctx, func() error {
+		view, err := p.ledger.ViewAt(ctx, rows, nil)
+		if err != nil {
+			return err
+		}
+		defer view.Discard(ctx)
+		if err := work(view); err != nil {
+			return err
+		}
+		return view.Close(ctx)
+	})
+}
+
+// givingWay ends the pass's connection if a migration waits for a lock that the work holds.
+// The services' inserts queue behind a waiting migration, and a large table takes long to compare.
+func (p *pass) givingWay(ctx context.Context, work func() error) error {
+	pid, err := p.ledger.PID(ctx)
+	if err != nil {
+		return err
+	}
+	watchCtx, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	var gaveWay bool
+	watching.Go(func() { gaveWay = p.watchForWaiters(watchCtx, pid) })
+	err = work()
+	stop()
+	watching.Wait()
+	if gaveWay {
+		return errGaveWay
+	}
+	return err
+}
+
+// watchForWaiters connects only once the work has lasted a while. If it cannot, the work goes on unwatched.
+func (p *pass) watchForWaiters(ctx context.Context, pid int32) (gaveWay bool) {
+	var watcher *store.Store
+	for !gaveWay {
+		select {
+		case <-time.After(waiterInterval):
+		case <-ctx.Done():
+			return false
+		}
+		if watcher == nil {
+			conn, err := database.Connect(ctx, p.Config)
+			if err != nil {
+				continue
+			}
+			defer database.Close(conn)
+			watcher = p.ledger.On(conn)
+		}
+		var err error
+		if gaveWay, err = watcher.EndIfInTheWay(ctx, pid); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// publish gives the pipeline those of the rows that the stream turns out not to show, and waits until they are listed.
+func (p *pass) publish(ctx context.Context, missed *store.MissedRows) error {
+	if empty, err := missed.IsEmpty(ctx); empty || err != nil {
+		return errors.Join(err, missed.Close(ctx))
+	}
+	if err := p.awaitStream(ctx); err != nil {
+		return err
+	}
+	var batch []event.Event
+	var bytes int
+	var count int64
+	err := missed.Each(ctx, func(row event.Event) (err error) {
+		batch, bytes, count = append(batch, row), bytes+row.Size(), count+1
+		if len(batch) >= batchRows || bytes >= batchBytes {
+			err = p.send(ctx, batch)
+			batch, bytes = nil, 0
+		}
+		return err
+	})
+	if err != nil || count == 0 {
+		return errors.Join(err, missed.Close(ctx))
+	}
+	// The channel holds one batch, so the empty one goes in only once the last has been taken.
+	if err := errors.Join(p.send(ctx, batch), p.send(ctx, nil)); err != nil {
+		return err
+	}
+	if err := p.awaitStream(ctx); err != nil {
+		return err
+	}
+	parked, err := missed.CountParked(ctx)
+	p.result.Published, p.result.Parked = p.result.Published+count-parked, p.result.Parked+parked
+	return errors.Join(err, missed.Close(ctx))
+}
+
+func (p *pass) send(ctx context.Context, batch []event.Event) error {
+	select {
+	case p.batches <- batch:
+		p.Wake()
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

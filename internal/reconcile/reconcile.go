@@ -1,0 +1,223 @@
+// Package reconcile compares outbox rows with the ledger while the stream runs, and publishes those that it did not show.
+//
+// Rows get past the stream when a table is attached with rows in it, is unlogged for a while, or is written to during
+// a concurrent detach. The catalog does not say whether that happened, but it does show that the table's storage or
+// partitions have changed. So every such change is followed by a comparison of the rows concerned:
+//
+//  1. Wait until the stream has passed the change.
+//  2. Copy the rows that the ledger does not list. This is the only step that locks the outbox.
+//  3. Wait until the stream has passed that copy. Rows that were merely on their way are listed by then.
+//  4. Give the others to the pipeline, between the stream's transactions, and wait until they are listed too.
+//  5. Record the tables as accounted for. If anything fails before this, all is done again.
+//
+// Cleanup takes nothing off the ledger from the change until step 5.
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// ErrNewStream is transient: the session restarts, and the reconciliation goes on with its new stream.
+var ErrNewStream = errors.New("a partition was attached, which Postgres 14 needs a new stream for")
+
+// Reconciler works beside one session of the relay, on connections that it opens only while it has work.
+type Reconciler struct {
+	Config config.Config
+	Log    *slog.Logger
+	// Ledger is the session's claimed Store, whose connection it never uses.
+	Ledger *store.Store
+	// Wake has the stream's reader call Take soon.
+	Wake func()
+	// RestartedFor outlives the session. It holds the attachments that a stream has been restarted for.
+	RestartedFor *[]string
+
+	due      chan struct{}
+	batches  chan []event.Event
+	busy     atomic.Bool
+	answered atomic.Int64
+}
+
+// Start prepares a Reconciler for the session that opened this outbox.
+func (r *Reconciler) Start(box *outbox.Outbox) {
+	r.due, r.batches = make(chan struct{}, 1), make(chan []event.Event, 1)
+	r.answered.Store(box.Head.Reconcile.Done)
+	r.Notice(box)
+}
+
+// Notice is told of each look at the catalog, and reports whether a reconciliation is due. It does not block.
+func (r *Reconciler) Notice(box *outbox.Outbox) bool {
+	if !isDue(box) {
+		return false
+	}
+	r.busy.Store(true)
+	select {
+	case r.due <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+func isDue(box *outbox.Outbox) bool {
+	return box.Changes().Due() || box.Head.Reconcile.Pending()
+}
+
+// Busy reports whether rows may still come from the table.
+func (r *Reconciler) Busy() bool {
+	return r.busy.Load()
+}
+
+// Answered is the number of the latest request that is done.
+func (r *Reconciler) Answered() int64 {
+	return r.answered.Load()
+}
+
+// Take returns the next rows to publish, if there are any. They have no positions yet. It does not block.
+func (r *Reconciler) Take() []event.Event {
+	select {
+	case rows := <-r.batches:
+		return rows
+	default:
+		return nil
+	}
+}
+
+// Run lasts until ctx ends. It tries again after a failure, and returns only what needs a person or a new stream.
+func (r *Reconciler) Run(ctx context.Context) error {
+	for {
+		select {
+		case <-r.due:
+		case <-ctx.Done():
+			return nil
+		}
+		pause := backoff.NewExponentialBackOff(backoff.WithMaxInterval(time.Minute), backoff.WithMaxElapsedTime(0))
+		err := backoff.RetryNotify(func() error {
+			err := database.Explain(r.runOnce(ctx))
+			r.Take() // After a failure, the next try finds these rows again.
+			if errors.Is(err, ErrNewStream) || errors.Is(err, store.ErrSuperseded) || problem.KindOf(err) != 0 && !errors.Is(err, database.ErrRejected) {
+				return backoff.Permanent(err)
+			}
+			return err
+		}, backoff.WithContext(pause, ctx), func(err error, _ time.Duration) {
+			r.Log.Warn("reconciling was interrupted, and will be tried again; delivery goes on", "error", err.Error())
+		})
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		r.busy.Store(len(r.due) > 0)
+	}
+}
+
+// pass is one try at a reconciliation.
+type pass struct {
+	*Reconciler
+	ledger *store.Store
+	box    *outbox.Outbox
+	scope  Scope
+	result store.Reconciliation
+}
+
+func (r *Reconciler) runOnce(ctx context.Context) error {
+	conn, err := database.Connect(ctx, r.Config)
+	if err != nil {
+		return err
+	}
+	defer database.Close(conn)
+	p := &pass{Reconciler: r, ledger: r.Ledger.On(conn)}
+	if p.box, err = outbox.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
+		return err
+	}
+	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {
+		return err
+	}
+	request := p.box.Head.Reconcile
+	p.scope = Scope{Changes: p.box.Changes(), All: request.Pending()}
+	if p.scope.Before, err = p.ledger.StoredCounters(ctx); err != nil {
+		return err
+	}
+	counters, err := p.ledger.ReadCounters(ctx, p.box.Rows, p.box.Table.FamilyOIDs())
+	if err != nil {
+		return err
+	}
+
+	if err := p.awaitStream(ctx); err != nil {
+		return err
+	}
+	if err := p.restartIfNeeded(); err != nil {
+		return err
+	}
+	if err := p.publishDeparted(ctx); err != nil {
+		return err
+	}
+	if err := p.publishChanged(ctx); err != nil {
+		return err
+	}
+	// The comparison counts only if the stream could miss nothing meanwhile.
+	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {
+		return err
+	}
+	return p.finish(ctx, request, counters)
+}
+
+// awaitStream returns once all that has committed so far, and all that the stream's reader has taken, is listed.
+func (p *pass) awaitStream(ctx context.Context) error {
+	return p.ledger.AwaitSettled(ctx, func() error { return nil })
+}
+
+// restartIfNeeded works around Postgres 14, whose stream goes on leaving out a table that it saw written to before
+// the table was attached. A stream that starts after the attachment has no such memory.
+func (p *pass) restartIfNeeded() error {
+	if replication.MajorVersion(p.ledger.Conn().PgConn()) > 14 {
+		return nil
+	}
+	var attachments []string
+	for _, table := range slices.Concat(p.scope.Attached, p.scope.Reattached) {
+		attachments = append(attachments, table.Attachment)
+	}
+	if !slices.ContainsFunc(attachments, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
+		return nil
+	}
+	*p.RestartedFor = attachments
+	return ErrNewStream
+}
+
+func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, counters store.Counters) error {
+	detached, err := p.ledger.Existing(ctx, slices.Concat(p.box.Head.Reconciled.Detached, p.scope.DepartedOIDs()))
+	if err != nil {
+		return err
+	}
+	baseline := store.Baseline{
+		Marks: p.scope.Marks(detached, nil), Counters: counters,
+		RestartTally: !counters.Continues(p.scope.Before), StorageChanged: p.scope.RemovesRows(),
+	}
+	if err := p.ledger.FinishReconciliation(ctx, baseline, request, p.result); err != nil {
+		return err
+	}
+	p.answered.Store(request.Asked)
+	p.Log.Info("reconciled", "published", p.result.Published, "parked", p.result.Parked, "in_doubt", p.result.InDoubt.Count,
+		"tables", len(p.scope.Tables())+len(p.scope.Departed), "on_request", request.Pending())
+	LogDoubts(p.Log, p.result.InDoubt.Count)
+	for _, table := range p.scope.Detaching {
+		if table.Detaching {
+			p.Log.Info("a partition is being detached; its rows are compared, and cleanup goes on, once that has finished", "partition", table.Name.String())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package repair
+
+import (
+	"context"
+	"slices"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/evidence"
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/store"
+)
+
+// weighFirstEvidence finds out, before anything is changed, whether a missed event may have lost its row.
+// A new relay skips this, so that it has its slot even if it then has to wait for an operator.
+func (r *recovery) weighFirstEvidence(ctx context.Context) (err error) {
+	state := r.Head.State
+	if len(r.gaps) == 0 || state == store.StateAdopting || state == store.StateNew && !r.DryRun {
+		return nil
+	}
+	gap := r.gap(r.ledger, r.Outbox, !r.newHistory)
+	gap.NewCluster, gap.Patient = r.newHistory, r.DryRun
+	r.loss, err = gap.Loss(ctx)
+	// Counters that are a few seconds behind can make an exact recovery look doubtful.
+	if r.loss != "" && err == nil && !gap.Patient && !r.AllowMissing {
+		gap.Patient = true
+		r.loss, err = gap.Loss(ctx)
+	}
+	if r.loss != "" {
+		r.concessions = append(r.concessions, rowsDeleted(r.loss))
+		r.result.Inexact = append(r.result.Inexact, rowsDeleted(r.loss))
+	}
+	return err
+}
+
+// weighLastEvidence covers the gap up to its very end, which is the cut. It refuses if that needs consent.
+func (r *recovery) weighLastEvidence(ctx context.Context, reader *store.Store, at *cut) (err error) {
+	if r.AllowMissing && (r.loss != "" || r.Head.State != store.StateNew) {
+		return nil
+	}
+	gap := r.gap(reader, at.box, !at.madeSlot)
+	gap.Patient = !r.AllowMissing
+	if r.loss, err = gap.Loss(ctx); r.loss == "" || err != nil {
+		return err
+	}
+	r.result.Inexact = append(r.result.Inexact, rowsDeleted(r.loss))
+	return r.check("cdcrelay recover", r.result.Inexact)
+}
+
+// gap describes the gap to the evidence. readSlot is false if the slot holds nothing from before the gap's end.
+func (r *recovery) gap(ledger *store.Store, box *outbox.Outbox, readSlot bool) evidence.Gap {
+	gap := evidence.Gap{Ledger: ledger, Outbox: box}
+	gap.FindDoubts = func(ctx context.Context, view *store.View) error {
+		_, err := r.findDoubts(ctx, ledger, view, box)
+		return err
+	}
+	if !readSlot {
+		return gap
+	}
+	gap.OnlyInSlot = func(ctx context.Context, view *store.View) (count int64, err error) {
+		guard, err := newGuard(r.cfg, box)
+		if err != nil {
+			return 0, err
+		}
+		err = guard.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
+			// The events of a table that was replaced are not in the new one's counters.
+			if r.replaced {
+				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })
+			}
+			records, err := guard.onlyCopies(ctx, view, records)
+			count += int64(len(records))
+			return err
+		})
+		return count, err
+	}
+	return gap
+}

@@ -1,0 +1,277 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"cdcrelay/decode"
+	"cdcrelay/event"
+	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+	"cdcrelay/route"
+)
+
+// The slot may hold the only copy of an event, because many services delete each row as soon as they have inserted it.
+// So nothing moves the slot past an event, or drops it, unless the event is published, is parked, or still has its row.
+// The running relay confirms only what the ledger lists. Every command asks this file instead:
+//
+//   - recover gives the slot's events to a guard's onlyCopies, and publishes those before the slot moves on.
+//   - release, and a recovery that gives up, drop the slot only after a guard has found no such event, or parked them.
+//   - teardown refuses while HoldsUnsent finds any event at all, unless it is forced.
+
+const (
+	// slotWait outlasts the 30 s after which the server drops a frozen relay's stream.
+	slotWait = 40 * time.Second
+	// A batch of the slot's events is looked up in the table at once.
+	guardBatchEvents = 1024
+	guardBatchBytes  = 1 << 20
+)
+
+// AwaitIdleSlot waits for the server to notice that the slot's last reader has gone. It returns nil if there is no slot.
+func AwaitIdleSlot(ctx context.Context, db replication.Querier, name string) (*replication.Slot, error) {
+	pause := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(slotWait))
+	return backoff.RetryWithData(func() (*replication.Slot, error) {
+		slot, err := replication.InspectSlot(ctx, db, name)
+		if err == nil {
+			err = slot.CheckOwnership()
+		}
+		if err != nil {
+			return nil, backoff.Permanent(err)
+		}
+		return slot, slot.CheckIdle()
+	}, backoff.WithContext(pause, ctx))
+}
+
+// slotTables are those whose inserts in the slot are events. Rows from a time without publish_via_partition_root
+// come under their partitions' names. The table may be nil.
+func slotTables(head *store.Head, table *replication.Table) []uint32 {
+	if table == nil {
+		return []uint32{head.TableOID}
+	}
+	return append(table.FamilyOIDs(), head.TableOID)
+}
+
+// eachUnsent visits the events that have committed so far, that the slot holds and that the head has not settled.
+// It never moves the slot. It ends early, without an error, where Postgres can decode no further.
+func eachUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
+	progress := head.Progress
+	return untilDescribed(func() error {
+		slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
+		if err != nil || slot == nil || slot.Lost {
+			return err
+		}
+		server, err := database.ConnectReplication(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+		stream, err := server.Start(ctx, cfg.Slot, head.Publication, progress.Confirmable)
+		if err != nil {
+			return err
+		}
+		defer stream.Close()
+		defer context.AfterFunc(ctx, stream.Close)()
+		return readUnsent(stream, decode.New(head.Epoch(), slotTables(head, table)...), &progress, server.Flushed, visit)
+	})
+}
+
+// HoldsUnsent reports whether eachUnsent would visit any event.
+func HoldsUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table) (bool, error) {
+	found := errors.New("found")
+	err := eachUnsent(ctx, cfg, db, head, table, func(event.Event) error { return found })
+	if errors.Is(err, found) {
+		return true, nil
+	}
+	return false, err
+}
+
+// readUnsent counts what it has visited as settled in progress, so that another stream can go on from there.
+func readUnsent(stream *replication.Stream, decoder *decode.Decoder, progress *event.Progress, until event.LSN, visit func(event.Event) error) error {
+	for progress.Confirmable < until {
+		message, err := stream.Receive()
+		if problem.KindOf(err) == problem.Gap {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if message.Data == nil {
+			if !decoder.InTransaction() {
+				progress.Confirmable = max(progress.Confirmable, message.Reached)
+			}
+			continue
+		}
+		result, err := decoder.Decode(message.Data)
+		if err != nil {
+			return err
+		}
+		progress.Confirmable = max(progress.Confirmable, result.End)
+		at := result.Event.Position
+		switch {
+		case result.Kind != decode.Insert:
+			continue
+		case !at.Before(progress.Next):
+			progress.Next = at.Successor()
+		case len(progress.Unsettled) > 0 && !at.Before(progress.Unsettled[0]):
+			place, unsettled := slices.BinarySearchFunc(progress.Unsettled, at, event.Position.Compare)
+			if !unsettled {
+				continue
+			}
+			progress.Unsettled = progress.Unsettled[place+1:]
+		default:
+			continue
+		}
+		stream.SetBehind(true)
+		if err := visit(result.Event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// guard tells the slot's events that the table could give again from those of which the slot holds the only copy.
+type guard struct {
+	cfg     config.Config
+	box     *outbox.Outbox
+	router  *route.Router
+	matcher *outbox.Matcher
+	// doubtsResent is set if the rows in doubt are published from the table.
+	doubtsResent bool
+}
+
+func newGuard(cfg config.Config, box *outbox.Outbox) (g *guard, err error) {
+	g = &guard{cfg: cfg, box: box}
+	if g.router, err = box.NewRouter(cfg); err != nil {
+		return nil, err
+	}
+	g.matcher, err = box.NewMatcher(cfg)
+	return g, err
+}
+
+// onlyCopies returns those of the slot's records that no row of the view can stand in for. It may reuse the slice.
+// A row with the same id is not enough: the id may have been used again, and a row in doubt is not sent.
+func (g *guard) onlyCopies(ctx context.Context, view *store.View, records []*event.Record) ([]*event.Record, error) {
+	byID := map[string][]*event.Record{}
+	var ids []string
+	for _, record := range records {
+		if record.ID != "" && byID[record.ID] == nil {
+			ids = append(ids, record.ID)
+		}
+		byID[record.ID] = append(byID[record.ID], record)
+	}
+	inDoubt, err := view.InDoubt(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	hasRow, inTable := map[string]bool{}, map[*event.Record]bool{}
+	err = view.EachWithID(ctx, ids, func(id string, row event.Event) error {
+		hasRow[id] = true
+		if inDoubt[id] && !g.doubtsResent {
+			return nil
+		}
+		for _, record := range byID[id] {
+			match, err := g.matcher.Match(row, store.Line{Outcome: event.Published, Receipt: record.Receipt()})
+			if err != nil {
+				return err
+			}
+			inTable[record] = inTable[record] || match != event.Changed
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	// An unfinished recovery may have published a row that has been deleted since.
+	recovered, err := view.ListedByRecovery(ctx, slices.DeleteFunc(ids, func(id string) bool { return hasRow[id] }), g.box.Head.Progress.Confirmable)
+	return slices.DeleteFunc(records, func(record *event.Record) bool { return inTable[record] || recovered[record.ID] }), err
+}
+
+// eachBatch routes the slot's unsent events, and visits them some at a time. The visitor may keep the slice.
+func (g *guard) eachBatch(ctx context.Context, db replication.Querier, visit func([]*event.Record) error) error {
+	var batch []*event.Record
+	var bytes int
+	err := eachUnsent(ctx, g.cfg, db, g.box.Head, g.box.Table, func(e event.Event) error {
+		record, err := g.router.Route(e)
+		if err != nil {
+			return err
+		}
+		if batch, bytes = append(batch, record), bytes+record.Size(); len(batch) >= guardBatchEvents || bytes >= guardBatchBytes {
+			err = visit(batch)
+			batch, bytes = nil, 0
+		}
+		return err
+	})
+	if err != nil || len(batch) == 0 {
+		return err
+	}
+	return visit(batch)
+}
+
+// onlyCopiesNow is onlyCopies in a view of its own, so that reading a long slot keeps no migration waiting.
+func (g *guard) onlyCopiesNow(ctx context.Context, ledger *store.Store, records []*event.Record) ([]*event.Record, error) {
+	view, err := ledger.ViewAt(ctx, g.box.Rows, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Discard(ctx)
+	return g.onlyCopies(ctx, view, records)
+}
+
+// volume is a number of events, and the bytes in their rows.
+type volume struct{ events, bytes int64 }
+
+func (v *volume) add(records []*event.Record) {
+	for _, record := range records {
+		v.events, v.bytes = v.events+1, v.bytes+int64(record.Size())
+	}
+}
+
+// slotContents is what would go with the slot.
+type slotContents struct{ unsent, onlyCopies volume }
+
+// inspect reads the whole slot. The ledger's connection must be in no transaction.
+func (g *guard) inspect(ctx context.Context, ledger *store.Store) (contents slotContents, err error) {
+	err = g.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
+		contents.unsent.add(records)
+		records, err := g.onlyCopiesNow(ctx, ledger, records)
+		contents.onlyCopies.add(records)
+		return err
+	})
+	return contents, err
+}
+
+// errOnlyCopies is why dropIfSafe has left the slot.
+var errOnlyCopies = errors.New("it holds the only copies of events whose rows have been deleted")
+
+// dropIfSafe drops the slot unless that would lose an event. The caller holds the relay's lock.
+func (g *guard) dropIfSafe(ctx context.Context, ledger *store.Store) error {
+	contents, err := g.inspect(ctx, ledger)
+	if err != nil {
+		return err
+	}
+	if contents.onlyCopies.events > 0 {
+		return errOnlyCopies
+	}
+	return DropSlot(ctx, g.cfg)
+}
+
+// DropSlot drops the slot whatever it holds, waiting out the stream of a frozen instance. The caller holds the relay's lock.
+func DropSlot(ctx context.Context, cfg config.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, slotWait)
+	defer cancel()
+	server, err := database.ConnectReplication(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	return server.DropSlot(ctx, cfg.Slot)
+}

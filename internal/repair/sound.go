@@ -1,0 +1,88 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/relay"
+	"cdcrelay/internal/store"
+)
+
+const answerInterval = 200 * time.Millisecond
+
+// errNotSound means that the slot can no longer be trusted, so the recovery has to begin again as one from a gap.
+var errNotSound = errors.New("the slot was lost while the outbox was being compared with the ledger")
+
+// reconcile is the recovery of a sound slot. The running relay compares the outbox with the ledger, and goes on
+// delivering meanwhile. If none is running, this process takes its place for as long as that takes.
+func (r *recovery) reconcile(ctx context.Context) error {
+	// The settings matter only if this process is to publish.
+	holder, err := r.ledger.LockHolder(ctx)
+	if err == nil && holder == 0 {
+		err = r.check("cdcrelay recover", r.concessions)
+	}
+	if err != nil {
+		return err
+	}
+	number, err := r.ledger.AskToReconcile(ctx, r.Doubts)
+	if err != nil {
+		return err
+	}
+	for announced := false; ; announced = true {
+		head, err := outbox.RequireHead(ctx, r.ledger, r.cfg)
+		switch {
+		case err != nil:
+			return err
+		case head.Reconcile.Done >= number:
+			r.result.Inexact = []Concession{}
+			return r.addAnswer(ctx, true)
+		case head.State != store.StateReady:
+			return errNotSound
+		}
+		if locked, err := r.ledger.TryLock(ctx); err != nil {
+			return err
+		} else if locked {
+			return r.answer(ctx, number)
+		}
+		if !announced {
+			r.log.Info("waiting for the running relay to compare the outbox with the ledger")
+		}
+		time.Sleep(answerInterval)
+	}
+}
+
+// answer does what the running relay would have. The lock is held.
+func (r *recovery) answer(ctx context.Context, number int64) error {
+	if err := r.check("cdcrelay recover", r.concessions); err != nil {
+		return err
+	}
+	r.log.Info("draining the old slot, and comparing the outbox with the ledger")
+	err := relay.Request{Number: number, OnCommit: r.count, AwaitSlot: r.awaitIdleSlot}.Answer(ctx, r.cfg, r.log, r.ledger)
+	if isGap(err) {
+		return errNotSound
+	}
+	if err != nil {
+		return err
+	}
+	return r.addAnswer(ctx, false)
+}
+
+// awaitIdleSlot can wait on the lock's own connection, because its looks keep that alive.
+func (r *recovery) awaitIdleSlot(ctx context.Context) error {
+	_, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
+	return err
+}
+
+// addAnswer adds what the reconciliation came to. What this process published, it has counted already.
+func (r *recovery) addAnswer(ctx context.Context, byRunningRelay bool) error {
+	answer, err := r.ledger.LastReconciliation(ctx)
+	if byRunningRelay {
+		r.result.Published, r.result.Parked = answer.Published, answer.Parked
+	}
+	r.result.Resent += answer.Resent
+	r.result.SkippedDoubts += answer.Skipped
+	r.result.InDoubt = store.Listed{Count: answer.InDoubt.Count, IDs: append([]string{}, answer.InDoubt.IDs...)}
+	return err
+}

@@ -1,0 +1,212 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"cdcrelay/internal/sqltext"
+	"cdcrelay/replication"
+)
+
+// TableCounters are Postgres's statistics for one table. They count the rows of rolled-back transactions too.
+type TableCounters struct {
+	Inserts int64 `json:"inserts"`
+	Updates int64 `json:"updates"`
+	Deletes int64 `json:"deletes"`
+	// Bound is the text of a range partition's upper bound, if that looks like a date.
+	Bound string `json:"bound"`
+}
+
+// Counters are the statistics of the outbox's tables at one moment. They are stored as JSON.
+type Counters struct {
+	// Era changes whenever the statistics start from zero again: after a crash, a promotion or a reset by hand.
+	// It is empty if the server keeps none.
+	Era string    `json:"era"`
+	At  time.Time `json:"at"`
+	// XID is no younger than any transaction that was open, or had yet to begin.
+	XID string `json:"xid"`
+	// Tables has those that hold rows, by OID.
+	Tables map[uint32]TableCounters `json:"tables"`
+	// Tally is the head's at the same moment.
+	Tally Tally `json:"tally"`
+	// IDType is the id column's.
+	IDType string `json:"id_type"`
+}
+
+// Total sums the counters of all the tables.
+func (c *Counters) Total() (total TableCounters) {
+	for _, table := range c.Tables {
+		total.Inserts += table.Inserts
+		total.Updates += table.Updates
+		total.Deletes += table.Deletes
+	}
+	return total
+}
+
+// Continues reports whether every count in the earlier counters is still part of these. It is false if those are nil.
+func (c *Counters) Continues(earlier *Counters) bool {
+	if earlier == nil || c.Era == "" || c.Era != earlier.Era {
+		return false
+	}
+	for oid := range earlier.Tables {
+		if _, stays := c.Tables[oid]; !stays {
+			return false
+		}
+	}
+	return true
+}
+
+// Tally is how much of the counters the relay can account for.
+type Tally struct {
+	// InsertsKnown rises with each event that is listed, and DeletesKnown with each row that retention deletes.
+	// Both also rise to the counters whenever nothing has been missed, so a counter above them tells of a later write.
+	InsertsKnown int64 `json:"inserts_known"`
+	DeletesKnown int64 `json:"deletes_known"`
+	// DeletesMatched rises with each line that leaves the ledger because its row is gone.
+	DeletesMatched int64 `json:"deletes_matched"`
+}
+
+// CountersSQL computes Counters, without the Tally and the IDType, for the tables whose OIDs a query gives.
+// It takes no lock on them.
+func CountersSQL(oidsQuery string) string {
+	return `(SELECT jsonb_build_object(
+  'era', CASE WHEN current_setting('track_counts')::boolean THEN concat_ws('/', left(pg_walfile_name(pg_current_wal_lsn()), 8),
+    (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
+    (SELECT extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)) FROM pg_database WHERE datname = current_database())) END,
+  'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
+  'tables', coalesce(jsonb_object_agg(oid, jsonb_build_object(
+    'inserts', pg_stat_get_tuples_inserted(oid), 'updates', pg_stat_get_tuples_updated(oid), 'deletes', pg_stat_get_tuples_deleted(oid),
+    'bound', substring(pg_get_expr(relpartbound, 0) FROM ' TO [(]''([0-9]{4}-[^'']*)''[)]$'))), '{}'))
+  FROM pg_class WHERE relkind = 'r' AND oid IN (` + oidsQuery + `))`
+}
+
+// StartCountingSQL gives a new head its first counters. All that they count so far is from before the relay.
+func StartCountingSQL(slot, idColumn string) string {
+	slot, idColumn = sqltext.Literal(slot), sqltext.Literal(idColumn)
+	return fmt.Sprintf(`UPDATE cdcrelay.head h SET inserts_known = inserts, deletes_known = deletes, deletes_matched = deletes,
+  counters = reading || jsonb_build_object('tally', jsonb_build_object('inserts_known', inserts, 'deletes_known', deletes, 'deletes_matched', deletes),
+    'id_type', (SELECT format_type(coalesce(nullif(typbasetype, 0), atttypid), -1) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+      WHERE attrelid = h.table_oid AND attname = %[2]s))
+FROM (SELECT %[3]s OFFSET 0) now (reading),
+  LATERAL (SELECT coalesce(sum((value -> 'inserts')::bigint), 0), coalesce(sum((value -> 'deletes')::bigint), 0) FROM jsonb_each(reading -> 'tables')) total (inserts, deletes)
+WHERE slot = %[1]s;`, slot, idColumn, CountersSQL(replication.FamilySQL("SELECT table_oid FROM cdcrelay.head WHERE slot = "+slot)))
+}
+
+// ReadCounters reads the statistics of these tables. Call it outside a transaction, within which Postgres caches them.
+func (s *Store) ReadCounters(ctx context.Context, rows Rows, tables []uint32) (Counters, error) {
+	var c Counters
+	var tally Tally
+	err := s.conn.QueryRow(ctx, "SELECT "+CountersSQL("SELECT unnest($2::oid[])")+", inserts_known, deletes_known, deletes_matched FROM cdcrelay.head WHERE slot = $1",
+		s.slot, tables).Scan(&c, &tally.InsertsKnown, &tally.DeletesKnown, &tally.DeletesMatched)
+	if err != nil {
+		return c, fmt.Errorf("reading the outbox's statistics: %w", err)
+	}
+	c.Tally, c.IDType = tally, rows.IDType
+	return c, nil
+}
+
+// StoredCounters are the latest at which nothing had been missed, or nil if there are none.
+func (s *Store) StoredCounters(ctx context.Context) (counters *Counters, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT counters FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&counters)
+	return counters, err
+}
+
+// SetCounters stores counters, once every event that had committed when they were read is listed.
+// If restart is set, the tally starts again from them, because they do not continue the stored ones.
+func (s *Store) SetCounters(ctx context.Context, c Counters, restart bool) error {
+	// The tally has gone on rising since the counters were read, so it is moved by differences.
+	total := c.Total()
+	unknownDeletes, unmatchedDeletes := max(0, total.Deletes-c.Tally.DeletesKnown), int64(0)
+	if restart {
+		unknownDeletes, unmatchedDeletes = total.Deletes-c.Tally.DeletesKnown, total.Deletes-c.Tally.DeletesMatched
+	}
+	c.Tally.DeletesMatched += unmatchedDeletes
+	return s.updateHead(ctx, `counters = $3, inserts_known = CASE WHEN $4 THEN $5 ELSE greatest(inserts_known, $5) END,
+		deletes_known = deletes_known + $6, deletes_matched = deletes_matched + $7`, c, restart, total.Inserts, unknownDeletes, unmatchedDeletes)
+}
+
+// Baseline is the outbox at a moment up to which every row has been accounted for.
+type Baseline struct {
+	Marks    Marks
+	Counters Counters
+	// RestartTally is for SetCounters.
+	RestartTally bool
+	// Gone is the number of lines whose rows the counters count as deleted, and that have yet to leave the ledger.
+	Gone int64
+	// StorageChanged is set if rows may have left the outbox without a DELETE.
+	StorageChanged bool
+}
+
+// SetBaseline records it. Call it within a transaction.
+func (s *Store) SetBaseline(ctx context.Context, b Baseline) error {
+	if err := s.SetCounters(ctx, b.Counters, b.RestartTally); err != nil {
+		return err
+	}
+	return s.updateHead(ctx, `table_marks = $3, detached_tables = coalesce($4::oid[], '{}'), deletes_matched = deletes_matched - $5,
+		counters = jsonb_set(counters, '{tally,deletes_matched}', to_jsonb((counters #> '{tally,deletes_matched}')::bigint - $5)),
+		storage_seq = CASE WHEN $6 THEN (SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1) ELSE storage_seq END`,
+		b.Marks.Tables, b.Marks.Detached, b.Gone, b.StorageChanged)
+}
+
+// ForgetTables follows a restore or an upgrade, whose OIDs, transaction ids and counters do not continue the old cluster's.
+func (s *Store) ForgetTables(ctx context.Context, outbox uint32) error {
+	return s.updateHead(ctx, `table_oid = $3, table_marks = '{}', detached_tables = '{}', counters = counters || '{"era": "", "xid": "", "tables": {}}'`, outbox)
+}
+
+// SessionsYetToReport counts the other sessions of this database whose statistics from before a moment may not have
+// reached the counters. A session reports after a transaction, at most once a second, and when it ends. From
+// Postgres 15 it also reports after ten idle seconds. A role cannot see what other roles' sessions are doing.
+func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (count int, err error) {
+	err = s.conn.QueryRow(ctx, `
+		SELECT count(*) FROM pg_stat_activity
+		WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_type IS DISTINCT FROM 'walsender'
+		  AND (usename, application_name) <> (session_user, current_setting('application_name'))
+		  AND (backend_start > $1
+		    OR CASE WHEN state = 'idle' THEN state_change ELSE xact_start END > $1::timestamptz + interval '1.1 s'
+		    OR state = 'idle' AND state_change < clock_timestamp() - interval '10.5 s' AND $2) IS NOT TRUE`,
+		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&count)
+	return count, err
+}
+
+// Deletions is what the ledger shows of rows that others than the relay have deleted.
+type Deletions struct {
+	// Gone counts the events that are listed or parked, and have no row.
+	Gone int64
+	// Latest are the commit times of the two latest events whose rows were deleted, the latest first.
+	// They leave out rows that may have gone with a partition or by TRUNCATE.
+	Latest []time.Time
+	// Newest is the commit time of the newest event, or nil if there has been none. NewestGone is set if its row is gone, by any means.
+	Newest     *time.Time
+	NewestGone bool
+}
+
+// Deletions holds the newest entries of the ledger against the outbox, or all if entries is nil.
+func (v *View) Deletions(ctx context.Context, entries *int) (d Deletions, err error) {
+	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
+		WITH head AS (SELECT * FROM cdcrelay.head WHERE slot = $1), gone AS MATERIALIZED (
+			SELECT committed, seq FROM (
+				SELECT unnest(ids), unnest(commit_times), seq FROM (SELECT * FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC LIMIT $2) entry
+				UNION ALL SELECT event_id, committed_at, NULL FROM cdcrelay.dead_letters WHERE slot = $1
+			) line (id, committed, seq) WHERE id <> '' AND NOT EXISTS (SELECT FROM %s o WHERE %s = line.id)
+		), newest (committed) AS (
+			SELECT greatest((SELECT pruned_commit FROM head), max(max_commit), max(holes_max_commit),
+				(SELECT max(committed_at) FROM cdcrelay.dead_letters WHERE slot = $1)) FROM cdcrelay.ledger WHERE slot = $1
+		)
+		SELECT (SELECT count(*) FROM gone),
+		       ARRAY(SELECT committed FROM gone WHERE committed IS NOT NULL AND (seq IS NULL OR seq > storage_seq)
+		               AND committed <> ALL (deleted_commits) UNION ALL SELECT unnest(deleted_commits) ORDER BY 1 DESC LIMIT 2),
+		       newest.committed, coalesce(greatest((SELECT max(committed) FROM gone), deleted_commits[1]) >= newest.committed, false)
+		FROM head, newest`, v.rows.Table, v.rows.idTextSQL()), v.slot, entries).Scan(&d.Gone, &d.Latest, &d.Newest, &d.NewestGone)
+	if err != nil {
+		return d, fmt.Errorf("looking for rows that were deleted from %s: %w", v.rows.Table, err)
+	}
+	return d, nil
+}
+
+// HasPages reports whether any of the outbox's tables takes up room, which shows that it has held a row.
+func (v *View) HasPages(ctx context.Context) (found bool, err error) {
+	err = v.tx.QueryRow(ctx, "SELECT coalesce(sum(pg_relation_size(oid)), 0) > 0 FROM ("+replication.FamilySQL("to_regclass($1)")+") family",
+		v.rows.Table.String()).Scan(&found)
+	return found, err
+}

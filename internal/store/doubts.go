@@ -1,0 +1,226 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/sqltext"
+)
+
+// DoubtReason says why the relay cannot tell whether a row was published. Its text is stored.
+type DoubtReason string
+
+const (
+	// RowChanged rows differ from the event that the ledger lists under their id.
+	RowChanged DoubtReason = "changed"
+	// Reattached rows are unlisted, in a partition whose lines left the ledger while it was detached.
+	Reattached DoubtReason = "reattached"
+	// IDRetyped rows got new ids when the id column's type was changed.
+	IDRetyped DoubtReason = "id_retyped"
+)
+
+// DoubtAction is what an operator has decided for the rows in doubt. Its text is stored.
+type DoubtAction string
+
+const (
+	// KeepDoubts leaves them in doubt.
+	KeepDoubts DoubtAction = ""
+	// ResendDoubts publishes them.
+	ResendDoubts DoubtAction = "resend"
+	// SkipDoubts records them as skipped.
+	SkipDoubts DoubtAction = "skip"
+)
+
+// Line is what the ledger says about one id in one entry. Only a published event has a receipt with checksums.
+type Line struct {
+	Outcome event.Outcome
+	event.Receipt
+}
+
+// ListedRow is an outbox row, with every line that the ledger has for its id.
+type ListedRow struct {
+	ID    string
+	Row   event.Event
+	Lines []Line
+	// Recent is set if the row was written by the transaction that ListedFilter.Since names, or a later one.
+	Recent bool
+}
+
+// ListedFilter chooses which listed rows to compare with their lines.
+type ListedFilter struct {
+	// All takes every row. Otherwise a row that is older than one of its lines is taken to be that event.
+	All bool
+	// Since is a transaction id for ListedRow.Recent, or "".
+	Since string
+}
+
+// writtenAfterSQL holds if the row o may have been written after the ledger entry l. It errs towards true: ages turn
+// negative for transactions that are over two billion old, and ids above all of today's come from before a restore.
+const writtenAfterSQL = "(age(o.xmin) < age(l.recorded_by::xid) OR l.recorded_by > (SELECT pg_snapshot_xmax(pg_current_snapshot())))"
+
+// FindChanged gives the ids of the listed rows for which differs is true to found, some thousands at a time.
+// It leaves out rows that are parked or in doubt already. Only found may use the View.
+func (v *View) FindChanged(ctx context.Context, filter ListedFilter, differs func(ListedRow) (bool, error), found func(ids []string) error) error {
+	// The first join reads only ids, and is usually empty, which spares the second.
+	_, err := v.tx.Exec(ctx, fmt.Sprintf(`DECLARE listed NO SCROLL CURSOR FOR
+		WITH suspect AS MATERIALIZED (
+			SELECT DISTINCT part, place, o.id, o.xmin::text AS writer
+			FROM (SELECT o.tableoid, o.ctid, o.xmin, %[2]s FROM %[1]s o WHERE %[3]s) o (part, place, xmin, id),
+			     (SELECT unnest(ids), recorded_by FROM cdcrelay.ledger WHERE slot = %[4]s) l (id, recorded_by)
+			WHERE l.id = o.id AND (%[5]t OR `+writtenAfterSQL+`)
+			  AND NOT EXISTS (SELECT FROM cdcrelay.dead_letters WHERE slot = %[4]s AND event_id = o.id)
+			  AND NOT EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = %[4]s AND event_id = o.id)
+		)
+		SELECT whole.*, u.id, u.lines, coalesce(age(u.writer::xid) <= age(nullif(%[6]s, '')::xid), false) FROM (
+			SELECT part, place, o.id, writer, json_agg(json_build_object(
+				'outcome', outcome, 'epoch', epoch, 'lsn', lsn, 'index', index, 'committed', committed, 'checksum', checksum,
+				'payload', payload, 'routing', routing_checksum, 'type', payload_type::bigint))
+			FROM (SELECT *, writer::xid AS xmin FROM suspect) o JOIN (
+				SELECT outcome, epoch, recorded_by, routing_checksum, payload_type, line.* FROM cdcrelay.ledger,
+				unnest(ids, lsns, indexes, commit_times, checksums, payload_checksums) line (id, lsn, index, committed, checksum, payload)
+				WHERE slot = %[4]s AND EXISTS (SELECT FROM suspect)
+			) l ON l.id = o.id GROUP BY 1, 2, 3, 4 HAVING %[5]t OR bool_and(`+writtenAfterSQL+`) OFFSET 0
+		) u (part, place, id, writer, lines), %[7]s`,
+		v.rows.Table, v.rows.idTextSQL(), v.rows.onlySQL(), sqltext.Literal(v.slot), filter.All, sqltext.Literal(filter.Since), v.rows.wholeRowSQL()))
+	if err != nil {
+		return fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
+	}
+	reader := rowReader{conn: v.tx.Conn(), extra: 3}
+	for more := true; more; {
+		var ids []string
+		more, err = reader.fetch(ctx, func(row event.Event, extra [][]byte) error {
+			lines, err := parseLines(extra[1])
+			if err != nil {
+				return err
+			}
+			listed := ListedRow{ID: string(extra[0]), Row: row, Lines: lines, Recent: string(extra[2]) == "t"}
+			changed, err := differs(listed)
+			if changed {
+				ids = append(ids, listed.ID)
+			}
+			return err
+		}, "listed")
+		if err == nil && len(ids) > 0 {
+			err = found(ids)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err = v.tx.Exec(ctx, "CLOSE listed")
+	return err
+}
+
+func parseLines(text []byte) ([]Line, error) {
+	var stored []struct {
+		Outcome                    event.Outcome
+		Epoch, Index, Type         uint32
+		LSN                        uint64
+		Committed                  time.Time
+		Checksum, Payload, Routing int32
+	}
+	if err := json.Unmarshal(text, &stored); err != nil {
+		return nil, fmt.Errorf("reading the ledger: %w", err)
+	}
+	lines := make([]Line, len(stored))
+	for i, l := range stored {
+		lines[i] = Line{l.Outcome, event.Receipt{
+			Position: event.Position{Epoch: l.Epoch, LSN: event.LSN(l.LSN), Index: l.Index}, CommitTime: l.Committed,
+			Checksum: uint32(l.Checksum), PayloadChecksum: uint32(l.Payload), Basis: event.Basis{Routing: uint32(l.Routing), PayloadType: l.Type},
+		}}
+	}
+	return lines, nil
+}
+
+// Doubt records that the rows with these ids are in doubt.
+func (v *View) Doubt(ctx context.Context, reason DoubtReason, ids []string) error {
+	_, err := v.tx.Exec(ctx, "INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, unnest($2::text[]), $3 ON CONFLICT DO NOTHING",
+		v.slot, ids, reason)
+	return err
+}
+
+// DoubtUnlisted records that all the unlisted rows are in doubt.
+func (v *View) DoubtUnlisted(ctx context.Context, reason DoubtReason) error {
+	_, err := v.tx.Exec(ctx, fmt.Sprintf("INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, %s, $2 %s ON CONFLICT DO NOTHING",
+		v.rows.idTextSQL(), v.rows.UnlistedSQL(v.slot)), v.slot, reason)
+	return err
+}
+
+// IDsLost reports whether the ledger lists ids that no row can have under the id column's present type.
+func (v *View) IDsLost(ctx context.Context) (bool, error) {
+	var ids []string
+	err := v.tx.QueryRow(ctx, "SELECT ARRAY(SELECT ids[1] FROM cdcrelay.ledger WHERE slot = $1 AND ids[1] <> '' ORDER BY seq LIMIT $2)", v.slot, EntrySize).Scan(&ids)
+	return len(v.rows.possibleIDs(ids)) < len(ids), err
+}
+
+// InDoubt returns those of the ids that are in doubt.
+func (v *View) InDoubt(ctx context.Context, ids []string) (map[string]bool, error) {
+	return idSet(ctx, v.tx.Conn(), "SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 AND event_id = ANY ($2)", v.slot, ids)
+}
+
+// Doubts counts the rows that are recorded as in doubt and still exist, and names at most that many.
+func (v *View) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
+	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
+		WITH doubt AS MATERIALIZED (
+			SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 AND EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1)
+			AND EXISTS (SELECT FROM %s o WHERE %s = event_id)
+		)
+		SELECT count(*), ARRAY(SELECT event_id FROM doubt ORDER BY length(event_id), event_id LIMIT $2) FROM doubt`,
+		v.rows.Table, v.rows.idTextSQL()), v.slot, named).Scan(&doubts.Count, &doubts.IDs)
+	return doubts, err
+}
+
+// Doubts is View.Doubts without a look at the outbox, for use just after SettleDoubts.
+func (s *Store) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
+	err = s.conn.QueryRow(ctx, `
+		SELECT count(*), ARRAY(SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 ORDER BY length(event_id), event_id LIMIT $2)
+		FROM cdcrelay.doubts WHERE slot = $1`, s.slot, named).Scan(&doubts.Count, &doubts.IDs)
+	return doubts, err
+}
+
+// CountDoubts is the number of doubts on record. It does not read the outbox, so it counts rows that have been deleted since.
+func (s *Store) CountDoubts(ctx context.Context) (count int64, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT count(*) FROM cdcrelay.doubts WHERE slot = $1", s.slot).Scan(&count)
+	return count, err
+}
+
+// LastSeq is that of the newest ledger entry in the view, or 0.
+func (v *View) LastSeq(ctx context.Context) (seq int64, err error) {
+	err = v.tx.QueryRow(ctx, "SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1", v.slot).Scan(&seq)
+	return seq, err
+}
+
+// SettleDoubts follows the Close of a view that recorded doubts, and takes the view's LastSeq. It drops the doubts
+// about ids that were listed while the view was open, since those ledger writes could not see them yet, and about
+// rows that are gone. With SkipDoubts it records all the others as skipped, and returns their number.
+func (s *Store) SettleDoubts(ctx context.Context, rows Rows, lastSeq int64, action DoubtAction) (skipped int64, err error) {
+	if count, err := s.CountDoubts(ctx); count == 0 {
+		return 0, err
+	}
+	// The head's row lock orders this with the ledger's writes. They wait meanwhile, so the outbox is not read here.
+	err = s.atomically(ctx, func() error {
+		if err := s.updateHead(ctx, "generation = generation"); err != nil {
+			return err
+		}
+		_, err := s.conn.Exec(ctx, `DELETE FROM cdcrelay.doubts WHERE slot = $1
+			AND event_id IN (SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $1 AND seq > $2)`, s.slot, lastSeq)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	_, err = s.conn.Exec(ctx, fmt.Sprintf("DELETE FROM cdcrelay.doubts WHERE slot = $1 AND NOT EXISTS (SELECT FROM %s o WHERE %s = event_id)",
+		rows.Table, rows.idTextSQL()), s.slot)
+	if err != nil || action != SkipDoubts {
+		return 0, err
+	}
+	err = s.conn.QueryRow(ctx, `
+		WITH doubt AS (DELETE FROM cdcrelay.doubts WHERE slot = $1 RETURNING event_id), entries AS (
+			INSERT INTO cdcrelay.ledger (slot, outcome, ids) SELECT $1, 'skipped', array_agg(event_id)
+			FROM (SELECT event_id, row_number() OVER () / $2 FROM doubt) numbered (event_id, entry) GROUP BY entry
+		) SELECT count(*) FROM doubt`, s.slot, EntrySize).Scan(&skipped)
+	return skipped, err
+}

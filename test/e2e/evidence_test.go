@@ -1,0 +1,176 @@
+//go:build servers
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"cdcrelay/test/stack"
+)
+
+// rollBackInsert adds to Postgres's count of inserts, so that the count alone cannot prove a recovery exact.
+func rollBackInsert(r *Rig) {
+	r.Exec("BEGIN;" + twoRowsSQL("outbox", "order") + "ROLLBACK")
+}
+
+func mustNeedAllowMissing(r *Rig, reason string) {
+	r.T.Helper()
+	refusal := []string{reason, recoverHint + " --allow-missing"}
+	r.MustExit(1, refusal, "recover")
+	r.MustExit(1, refusal, "run", "--on-slot-loss", "recover")
+	r.MustExit(1, nil, "verify")
+	r.MustRun("recover", "--allow-missing")
+}
+
+func TestRowsDeletedInAGapNeedConsentFromTheFirstDay(t *testing.T) {
+	t.Parallel()
+	for name, idle := range map[string]bool{"by a session that has ended": false, "by one that has not reported yet": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.MustRun("init")
+			r.KeepSessions = idle
+			r.DropSlot()
+			insertAndDelete(r, 3)
+			mustNeedAllowMissing(r, "rows have been deleted")
+		})
+	}
+}
+
+func TestTheTimeBeforeTheFirstSlotIsAGap(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"run", "init"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.MustRun("init", "--no-slot")
+			insertAndDelete(r, 1)
+			r.MustExit(1, []string{"rows have been deleted", recoverHint + " --allow-missing"}, command)
+
+			// The slot was made, so nothing more is lost while an operator is found.
+			want := insertAndDelete(r, 2)
+			mustRecover(r, 2, "--allow-missing")
+			deliveredOnce(r, want)
+		})
+	}
+}
+
+func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r.MustRun("init")
+	relay := r.StartRelay()
+	want := insertKept(r, 5)
+	awaitLedgerLines(r, 5)
+	r.Exec("DELETE FROM outbox WHERE id = $1", want[3].ID)
+	want = append(want, insertKept(r, 3)...)
+	Eventually(t, "the erased row's line has gone", func() bool {
+		lines := ledgerLines(r, "published")
+		return len(lines) == 7 && !slices.Contains(lines, want[3].ID)
+	})
+	relay.Stop()
+
+	r.MustExit(1, []string{"1 events have lost their rows", "7 events can be replayed"}, "replay", "--from", "earliest", "--dry-run")
+	r.MustExit(0, []string{"--retention is not set"}, "doctor")
+	r.MustRun("release")
+	rollBackInsert(r)
+	want = append(want, insertKept(r, 2)...)
+	mustRecover(r, 2)
+
+	// Nor does it hide the next one.
+	r.Exec("DELETE FROM outbox WHERE id = $1", want[1].ID)
+	r.DropSlot()
+	r.Exec("DELETE FROM outbox WHERE id = $1", insertKept(r, 1)[0].ID)
+	mustNeedAllowMissing(r, "rows have been deleted")
+	deliveredOnce(r, want)
+}
+
+func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
+	t.Parallel()
+	r := rigWithHistory(t, Options{})
+	want := r.Outbox()
+	r.DropSlot()
+	r.Exec("DELETE FROM outbox")
+	rollBackInsert(r)
+	r.InsertMany(Load{Rows: 4})
+	r.StartRelay("--on-slot-loss", "recover").Stop()
+	deliveredOnce(r, append(want, r.Outbox()...))
+}
+
+func TestTruncateInAGapNeedsConsentAndARewriteDoesNot(t *testing.T) {
+	t.Parallel()
+	r := rigWithHistory(t, Options{})
+	r.DropSlot()
+	rollBackInsert(r)
+	r.InsertMany(Load{Rows: 2})
+	r.Exec("ALTER TABLE outbox ALTER payload TYPE text")
+	if doubts := mustRecover(r, 2).InDoubt; doubts.Count != 0 {
+		t.Errorf("a rewrite left %+v in doubt", doubts)
+	}
+
+	r.DropSlot()
+	r.InsertMany(Load{Rows: 2})
+	r.Exec("TRUNCATE outbox;" + twoRowsSQL("outbox", "order"))
+	mustNeedAllowMissing(r, "may have been truncated")
+}
+
+const dailyOutboxSQL = `CREATE TABLE outbox (id uuid NOT NULL DEFAULT gen_random_uuid(), seq bigserial, aggregatetype text NOT NULL,
+		aggregateid text, type text, payload jsonb, day date NOT NULL DEFAULT current_date) PARTITION BY RANGE (day);
+	CREATE TABLE old PARTITION OF outbox FOR VALUES FROM (MINVALUE) TO (current_date - 6);
+	CREATE TABLE recent PARTITION OF outbox FOR VALUES FROM (current_date - 6) TO (current_date + 6);
+	CREATE TABLE coming PARTITION OF outbox FOR VALUES FROM (current_date + 6) TO (MAXVALUE);`
+
+const twoOldRowsSQL = `INSERT INTO outbox (aggregatetype, aggregateid, type, payload, day)
+	SELECT 'order', 'old', 'Tested', '{}', current_date - 7 FROM generate_series(1, 2);`
+
+func TestDroppingAnOldPartitionLeavesRecoveryUnattended(t *testing.T) {
+	t.Parallel()
+	for when, inGap := range map[string]bool{"before the gap": false, "during the gap": true} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.Exec(dailyOutboxSQL)
+			r.MustRun("init")
+			relay := r.StartRelay()
+			r.Exec(twoOldRowsSQL)
+			insertKept(r, 2)
+			awaitLedgerLines(r, 4)
+			if !inGap {
+				r.Exec("DROP TABLE old")
+				insertKept(r, 1)
+				relay.WaitLog("reconciled")
+			}
+			r.MustRun("release")
+			rollBackInsert(r)
+			insertKept(r, 2)
+			r.Exec("DROP TABLE IF EXISTS old")
+			mustRecover(r, 2)
+			relay.Stop()
+
+			r.DropSlot()
+			insertKept(r, 1)
+			r.Exec("DROP TABLE recent")
+			mustNeedAllowMissing(r, "a partition was dropped")
+		})
+	}
+}
+
+func TestAfterACrashTheLedgerShowsWhetherRowsAreDeletedYoung(t *testing.T) {
+	t.Parallel()
+	postgres := StartPostgres(t, stack.PostgresOptions{})
+	keeping, deleting := New(t, Options{Postgres: postgres}), New(t, Options{Postgres: postgres})
+	publishHistory(keeping)
+	publishHistory(deleting)
+	insertAndDelete(deleting, 1)
+	mustRecover(deleting, 1)
+	keeping.DropSlot()
+	deleting.DropSlot()
+	insertKept(keeping, 1)
+	insertAndDelete(deleting, 1)
+	postgres.StopImmediate()
+	Must(t, postgres.Start())
+
+	mustRecover(keeping, 1)
+	mustNeedAllowMissing(deleting, "do not cover the gap")
+}

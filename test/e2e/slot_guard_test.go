@@ -1,0 +1,181 @@
+//go:build servers
+
+package e2e
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"cdcrelay/internal/repair"
+	"cdcrelay/test/stack"
+)
+
+// insertAndDelete commits events as a deleting service does: each row goes in the transaction that inserted it.
+func insertAndDelete(r *Rig, events int) (want []Expected) {
+	r.T.Helper()
+	for range events {
+		tx, err := r.DB.Begin(r.T.Context())
+		Must(r.T, err)
+		var id string
+		Must(r.T, tx.QueryRow(r.T.Context(), InsertSQL, "order", "key-0", "{}").Scan(&id))
+		_, err = tx.Exec(r.T.Context(), "DELETE FROM outbox WHERE id::text = $1", id)
+		Must(r.T, err)
+		Must(r.T, tx.Commit(r.T.Context()))
+		want = append(want, Expected{ID: id, Topic: r.Topic("order"), Key: "key-0"})
+	}
+	return want
+}
+
+// insertKept commits events of the same key as insertAndDelete, and keeps their rows.
+func insertKept(r *Rig, events int) (want []Expected) {
+	r.T.Helper()
+	for range events {
+		want = append(want, Expected{ID: r.Insert("order", "key-0", "{}"), Topic: r.Topic("order"), Key: "key-0"})
+	}
+	return want
+}
+
+func deliveredOnce(r *Rig, want []Expected) {
+	r.T.Helper()
+	if duplicates := r.Delivered(want); duplicates != 0 {
+		r.T.Errorf("%d events were sent twice", duplicates)
+	}
+}
+
+func TestReleaseKeepsTheEventsThatOnlyTheSlotHolds(t *testing.T) {
+	t.Parallel()
+	for name, kafkaDown := range map[string]bool{"stopped": false, "with Kafka down": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{KafkaLink: true})
+			r.MustRun("init")
+			if kafkaDown {
+				r.KafkaLink.Refuse()
+				r.StartRelay()
+			}
+			want := slices.Concat(insertKept(r, 2), insertAndDelete(r, 3), insertKept(r, 1))
+
+			r.MustExit(1, []string{"only copies of 3 events", "cdcrelay release --allow-missing"}, "release")
+			if slotsInDatabase(r) != 1 {
+				t.Fatal("release dropped the slot")
+			}
+			r.MustExit(1, []string{"not proven"}, "verify", "--wait", "1s")
+			r.MustExit(0, []string{"Parked 6 events"}, "release", "--allow-missing")
+			want = append(want, insertKept(r, 2)...)
+			r.KafkaLink.Heal()
+			mustRecover(r, 8)
+			deliveredOnce(r, want)
+			r.MustRun("verify")
+		})
+	}
+}
+
+func TestReleaseDoesNotTakeAReusedIDForTheSlotsEvent(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	id := r.Insert("order", "key-0", `{"first": true}`)
+	r.Exec(`TRUNCATE outbox; INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload) VALUES ('` + id + `', 'order', 'key-0', 'Tested', '{}')`)
+	r.MustExit(1, []string{"only copies of 1 events"}, "release")
+}
+
+func TestRecoverPublishesWhatOnlyTheSlotHolds(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	want := insertAndDelete(r, 2)
+	r.MustExit(1, []string{"no relay is running", "have not been sent"}, "verify")
+	mustRecover(r, 2)
+	r.MustRun("verify")
+
+	// The slot has missed nothing here, and the counters show it.
+	want = append(want, insertAndDelete(r, 1)...)
+	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
+	want = append(want, insertAndDelete(r, 1)...)
+	mustRecover(r, 2)
+
+	// Here it has missed one.
+	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = '')")
+	insertAndDelete(r, 1)
+	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
+	want = append(want, insertAndDelete(r, 1)...)
+	r.MustExit(1, []string{"rows have been deleted"}, "run", "--on-slot-loss", "recover")
+	r.Runbook("recovery.md", "Where recovery cannot be exact").Run("Where recovery cannot be exact")
+	deliveredOnce(r, want)
+}
+
+func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
+	t.Parallel()
+	for name, gap := range map[string]string{"sound slot": "", "after a gap": "ALTER PUBLICATION {pub} SET (publish = 'insert')"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rigWithHistory(t, Options{})
+			want := append(r.Outbox(), insertAndDelete(r, 2)...)
+			r.Exec(`ALTER TABLE outbox ADD tenant text DEFAULT 'acme'`)
+			want = append(want, insertAndDelete(r, 1)...)
+			execForPublication(r, `ALTER TABLE outbox RENAME payload TO body;`+gap)
+
+			mustRecover(r, 3, "--header", "tenant=tenant", "--payload-column", "body", "--allow-changed")
+			deliveredOnce(r, want)
+			var tenants []string
+			for _, record := range r.Records() {
+				if string(record.Value) == "{}" {
+					tenants = append(tenants, Header(record, "tenant"))
+				}
+			}
+			if !slices.Equal(tenants, []string{"", "", "acme"}) {
+				t.Errorf("the events have the tenants %q", tenants)
+			}
+		})
+	}
+}
+
+func TestEventsOfAReplacedTableArePublishedOrParked(t *testing.T) {
+	t.Parallel()
+	r := rigWithHistory(t, Options{})
+	old := insertAndDelete(r, 2)
+	r.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, body jsonb);
+		INSERT INTO outbox (aggregatetype, aggregateid, body) VALUES ('order', 'other', '{}')`)
+
+	var result repair.Recovery
+	Must(t, json.Unmarshal([]byte(r.MustRun("recover", "--json", "--payload-column", "body", "--allow-changed").Stdout), &result))
+	parked := Column[string](r, "SELECT event_id FROM cdcrelay.dead_letters ORDER BY lsn")
+	if result.Published != 1 || !slices.Equal(parked, []string{old[0].ID, old[1].ID}) {
+		t.Errorf("recover gave %+v, and parked %q", result, parked)
+	}
+}
+
+func TestFailedRecoveryKeepsASlotThatHoldsOnlyCopies(t *testing.T) {
+	t.Parallel()
+	r := rigWithHistory(t, Options{KafkaLink: true})
+	r.DropSlot()
+	want := append(r.Outbox(), insertKept(r, 2)...)
+	recovery := startAndHoldAtPublishing(r, "recover")
+	want = append(want, insertAndDelete(r, 1)...)
+	recovery.Signal(syscall.SIGINT)
+	mustStopWith(r, recovery, Patience, "the unfinished slot remains")
+
+	r.KafkaLink.Heal()
+	r.MustRun("recover", "--allow-missing")
+	r.Delivered(want)
+}
+
+func TestTeardownReadsTheSlotBehindAProxyThatInventsProcessIDs(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	proxy, err := stack.StartProcessIDProxy(r.Postgres.Addr())
+	Must(t, err)
+	defer proxy.Close()
+	r.Env["CDCRELAY_DATABASE_URL"] = stack.PostgresURL(r.Name, proxy.Addr().String())
+	r.Env["CDCRELAY_BROKERS"] = "127.0.0.1:1"
+	r.StartRelay()
+	insertAndDelete(r, 1)
+
+	if result := r.MustExit(1, nil, "teardown", "--yes"); !strings.Contains(result.Stderr, "only the slot") || slotsInDatabase(r) != 1 {
+		t.Errorf("teardown ended with %+v", result)
+	}
+}
