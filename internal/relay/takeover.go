@@ -15,6 +15,10 @@ func (s *session) takeSlot(ctx context.Context, server *replication.Conn) (*repl
 	defer cancel()
 	db, head := s.ledger.Conn(), s.outbox.Head
 
+	// Before the checks, which may stop the relay: services go on writing meanwhile.
+	if err := warnOfRepeatedIDs(ctx, s.Log, s.ledger, s.outbox, server); err != nil {
+		return nil, err
+	}
 	if err := s.outbox.CheckState(); err != nil {
 		return nil, err
 	}
@@ -81,7 +85,7 @@ func (s *session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if err := s.ledger.Claim(ctx); err != nil {
 		return err
 	}
-	if err := FollowServer(ctx, s.Log, s.ledger, s.outbox, server); err != nil {
+	if err := recordServer(ctx, s.Log, s.ledger, before, server); err != nil {
 		return err
 	}
 	if !before.Routing.Equal(s.Config.Routing) {

@@ -99,11 +99,11 @@ func promoteUnderLoad(r *Rig, standby *stack.Postgres, relay *Process) {
 	r.T.Helper()
 	writer := startSteadyWriter(r, "order", 7)
 	writer.waitFlowing(r)
-	// The crash finds the relay in the middle of a burst, but no commit in progress: before Postgres 17,
-	// the relay can read one a moment before the standby has it.
-	writer.stop()
-	r.InsertMany(Load{Rows: 3000, Keys: 7, PerTransaction: 1000})
+	// The crash finds the relay in the middle of a burst, and the writer still committing. The burst has a topic of its
+	// own, because seq is not the commit order of overlapping transactions.
+	r.InsertMany(Load{AggregateType: "burst", Rows: 3000, Keys: 7, PerTransaction: 1000})
 	r.Postgres.StopImmediate()
+	writer.stop()
 	Must(r.T, standby.Promote())
 	r.UsePostgres(standby)
 	writer = startSteadyWriter(r, "order", 7)

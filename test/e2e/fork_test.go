@@ -159,6 +159,7 @@ func TestSequenceThatAPromotionTookBackIsNamed(t *testing.T) {
 			moveToPostgres(r, standby)
 
 			wantFinding(r, "ids", inspect.Warning, "promoted or restored")
+			r.MustExit(1, []string{"ids may repeat", "setval"}, "run")
 			relay = r.StartRelay("--on-slot-loss", "recover")
 			logged, found := relay.WaitLog("ids may repeat"), wantFinding(r, "ids", inspect.Warning, sequence)
 			if logged["fix"] != found.Fix || logged["cause"] != found.What {

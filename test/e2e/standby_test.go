@@ -189,3 +189,22 @@ func TestDatabaseWithASynchronousStandbyComesToRest(t *testing.T) {
 	// A last ledger write and an automatic ANALYZE may still come.
 	Throughout(t, 5*time.Second, "nothing is written", func() bool { return Value[int](r, nextTransactionSQL) <= before+3 })
 }
+
+func TestPromotedStandbyCannotVouchForTheOldPrimarysEvents(t *testing.T) {
+	t.Parallel()
+	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	// New connections reach the standby as soon as it is promoted, while the stream still comes from the old primary.
+	r.Env["CDCRELAY_DATABASE_URL"] = stack.PostgresURL(r.Name, standby.Addr(), r.Postgres.Addr())
+	relay := r.StartRelay("--on-slot-loss", "recover")
+	// An ordinary commit makes sure that the standby has all that the relay has written.
+	r.Exec(`CREATE TABLE replicated ()`)
+	Must(t, standby.Promote())
+
+	insertLocally(r)
+
+	relay.WaitLogCount("streaming", 2)
+	r.UsePostgres(standby)
+	r.Insert("order", "a", `1`)
+	r.Complete()
+	relay.WaitStderr("the server has been replaced")
+}
