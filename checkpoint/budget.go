@@ -5,7 +5,8 @@ import "cdcrelay/event"
 // recordOverhead is the memory that a record takes beyond its row: the structs, headers and queue slots.
 const recordOverhead = 1024
 
-// recordOverhead covers ownHeaders. Each further header takes headerOverhead, however short its text.
+// recordOverhead includes the nine headers that the relay adds itself. Each further header takes headerOverhead, however
+// short its text.
 const ownHeaders, headerOverhead = 9, 64
 
 // Cost is what a record takes from a Budget.
@@ -23,7 +24,7 @@ func NewBudget(limit int) Budget {
 	return Budget{limit: limit}
 }
 
-// Fits is always true of an empty Budget, so that no event is too large to move.
+// Fits reports whether there is room for cost. An empty Budget fits anything, so that no event is too large to move.
 func (b *Budget) Fits(cost int) bool {
 	return b.used == 0 || b.used+cost <= b.limit
 }

@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 )
 
-var modelLimits = checkpoint.Limits{Bytes: 6000, DrainBytes: 3500, Unrecorded: 8, Letters: 12, LetterBytes: 20_000, IdleProbes: 1}
+var modelLimits = checkpoint.Limits{Bytes: 6000, RetryBytes: 3500, Unrecorded: 8, Parked: 12, ParkedBytes: 20_000, IdleProbes: 1}
 
 // row is an outbox insert in the model's WAL.
 type row struct {
@@ -24,14 +24,14 @@ type row struct {
 	size  int
 }
 
-func (r row) lane() string {
+func (r row) holdKey() string {
 	if r.key == nil {
 		return r.position.String()
 	}
 	return r.topic + "/" + string(r.key)
 }
 
-type storedLetter struct {
+type storedEvent struct {
 	fault   *event.Fault
 	request event.Request
 }
@@ -46,7 +46,7 @@ type world struct {
 	// What survives a restart.
 	progress  event.Progress
 	outcomes  map[event.Position]event.Outcome
-	letters   map[event.Position]*storedLetter
+	parked    map[event.Position]*storedEvent
 	inKafka   map[event.Position]bool
 	discarded map[event.Position]bool // an operator asked, whether or not in time
 
@@ -65,7 +65,7 @@ func newWorld(t *rapid.T) *world {
 		end:       100,
 		progress:  event.Progress{Confirmable: 100},
 		outcomes:  map[event.Position]event.Outcome{},
-		letters:   map[event.Position]*storedLetter{},
+		parked:    map[event.Position]*storedEvent{},
 		inKafka:   map[event.Position]bool{},
 		discarded: map[event.Position]bool{},
 	}
@@ -102,7 +102,7 @@ func (w *world) route(r row) *event.Record {
 }
 
 func (w *world) storedPositions() []event.Position {
-	return slices.SortedFunc(maps.Keys(w.letters), event.Position.Compare)
+	return slices.SortedFunc(maps.Keys(w.parked), event.Position.Compare)
 }
 
 func (w *world) restart(*rapid.T) {
@@ -111,7 +111,7 @@ func (w *world) restart(*rapid.T) {
 	w.state = checkpoint.New(w.progress, limits)
 	w.queue, w.committing, w.fetching = nil, nil, nil
 	for _, position := range w.storedPositions() {
-		w.state.Restore(w.route(w.rowAt(position)), w.letters[position].fault)
+		w.state.Restore(w.route(w.rowAt(position)), w.parked[position].fault)
 	}
 	w.applyRequests(nil)
 	w.cursor = 0
@@ -130,21 +130,21 @@ func (w *world) read(t *rapid.T) {
 			t.Fatalf("%s is in the ledger and is taken again", next.position)
 		}
 		record := w.route(next)
-		if w.state.Obstacle(record) != checkpoint.NoObstacle {
+		if w.state.Backpressure(record) != checkpoint.NoBackpressure {
 			return
 		}
 		if w.state.Admit(record) {
 			w.queue = append(w.queue, record)
 		}
 	}
-	w.state.Reach(next.end)
+	w.state.AdvanceTo(next.end)
 	w.cursor++
 }
 
-// takeFront removes the oldest queued record of the lane of the record at this index.
+// takeFront removes the oldest queued record of the holdKey of the record at this index.
 func (w *world) takeFront(index int) *event.Record {
-	lane := w.rowAt(w.queue[index].Position).lane()
-	at := slices.IndexFunc(w.queue, func(r *event.Record) bool { return w.rowAt(r.Position).lane() == lane })
+	holdKey := w.rowAt(w.queue[index].Position).holdKey()
+	at := slices.IndexFunc(w.queue, func(r *event.Record) bool { return w.rowAt(r.Position).holdKey() == holdKey })
 	front := w.queue[at]
 	w.queue = slices.Delete(w.queue, at, at+1)
 	return front
@@ -177,7 +177,7 @@ func (w *world) deliver(t *rapid.T, record *event.Record) {
 		t.Fatalf("%s is sent although the ledger has it as %s", record.Position, outcome)
 	}
 	for _, earlier := range w.wal {
-		if earlier.lane() == delivered.lane() && earlier.position.Before(record.Position) &&
+		if earlier.holdKey() == delivered.holdKey() && earlier.position.Before(record.Position) &&
 			!w.inKafka[earlier.position] && !w.discarded[earlier.position] {
 			t.Fatalf("%s overtook %s", record.Position, earlier.position)
 		}
@@ -191,8 +191,8 @@ func (w *world) refuse(t *rapid.T) {
 		return
 	}
 	refused := w.takeFront(w.pickQueued(t))
-	lane := w.rowAt(refused.Position).lane()
-	behind := w.withdraw(func(r row) bool { return r.lane() == lane })
+	holdKey := w.rowAt(refused.Position).holdKey()
+	behind := w.withdraw(func(r row) bool { return r.holdKey() == holdKey })
 	w.state.Refuse(refused, &event.Fault{Cause: event.TooLarge}, behind)
 }
 
@@ -220,13 +220,13 @@ func (w *world) finishCommit(t *rapid.T) {
 	}
 	for _, parked := range changes.Parked {
 		w.outcomes[parked.Position] = event.Parked
-		if w.letters[parked.Position] != nil {
+		if w.parked[parked.Position] != nil {
 			t.Fatalf("%s is parked twice", parked.Position)
 		}
-		w.letters[parked.Position] = &storedLetter{fault: parked.Fault}
+		w.parked[parked.Position] = &storedEvent{fault: parked.Fault}
 	}
 	for _, blame := range changes.Blamed {
-		blamed := w.letters[blame.Position]
+		blamed := w.parked[blame.Position]
 		blamed.fault = blame.Fault
 		if blamed.request == event.Retry {
 			blamed.request = ""
@@ -236,14 +236,14 @@ func (w *world) finishCommit(t *rapid.T) {
 		w.outcomes[receipt.Position] = event.Published
 	}
 	for _, position := range changes.Released {
-		delete(w.letters, position)
+		delete(w.parked, position)
 	}
 	for _, position := range changes.Discarded {
 		if !w.discarded[position] {
 			t.Fatalf("%s is discarded unasked", position)
 		}
 		w.outcomes[position] = event.Discarded
-		delete(w.letters, position)
+		delete(w.parked, position)
 	}
 	if changes.Progress.Confirmable < w.progress.Confirmable {
 		t.Fatalf("confirmable went back to %s", changes.Progress.Confirmable)
@@ -253,14 +253,14 @@ func (w *world) finishCommit(t *rapid.T) {
 }
 
 func (w *world) beginFetch(*rapid.T) {
-	if w.committing == nil && w.fetching == nil && !w.state.LettersChanged() {
-		w.fetching = w.state.Due()
+	if w.committing == nil && w.fetching == nil && !w.state.ParkingChanged() {
+		w.fetching = w.state.NextRetries()
 	}
 }
 
 func (w *world) finishFetch(t *rapid.T) {
 	for _, position := range w.fetching {
-		if w.letters[position] == nil {
+		if w.parked[position] == nil {
 			t.Fatalf("%s is fetched but not stored", position)
 		}
 		if record := w.route(w.rowAt(position)); w.state.Resend(record) {
@@ -271,19 +271,19 @@ func (w *world) finishFetch(t *rapid.T) {
 }
 
 func (w *world) request(t *rapid.T) {
-	if len(w.letters) == 0 {
+	if len(w.parked) == 0 {
 		return
 	}
-	position := rapid.SampledFrom(w.storedPositions()).Draw(t, "letter")
+	position := rapid.SampledFrom(w.storedPositions()).Draw(t, "parked event")
 	if !w.discarded[position] {
-		w.letters[position].request = rapid.SampledFrom([]event.Request{event.Retry, event.Retry, event.Discard}).Draw(t, "request")
-		w.discarded[position] = w.letters[position].request == event.Discard
+		w.parked[position].request = rapid.SampledFrom([]event.Request{event.Retry, event.Retry, event.Discard}).Draw(t, "request")
+		w.discarded[position] = w.parked[position].request == event.Discard
 	}
 }
 
 func (w *world) applyRequests(*rapid.T) {
 	requests := map[event.Position]event.Request{}
-	for position, stored := range w.letters {
+	for position, stored := range w.parked {
 		requests[position] = stored.request
 	}
 	w.state.Apply(requests)
@@ -291,7 +291,7 @@ func (w *world) applyRequests(*rapid.T) {
 
 // check holds after every step.
 func (w *world) check(t *rapid.T) {
-	letterBytes := 0
+	parkedBytes := 0
 	for _, r := range w.wal {
 		outcome, recorded := w.outcomes[r.position]
 		switch {
@@ -299,14 +299,14 @@ func (w *world) check(t *rapid.T) {
 			t.Fatalf("the slot may move to %s, past the unsettled %s", w.progress.Confirmable, r.position)
 		case outcome == event.Published && !w.inKafka[r.position]:
 			t.Fatalf("%s is recorded as published, and is not in Kafka", r.position)
-		case (outcome == event.Parked) != (w.letters[r.position] != nil):
+		case (outcome == event.Parked) != (w.parked[r.position] != nil):
 			t.Fatalf("%s is %s, and the dead letters disagree", r.position, outcome)
 		case outcome == event.Parked:
-			letterBytes += r.size
+			parkedBytes += r.size
 		}
 	}
-	if len(w.letters) > modelLimits.Letters || letterBytes > modelLimits.LetterBytes {
-		t.Fatalf("parking passed its cap: %d letters of %d bytes", len(w.letters), letterBytes)
+	if len(w.parked) > modelLimits.Parked || parkedBytes > modelLimits.ParkedBytes {
+		t.Fatalf("parking passed its cap: %d events of %d bytes", len(w.parked), parkedBytes)
 	}
 	if position, missed := w.state.Missed(); missed {
 		t.Fatalf("%s is reported missing from a whole stream", position)
@@ -319,7 +319,7 @@ func (w *world) check(t *rapid.T) {
 		t.Fatalf("the publisher has the topics %v", topics)
 	}
 	const largestEvent = 9000 + 1024
-	if cost := w.queuedCost(); cost > max(modelLimits.Bytes, largestEvent)+modelLimits.DrainBytes+largestEvent {
+	if cost := w.queuedCost(); cost > max(modelLimits.Bytes, largestEvent)+modelLimits.RetryBytes+largestEvent {
 		t.Fatalf("%d bytes are queued", cost)
 	}
 }
@@ -335,7 +335,7 @@ func (w *world) queuedCost() (cost int) {
 func (w *world) heal(t *rapid.T) {
 	w.topicsMended = true
 	for range 3*len(w.wal) + 6 {
-		for _, stored := range w.letters {
+		for _, stored := range w.parked {
 			if stored.request == "" && stored.fault.Cause != event.Held && !stored.fault.Cause.OfTopic() {
 				stored.request = event.Retry
 			}
@@ -359,5 +359,5 @@ func (w *world) heal(t *rapid.T) {
 }
 
 func (w *world) String() string {
-	return fmt.Sprintf("read %d of %d, %d parked, %d queued, progress %+v", w.cursor, len(w.wal), len(w.letters), len(w.queue), w.progress)
+	return fmt.Sprintf("read %d of %d, %d parked, %d queued, progress %+v", w.cursor, len(w.wal), len(w.parked), len(w.queue), w.progress)
 }

@@ -10,93 +10,98 @@ import (
 
 var heldFault = &event.Fault{Cause: event.Held, Detail: "an earlier event with this topic and key is parked"}
 
-// letter is what memory keeps of a dead letter. The copy itself is in Postgres.
-type letter struct {
+// parkedEvent is what memory keeps of a parked event. The copy of its row is in Postgres.
+type parkedEvent struct {
 	position event.Position
-	lane     *lane
+	queue    *keyQueue
 	size     uint32
-	// refused letters wait for an operator. The others leave as soon as nothing is ahead of them.
+	// A refused event waits for an operator. The others are retried as soon as nothing is ahead of them.
 	refused bool
-	// discard is set when the request came while the letter was away.
+	// discard is set if an operator gave the event up during a retry. That takes effect if the retry fails.
 	discard bool
-	// sent tells a letter that the publisher has from one that is still being fetched.
+	// sent is set once a retry has fetched the event and given it to the publisher.
 	sent bool
 }
 
-func (l *letter) cost() int {
-	return int(l.size) + recordOverhead
+func (e *parkedEvent) cost() int {
+	return int(e.size) + recordOverhead
 }
 
-// laneID is a hash, so that long keys take no memory. Two keys that collide merely wait for each other.
-type laneID uint64
+// queueID is a hash of a topic and key, so that long keys take no memory. Two keys that collide merely wait for each other.
+type queueID uint64
 
-// lane is the dead letters of one topic and key, oldest first.
-type lane struct {
-	id      laneID
-	topic   unique.Handle[string]
-	letters []*letter
-	// sent counts the letters at the front that the publisher has.
+// keyQueue is the parked events of one topic and key, oldest first.
+//
+// It keeps the order of a key. Events leave it for the publisher only from the front, and as long as it has an event that
+// the publisher does not, every new event of the key is held at its back.
+type keyQueue struct {
+	id     queueID
+	topic  unique.Handle[string]
+	events []*parkedEvent
+	// sent counts the events at the front that the publisher has.
 	sent int
-	// queued is set while the lane is in the ready list, or in its blocked topic's waiting list.
-	queued bool
+	// scheduled is set while the queue is in ready or probes, or in its unavailable topic's waiting list.
+	scheduled bool
 }
 
-// blockedTopic is a missing or forbidden topic whose grace is over, or one that waits for a place among those in use.
-type blockedTopic struct {
+// unavailableTopic is a topic whose events are parked without being tried. It has been missing or forbidden for too long, or
+// it waits for a place among the topics in use.
+type unavailableTopic struct {
 	fault   *event.Fault
-	waiting []*lane
+	waiting []*keyQueue
 }
 
-// parking indexes the dead letters.
+// parking indexes the parked events.
 type parking struct {
 	seed         maphash.Seed
-	lanes        map[laneID]*lane
+	queues       map[queueID]*keyQueue
 	count, bytes int
-	blocked      map[string]*blockedTopic
+	unavailable  map[string]*unavailableTopic
 
-	// ready lanes may have a letter that can leave. probes may each send one letter to a blocked topic.
-	ready, probes []*lane
-	// away letters are being fetched or sent, on the reserve.
-	away     map[event.Position]*letter
-	fetching int
-	reserve  Budget
+	// ready queues may have an event to retry. Each of the probes may send one event to an unavailable topic.
+	ready, probes []*keyQueue
+	// retrying events are being fetched or sent, and count against retryBudget. fetching counts the former.
+	retrying    map[event.Position]*parkedEvent
+	fetching    int
+	retryBudget Budget
 }
 
-func newParking(reserve int) parking {
+func newParking(retryBudget int) parking {
 	return parking{
-		seed:    maphash.MakeSeed(),
-		lanes:   map[laneID]*lane{},
-		blocked: map[string]*blockedTopic{},
-		away:    map[event.Position]*letter{},
-		reserve: NewBudget(reserve),
+		seed:        maphash.MakeSeed(),
+		queues:      map[queueID]*keyQueue{},
+		unavailable: map[string]*unavailableTopic{},
+		retrying:    map[event.Position]*parkedEvent{},
+		retryBudget: NewBudget(retryBudget),
 	}
 }
 
-// laneOf gives each event without a key a lane of its own, so that it holds nothing.
-func (p *parking) laneOf(record *event.Record) laneID {
+// queueOf names the record's queue. An event without a key gets a queue of its own, so that it holds no other.
+func (p *parking) queueOf(record *event.Record) queueID {
 	if record.Key == nil {
-		return laneID(maphash.Comparable(p.seed, record.Position))
+		return queueID(maphash.Comparable(p.seed, record.Position))
 	}
 	parts := [3]uint64{maphash.String(p.seed, record.Topic), maphash.Bytes(p.seed, record.Key)}
-	// A lane relies on one queue of the publisher keeping its order, and each partition has its own.
+	// A key queue relies on the publisher to keep its order, and the publisher does that only within a partition.
 	if record.Partition != nil {
 		parts[2] = 1 + uint64(*record.Partition)
 	}
-	return laneID(maphash.Comparable(p.seed, parts))
+	return queueID(maphash.Comparable(p.seed, parts))
 }
 
-// holdFor says why a live record must be parked without being tried, or nil.
+// holdFor says why a new record must be parked without being tried, or returns nil.
 func (p *parking) holdFor(record *event.Record) *event.Fault {
 	if p.count == 0 {
-		// This record is tried, so no block may stay to park later ones of its key ahead of it.
-		clear(p.blocked)
+		// With nothing parked, this record is tried. Its topic must not stay marked as unavailable, or later events of its
+		// key would be parked ahead of it.
+		clear(p.unavailable)
 		return nil
 	}
-	if blocked := p.blocked[record.Topic]; blocked != nil {
-		return blocked.fault
+	if unavailable := p.unavailable[record.Topic]; unavailable != nil {
+		return unavailable.fault
 	}
-	// Once the publisher has a whole lane, its queue keeps the order.
-	if ahead := p.lanes[p.laneOf(record)]; ahead != nil && ahead.sent < len(ahead.letters) {
+	// Once the publisher has all the parked events of a key, a new one can safely follow them there.
+	if ahead := p.queues[p.queueOf(record)]; ahead != nil && ahead.sent < len(ahead.events) {
 		return heldFault
 	}
 	return nil
@@ -107,91 +112,91 @@ func needsOperator(cause event.Cause) bool {
 }
 
 func (p *parking) add(record *event.Record, cause event.Cause) {
-	id := p.laneOf(record)
-	into := p.lanes[id]
+	id := p.queueOf(record)
+	into := p.queues[id]
 	if into == nil {
-		into = &lane{id: id, topic: unique.Make(record.Topic)}
-		p.lanes[id] = into
+		into = &keyQueue{id: id, topic: unique.Make(record.Topic)}
+		p.queues[id] = into
 	}
-	added := &letter{position: record.Position, lane: into, size: uint32(record.Size()), refused: needsOperator(cause)}
-	into.letters = append(into.letters, added)
+	added := &parkedEvent{position: record.Position, queue: into, size: uint32(record.Size()), refused: needsOperator(cause)}
+	into.events = append(into.events, added)
 	p.count++
 	p.bytes += int(added.size)
-	p.wake(into)
+	p.schedule(into)
 }
 
-func (p *parking) remove(gone *letter) {
-	from := gone.lane
-	if at := slices.Index(from.letters, gone); at == 0 {
-		from.letters[0] = nil
-		from.letters = from.letters[1:]
+func (p *parking) remove(gone *parkedEvent) {
+	from := gone.queue
+	if at := slices.Index(from.events, gone); at == 0 {
+		from.events[0] = nil
+		from.events = from.events[1:]
 	} else {
-		from.letters = slices.Delete(from.letters, at, at+1)
+		from.events = slices.Delete(from.events, at, at+1)
 	}
 	p.count--
 	p.bytes -= int(gone.size)
-	if len(from.letters) == 0 {
-		delete(p.lanes, from.id)
+	if len(from.events) == 0 {
+		delete(p.queues, from.id)
 	}
-	p.wake(from)
+	p.schedule(from)
 }
 
-// canMove reports whether the lane's next letter needs nothing but a working topic.
-func (l *lane) canMove() bool {
-	return l.sent < len(l.letters) && !l.letters[l.sent].refused
+// canRetry reports whether the queue's next event needs nothing but a working topic.
+func (q *keyQueue) canRetry() bool {
+	return q.sent < len(q.events) && !q.events[q.sent].refused
 }
 
-// wake queues a lane whose next letter can leave.
-func (p *parking) wake(l *lane) {
-	if l.queued || !l.canMove() {
+// schedule lists a queue for a retry, if its next event can have one.
+func (p *parking) schedule(q *keyQueue) {
+	if q.scheduled || !q.canRetry() {
 		return
 	}
-	l.queued = true
-	if blocked := p.blocked[l.topic.Value()]; blocked != nil {
-		blocked.waiting = append(blocked.waiting, l)
+	q.scheduled = true
+	if unavailable := p.unavailable[q.topic.Value()]; unavailable != nil {
+		unavailable.waiting = append(unavailable.waiting, q)
 	} else {
-		p.ready = append(p.ready, l)
+		p.ready = append(p.ready, q)
 	}
 }
 
-func (p *parking) block(topic string, fault *event.Fault) {
-	if p.blocked[topic] == nil {
-		p.blocked[topic] = &blockedTopic{}
+func (p *parking) markUnavailable(topic string, fault *event.Fault) {
+	if p.unavailable[topic] == nil {
+		p.unavailable[topic] = &unavailableTopic{}
 	}
-	p.blocked[topic].fault = fault
+	p.unavailable[topic].fault = fault
 }
 
-func (p *parking) unblock(topic string) {
-	if blocked := p.blocked[topic]; blocked != nil {
-		p.ready = append(p.ready, blocked.waiting...)
-		delete(p.blocked, topic)
-	}
-}
-
-// comeHome ends a letter's time away.
-func (p *parking) comeHome(l *letter) {
-	delete(p.away, l.position)
-	p.reserve.Free(l.cost())
-	if l.sent {
-		l.sent = false
-		l.lane.sent--
+func (p *parking) markAvailable(topic string) {
+	if unavailable := p.unavailable[topic]; unavailable != nil {
+		p.ready = append(p.ready, unavailable.waiting...)
+		delete(p.unavailable, topic)
 	}
 }
 
-// release removes the record's letter, and reports whether it had one.
-func (p *parking) release(record *event.Record) bool {
-	published := p.away[record.Position]
+// endRetry frees what a retry of the event held, whatever its outcome.
+func (p *parking) endRetry(e *parkedEvent) {
+	delete(p.retrying, e.position)
+	p.retryBudget.Free(e.cost())
+	if e.sent {
+		e.sent = false
+		e.queue.sent--
+	}
+}
+
+// unpark removes a published record from its queue, and reports whether it had been parked.
+func (p *parking) unpark(record *event.Record) bool {
+	published := p.retrying[record.Position]
 	if published == nil {
 		return false
 	}
-	p.comeHome(published)
+	p.endRetry(published)
 	p.remove(published)
 	return true
 }
 
-// takeBack returns a letter that did not get through to its lane.
-func (p *parking) takeBack(l *letter, cause event.Cause) {
-	p.comeHome(l)
-	l.refused = needsOperator(cause)
-	p.wake(l.lane)
+// requeue leaves an event in its queue after a retry that failed for this cause.
+func (p *parking) requeue(e *parkedEvent, cause event.Cause) {
+	p.endRetry(e)
+	e.refused = needsOperator(cause)
+	p.schedule(e.queue)
 }

@@ -1,11 +1,11 @@
-// Package checkpoint decides what is settled, what is held, and how far the slot may move.
+// Package checkpoint decides which events are settled, which are parked, and how far the slot may move.
 //
 // It does no I/O and reads no clock. One goroutine owns a State and tells it what happened:
 //
-//	reading:     Settled? Obstacle? Admit, then Reach
-//	Kafka:       Acknowledge, Refuse, Stuck
-//	the ledger:  TakeChanges, then Committed
-//	draining:    Due, then Resend for each
+//	reading:        Settled? Backpressure? Admit, then AdvanceTo
+//	Kafka:          Acknowledge, Refuse, Stuck
+//	the ledger:     TakeChanges, then Committed
+//	parked events:  NextRetries, then Resend for each
 //
 // It rests on one promise from the publisher: for each topic and key, results come in the order of sending.
 package checkpoint
@@ -20,14 +20,14 @@ import (
 type Limits struct {
 	// Bytes covers events from reading until Kafka acknowledges them, or their parked copy commits.
 	Bytes int
-	// DrainBytes covers dead letters on their way to Kafka, so that live events cannot starve them.
-	DrainBytes int
+	// RetryBytes covers parked events on their way to Kafka. It is apart from Bytes, so that new events cannot starve them.
+	RetryBytes int
 	// Unrecorded is how many published events may wait for the ledger.
 	Unrecorded int
-	// Letters and LetterBytes cap parking.
-	Letters     int
-	LetterBytes int
-	// Topics is how many may be in use. One stops counting after IdleProbes calls of Probe without an event.
+	// Parked and ParkedBytes cap the number and the size of parked events.
+	Parked      int
+	ParkedBytes int
+	// Topics is how many topics may be in use. A topic stops counting after IdleProbes calls of Probe without an event.
 	Topics     int
 	IdleProbes int
 }
@@ -35,27 +35,27 @@ type Limits struct {
 // DefaultLimits keep the whole process under 64 MiB. A larger budget is slower: it leaves the garbage collector less room.
 func DefaultLimits() Limits {
 	return Limits{
-		Bytes: 4 << 20, DrainBytes: 1 << 20, Unrecorded: 16384, Letters: 100_000, LetterBytes: 256 << 20,
+		Bytes: 4 << 20, RetryBytes: 1 << 20, Unrecorded: 16384, Parked: 100_000, ParkedBytes: 256 << 20,
 		// Four minutes of probes, by when the publisher has forgotten the topic too.
 		Topics: 10_000, IdleProbes: 80,
 	}
 }
 
-// Obstacle is why no more may be read.
-type Obstacle int
+// Backpressure is the reason why no more events may be admitted for now.
+type Backpressure int
 
 const (
-	// NoObstacle means that there is room.
-	NoObstacle Obstacle = iota
+	// NoBackpressure means that there is room.
+	NoBackpressure Backpressure = iota
 	// BudgetFull means that Kafka is behind.
 	BudgetFull
 	// LedgerBehind means that the ledger's writes are behind.
 	LedgerBehind
 	// ParkingFull means that the dead-letter table is at its cap.
 	ParkingFull
-	// Draining means that dead letters are being fetched. Reading on would park more behind them,
+	// Retrying means that parked events are being fetched for another try. Reading on would hold more events behind them,
 	// and a busy key would never catch up.
-	Draining
+	Retrying
 )
 
 // State is the relay's knowledge of every event between the stream and the ledger.
@@ -67,33 +67,35 @@ type State struct {
 	topics  topicsInUse
 
 	changes event.Changes
-	// parkedCost is the budget that changes.Parked still holds; committingCost, that of the changes last taken.
+	// A parked record stays in memory until its copy has committed. parkedCost is the budget that changes.Parked holds, and
+	// committingCost is the budget held by the changes that are being written.
 	parkedCost, committingCost int
 	// waitingCost is the cost of the event that last found the budget full, or 0.
 	waitingCost int
-	// stuckTopics are missing or forbidden, and still within their grace.
+	// stuckTopics are missing or forbidden, but not yet for long enough to have their events parked.
 	stuckTopics map[string]bool
 }
 
-// New resumes from the progress that the ledger holds. Follow it with Restore for each dead letter.
+// New resumes from the progress that the ledger holds. Follow it with Restore for each parked event.
 func New(progress event.Progress, limits Limits) *State {
 	return &State{
 		limits:      limits,
 		window:      newWindow(progress),
 		budget:      NewBudget(limits.Bytes),
-		parking:     newParking(limits.DrainBytes),
+		parking:     newParking(limits.RetryBytes),
 		topics:      newTopicsInUse(limits.Topics),
 		stuckTopics: map[string]bool{},
 	}
 }
 
-// Settled reports whether the stream has sent again an event that needs no more work.
+// Settled reports whether the event is already published, parked or discarded. The stream sends such events again after a
+// restart, because the slot cannot move past the oldest unsettled event.
 func (s *State) Settled(position event.Position) bool {
 	return s.window.settled(position)
 }
 
-// Obstacle says what, if anything, keeps the record from being admitted now.
-func (s *State) Obstacle(record *event.Record) Obstacle {
+// Backpressure says what, if anything, keeps the record from being admitted now.
+func (s *State) Backpressure(record *event.Record) Backpressure {
 	s.waitingCost = 0
 	switch {
 	case !s.hasParkingRoom(record):
@@ -104,16 +106,17 @@ func (s *State) Obstacle(record *event.Record) Obstacle {
 	case len(s.changes.Published) >= s.limits.Unrecorded:
 		return LedgerBehind
 	case s.parking.busy():
-		return Draining
+		return Retrying
 	}
-	return NoObstacle
+	return NoBackpressure
 }
 
-// hasParkingRoom counts every unsettled event as if it were parked, so that a refusal always finds room.
+// hasParkingRoom reports whether the record would fit in the dead-letter table. It counts every unsettled event as if it
+// were parked, so that an event which Kafka refuses always finds room.
 func (s *State) hasParkingRoom(record *event.Record) bool {
 	count := s.parking.count + s.window.count
 	size := s.parking.bytes + s.window.bytes
-	return count == 0 || count < s.limits.Letters && size+record.Size() <= s.limits.LetterBytes
+	return count == 0 || count < s.limits.Parked && size+record.Size() <= s.limits.ParkedBytes
 }
 
 // Admit takes the stream's next record, and reports whether to send it. If not, it has been parked.
@@ -131,9 +134,9 @@ func (s *State) Admit(record *event.Record) bool {
 	return fault == nil
 }
 
-// Reach notes that every transaction that committed below lsn has been admitted.
-func (s *State) Reach(lsn event.LSN) {
-	s.window.reach(lsn)
+// AdvanceTo notes that every transaction that committed below lsn has been admitted.
+func (s *State) AdvanceTo(lsn event.LSN) {
+	s.window.advanceTo(lsn)
 }
 
 // Missed finds an event that was unsettled at the last stop, and that the stream has passed without sending.
@@ -143,7 +146,7 @@ func (s *State) Missed() (event.Position, bool) {
 
 // Acknowledge notes that Kafka has the record.
 func (s *State) Acknowledge(record *event.Record) {
-	if s.parking.release(record) {
+	if s.parking.unpark(record) {
 		s.changes.Released = append(s.changes.Released, record.Position)
 	} else {
 		s.window.settle(record.Position)
@@ -152,19 +155,20 @@ func (s *State) Acknowledge(record *event.Record) {
 	s.changes.Published = append(s.changes.Published, record.Receipt())
 
 	delete(s.stuckTopics, record.Topic)
-	s.parking.unblock(record.Topic)
+	s.parking.markAvailable(record.Topic)
 }
 
 // Refuse parks a record that cannot be published, and holds the later ones of its key that were queued behind it.
 func (s *State) Refuse(record *event.Record, fault *event.Fault, behind []*event.Record) {
-	s.turnBack(record, fault)
+	s.reject(record, fault)
 	for _, follower := range behind {
-		s.turnBack(follower, heldFault)
+		s.reject(follower, heldFault)
 	}
 }
 
-func (s *State) turnBack(record *event.Record, fault *event.Fault) {
-	known := s.parking.away[record.Position]
+// reject parks a record that did not get through. If it was parked already, it goes back to its queue.
+func (s *State) reject(record *event.Record, fault *event.Fault) {
+	known := s.parking.retrying[record.Position]
 	if known == nil {
 		s.park(record, fault)
 		return
@@ -172,7 +176,7 @@ func (s *State) turnBack(record *event.Record, fault *event.Fault) {
 	if fault.Cause != event.Held {
 		s.changes.Blamed = append(s.changes.Blamed, event.Blame{Position: record.Position, Fault: fault})
 	}
-	s.parking.takeBack(known, fault.Cause)
+	s.parking.requeue(known, fault.Cause)
 	s.discardIfAsked(known)
 }
 
@@ -186,21 +190,21 @@ func (s *State) park(record *event.Record, fault *event.Fault) {
 
 // Outstanding is the number of records that the publisher still has to answer for.
 func (s *State) Outstanding() int {
-	return s.window.count + len(s.parking.away)
+	return s.window.count + len(s.parking.retrying)
 }
 
 // Oldest is the position and commit time of the first admitted event that is unsettled, or zero for both.
 func (s *State) Oldest() (event.Position, time.Time) {
-	for i := range s.window.tickets {
-		if t := &s.window.tickets[i]; t.state == open {
+	for i := range s.window.events {
+		if t := &s.window.events[i]; t.state == unsettled {
 			return t.position, time.UnixMicro(t.committed)
 		}
 	}
 	return event.Position{}, time.Time{}
 }
 
-// Letters is the number of parked events.
-func (s *State) Letters() int {
+// Parked is the number of parked events.
+func (s *State) Parked() int {
 	return s.parking.count
 }
 
@@ -209,8 +213,8 @@ func (s *State) Unrecorded() int {
 	return len(s.changes.Published)
 }
 
-// LettersChanged reports whether the dead-letter table is behind this State.
-func (s *State) LettersChanged() bool {
+// ParkingChanged reports whether there are changes to write to the dead-letter table.
+func (s *State) ParkingChanged() bool {
 	c := &s.changes
 	return len(c.Parked)+len(c.Blamed)+len(c.Released)+len(c.Discarded) > 0
 }

@@ -56,7 +56,7 @@ func TestNothingIsLostOrReorderedUnderAnyInterleaving(t *testing.T) {
 		})
 
 		w.heal(t)
-		if w.progress.Confirmable != w.end || len(w.letters) > 0 || w.state.Outstanding() > 0 || w.state.Letters() > 0 {
+		if w.progress.Confirmable != w.end || len(w.parked) > 0 || w.state.Outstanding() > 0 || w.state.Parked() > 0 {
 			t.Fatalf("the relay did not reach the end, %s: %s", w.end, w)
 		}
 		for _, r := range w.wal {
@@ -79,7 +79,7 @@ func TestOneStuckEventKeepsProgressSmall(t *testing.T) {
 	for lsn := event.LSN(11); lsn < 5000; lsn++ {
 		flowing := recordAt(lsn, "flowing", "k", 1)
 		state.Admit(flowing)
-		state.Reach(lsn + 1)
+		state.AdvanceTo(lsn + 1)
 		state.Acknowledge(flowing)
 	}
 
@@ -92,7 +92,7 @@ func TestOneStuckEventKeepsProgressSmall(t *testing.T) {
 func TestAnUnsettledEventThatTheStreamSkipsIsNoticed(t *testing.T) {
 	unsettled := event.Position{LSN: 10}
 	state := checkpoint.New(event.Progress{Next: event.Position{LSN: 30}, Unsettled: []event.Position{unsettled}}, checkpoint.DefaultLimits())
-	state.Reach(20)
+	state.AdvanceTo(20)
 
 	if position, missed := state.Missed(); !missed || position != unsettled {
 		t.Fatalf("Missed() = %s, %t", position, missed)
@@ -106,7 +106,7 @@ func TestConfirmableNeverGoesBackWhileEventsAreOwed(t *testing.T) {
 	state := checkpoint.New(event.Progress{
 		Confirmable: 5, Next: event.Position{LSN: 100}, Unsettled: []event.Position{{LSN: 10}, {LSN: 50}},
 	}, checkpoint.DefaultLimits())
-	state.Reach(8)
+	state.AdvanceTo(8)
 	first := recordAt(10, "t", "k", 1)
 	state.Admit(first)
 	before := state.TakeChanges().Progress.Confirmable
@@ -124,7 +124,7 @@ func TestAMissingTopicKeepsItsGraceUnlessItFillsTheBudget(t *testing.T) {
 		t.Fatal("the grace is not 30 s")
 	}
 
-	for lsn := event.LSN(2); state.Obstacle(recordAt(lsn, "absent", "k", 100_000)) == checkpoint.NoObstacle; lsn++ {
+	for lsn := event.LSN(2); state.Backpressure(recordAt(lsn, "absent", "k", 100_000)) == checkpoint.NoBackpressure; lsn++ {
 		state.Admit(recordAt(lsn, "absent", "k", 100_000))
 	}
 	if state.Stuck("absent", time.Second) {

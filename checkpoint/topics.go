@@ -10,7 +10,7 @@ import (
 // topicsInUse limits how many topics the publisher has to keep track of, and how fast rows can have Kafka create them.
 type topicsInUse struct {
 	limit int
-	// lastUsed holds a value of probes, which is the only clock here.
+	// lastUsed holds, for each topic, the value of probes when it last had an event. That count is the only clock here.
 	lastUsed map[string]int
 	probes   int
 	fault    *event.Fault
@@ -35,29 +35,31 @@ func (t *topicsInUse) use(topic string) bool {
 
 // topicFault says why the record may not go to the publisher because of its topic, or nil.
 func (s *State) topicFault(record *event.Record) *event.Fault {
-	// Other faults wait their turn in the publisher. This one need not: all of its topic fail alike.
+	// A record with any other fault goes through the publisher, which refuses it after the earlier events of its key. An
+	// illegal topic has no such events in the publisher, so its records are parked at once.
 	if record.Fault != nil && record.Fault.Cause == event.IllegalTopic {
 		return record.Fault
 	}
 	if s.topics.use(record.Topic) {
 		return nil
 	}
-	s.parking.block(record.Topic, s.topics.fault)
+	s.parking.markUnavailable(record.Topic, s.topics.fault)
 	return s.topics.fault
 }
 
-// forgetIdleTopics spares those with records in the publisher, or a later record could be parked ahead of one.
+// forgetIdleTopics frees the places of topics that have had no event for a while. A topic with records in the publisher
+// keeps its place. Otherwise a later record could be parked ahead of them.
 func (s *State) forgetIdleTopics() {
 	t := &s.topics
 	t.probes++
-	for i := range s.window.tickets {
-		if ticket := &s.window.tickets[i]; ticket.state == open {
-			t.use(ticket.topic)
+	for i := range s.window.events {
+		if e := &s.window.events[i]; e.state == unsettled {
+			t.use(e.topic)
 		}
 	}
-	for _, l := range s.parking.away {
-		if l.sent {
-			t.use(l.lane.topic.Value())
+	for _, e := range s.parking.retrying {
+		if e.sent {
+			t.use(e.queue.topic.Value())
 		}
 	}
 	maps.DeleteFunc(t.lastUsed, func(_ string, used int) bool { return t.probes-used > s.limits.IdleProbes })

@@ -32,13 +32,13 @@ func TestATopicPastTheLimitWaitsUntilAnotherIsIdle(t *testing.T) {
 	}
 	for range limits.IdleProbes {
 		state.Probe()
-		if _, admitted := send("topic0"); !admitted || state.Draining() {
-			t.Fatalf("at the limit: a known topic is admitted %t, and the extra one is tried %t", admitted, state.Draining())
+		if _, admitted := send("topic0"); !admitted || state.Retrying() {
+			t.Fatalf("at the limit: a known topic is admitted %t, and the extra one is tried %t", admitted, state.Retrying())
 		}
 	}
 
 	state.Probe()
-	if due := state.Due(); len(due) != 1 || !state.Resend(recordAt(due[0].LSN, "extra", "k", 1)) {
+	if due := state.NextRetries(); len(due) != 1 || !state.Resend(recordAt(due[0].LSN, "extra", "k", 1)) {
 		t.Fatalf("with the other topics idle, %v are due, or the extra one is not sent", due)
 	}
 }

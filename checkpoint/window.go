@@ -6,57 +6,62 @@ import (
 	"cdcrelay/event"
 )
 
-type ticketState uint8
+type eventState uint8
 
 const (
-	// owed events were unsettled at the last stop, and the stream has yet to send them again.
-	owed ticketState = iota
-	open
-	closed
+	// An event is awaitingResend if it was unsettled at the last stop, and the stream has yet to send it again.
+	awaitingResend eventState = iota
+	unsettled
+	settled
 )
 
-// ticket stands for one event of the stream until it settles.
-type ticket struct {
+// trackedEvent is what the window remembers of one event of the stream.
+type trackedEvent struct {
 	position event.Position
-	// floor is how far the slot may move while this is the oldest unsettled event.
-	floor event.LSN
-	topic string
+	// safeLSN is how far the slot may move while this is the oldest unsettled event. It is the position that the stream had
+	// reached before this event, so a restart from there sends the event again.
+	safeLSN event.LSN
+	topic   string
 	// cost is what the event holds of the budget.
 	size, cost int
 	// committed is in Unix microseconds, a third the size of a time.Time.
 	committed int64
-	state     ticketState
+	state     eventState
 }
 
-// window tracks the unsettled positions. It forgets settled ones, so one stuck partition
-// costs no more memory however far the others run ahead.
+// window tracks the unsettled events. Partitions answer at different speeds, so events settle out of order.
+//
+// The invariant is that an admitted event is settled exactly if it is below next and is not listed here as unsettled or
+// awaiting its resend. The head stores the same two things, as event.Progress. Settled events can therefore be forgotten,
+// and one stuck partition costs no more memory however far the others run ahead.
 type window struct {
-	// tickets are sorted. Closed ones stay until the next call of progress.
-	tickets []ticket
+	// events are sorted by position. Settled ones stay until the next call of progress.
+	events []trackedEvent
 	// next is above every settled position.
-	next    event.Position
+	next event.Position
+	// Every transaction that committed below reached has been admitted.
 	reached event.LSN
-	// count and bytes sum the open tickets.
-	count, bytes int
-	owed         int
+	// count and bytes sum the unsettled events, and awaitingResend counts the events in that state.
+	count, bytes   int
+	awaitingResend int
 }
 
 func newWindow(progress event.Progress) window {
-	w := window{next: progress.Next, reached: progress.Confirmable, owed: len(progress.Unsettled)}
+	w := window{next: progress.Next, reached: progress.Confirmable, awaitingResend: len(progress.Unsettled)}
 	for _, position := range progress.Unsettled {
-		w.tickets = append(w.tickets, ticket{position: position, state: owed})
+		w.events = append(w.events, trackedEvent{position: position, state: awaitingResend})
 	}
 	return w
 }
 
-func (w *window) find(position event.Position) *ticket {
-	at, found := slices.BinarySearchFunc(w.tickets, position, func(t ticket, p event.Position) int {
+func (w *window) find(position event.Position) *trackedEvent {
+	at, found := slices.BinarySearchFunc(w.events, position, func(t trackedEvent, p event.Position) int {
 		return t.position.Compare(p)
 	})
 	if !found {
 		return nil
 	}
-	return &w.tickets[at]
+	return &w.events[at]
 }
 
 func (w *window) settled(position event.Position) bool {
@@ -64,75 +69,78 @@ func (w *window) settled(position event.Position) bool {
 		return false
 	}
 	known := w.find(position)
-	return known == nil || known.state == closed
+	return known == nil || known.state == settled
 }
 
 func (w *window) add(record *event.Record) {
-	added := ticket{position: record.Position, floor: w.reached, topic: record.Topic, size: record.Size(), cost: Cost(record), state: open}
+	added := trackedEvent{position: record.Position, safeLSN: w.reached, topic: record.Topic, size: record.Size(), cost: Cost(record), state: unsettled}
 	added.committed = record.CommitTime.UnixMicro()
 	w.count++
 	w.bytes += added.size
 	if record.Position.Before(w.next) {
 		*w.find(record.Position) = added
-		w.owed--
+		w.awaitingResend--
 		return
 	}
-	w.tickets = append(w.tickets, added)
+	w.events = append(w.events, added)
 }
 
 func (w *window) settle(position event.Position) {
-	settled := w.find(position)
-	settled.state = closed
+	found := w.find(position)
+	found.state = settled
 	w.count--
-	w.bytes -= settled.size
+	w.bytes -= found.size
 	if !position.Before(w.next) {
 		w.next = position.Successor()
 	}
 }
 
-func (w *window) reach(lsn event.LSN) {
+func (w *window) advanceTo(lsn event.LSN) {
 	w.reached = max(w.reached, lsn)
 }
 
 func (w *window) missed() (event.Position, bool) {
-	if w.owed == 0 {
+	if w.awaitingResend == 0 {
 		return event.Position{}, false
 	}
-	first := w.tickets[slices.IndexFunc(w.tickets, func(t ticket) bool { return t.state == owed })]
+	first := w.events[slices.IndexFunc(w.events, func(t trackedEvent) bool { return t.state == awaitingResend })]
 	return first.position, first.position.LSN < w.reached
 }
 
+// confirmable is the highest LSN from which a new stream would still send every event that is not settled.
 func (w *window) confirmable() event.LSN {
-	for i := range w.tickets {
-		switch oldest := &w.tickets[i]; oldest.state {
-		case open:
-			return oldest.floor
-		case owed:
-			// Not its floor from the last stop: the slot may have followed an earlier event's beyond that.
+	for i := range w.events {
+		switch oldest := &w.events[i]; oldest.state {
+		case unsettled:
+			return oldest.safeLSN
+		case awaitingResend:
+			// The head does not keep the safeLSN that this event had before the stop. Its commit LSN is safe too, because a
+			// stream sends the transaction that commits exactly at its start.
 			return min(w.reached, oldest.position.LSN)
-		case closed:
+		case settled:
 		}
 	}
 	return w.reached
 }
 
+// progress forgets the settled events, and returns what the head must store to rebuild the window.
 func (w *window) progress() event.Progress {
-	w.tickets = slices.DeleteFunc(w.tickets, func(t ticket) bool { return t.state == closed })
+	w.events = slices.DeleteFunc(w.events, func(t trackedEvent) bool { return t.state == settled })
 	progress := event.Progress{Next: w.next, Confirmable: w.confirmable()}
-	for _, unsettled := range w.tickets {
-		if !unsettled.position.Before(w.next) {
+	for _, e := range w.events {
+		if !e.position.Before(w.next) {
 			break
 		}
-		progress.Unsettled = append(progress.Unsettled, unsettled.position)
+		progress.Unsettled = append(progress.Unsettled, e.position)
 	}
 	return progress
 }
 
-// costOf sums the budget that the open events of these topics hold.
+// costOf sums the budget that the unsettled events of these topics hold.
 func (w *window) costOf(topics map[string]bool) int {
 	cost := 0
-	for i := range w.tickets {
-		if t := &w.tickets[i]; t.state == open && topics[t.topic] {
+	for i := range w.events {
+		if t := &w.events[i]; t.state == unsettled && topics[t.topic] {
 			cost += t.cost
 		}
 	}

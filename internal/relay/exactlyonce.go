@@ -35,7 +35,7 @@ func (l *loop) markBoundary() {
 		l.openTransaction = 0
 	}
 	noRoom := l.obstacle == checkpoint.BudgetFull || l.obstacle == checkpoint.ParkingFull
-	tooLarge := noRoom && l.state.Outstanding() == l.publisher.Unbounded() && !l.state.LettersChanged() && !l.clerkBusy
+	tooLarge := noRoom && l.state.Outstanding() == l.publisher.Unbounded() && !l.state.ParkingChanged() && !l.clerkBusy
 	if l.openTransaction == 0 || l.Stream == nil || l.exhausted || tooLarge {
 		l.publisher.Boundary()
 	}

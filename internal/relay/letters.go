@@ -42,10 +42,10 @@ func (c *clerk) restoreLetters(ctx context.Context, state *checkpoint.State) err
 			return err
 		}
 	}
-	if state.Letters() == 0 {
+	if state.Parked() == 0 {
 		return nil
 	}
-	c.Log.Warn("events are parked", "dead_letters", state.Letters(), "fix", "see `cdcrelay dlq list`")
+	c.Log.Warn("events are parked", "dead_letters", state.Parked(), "fix", "see `cdcrelay dlq list`")
 	requests, err := c.Ledger.Requests(ctx)
 	state.Apply(requests)
 	return err
@@ -56,7 +56,7 @@ func (c *clerk) restorePage(ctx context.Context, state *checkpoint.State, from e
 	defer cancel()
 
 	var moved []*event.Record
-	before := state.Letters()
+	before := state.Parked()
 	err = c.Ledger.LettersFrom(ctx, from, restorePageSize, func(letter store.Letter) error {
 		record, fault := c.routeLetter(letter), letter.Fault
 		if record.Topic != letter.Topic && fault.Cause.OfTopic() {
@@ -75,7 +75,7 @@ func (c *clerk) restorePage(ctx context.Context, state *checkpoint.State, from e
 	if err := c.Ledger.Reroute(ctx, moved); err != nil {
 		return next, false, fmt.Errorf("rerouting dead letters: %w", err)
 	}
-	return next, state.Letters()-before == restorePageSize, nil
+	return next, state.Parked()-before == restorePageSize, nil
 }
 
 // fetchLetters returns the records in the order of the positions.

@@ -32,7 +32,7 @@ type loop struct {
 	sourceEnded <-chan error
 	// waiting has been read, and has found no room yet.
 	waiting     batch
-	obstacle    checkpoint.Obstacle
+	obstacle    checkpoint.Backpressure
 	exhausted   bool
 	parkingFull bool
 	parkingLog  parkingLog
@@ -91,7 +91,7 @@ func (l *loop) run(ctx context.Context) error {
 			l.ticked = true
 			l.logParkingFull()
 			l.report()
-			l.parkingLog.tick(l.Log, time.Now(), l.state.Letters())
+			l.parkingLog.tick(l.Log, time.Now(), l.state.Parked())
 			if l.stoppedFor() >= stopLimit-tickInterval/2 {
 				return errors.Join(l.stopCause, errors.New("the ledger's last write did not finish in time"))
 			}
@@ -127,7 +127,7 @@ func (l *loop) admit() {
 		record := l.waiting.records[0]
 		l.enterTransaction(record)
 		if !l.state.Settled(record.Position) {
-			if l.obstacle = l.state.Obstacle(record); l.obstacle != checkpoint.NoObstacle {
+			if l.obstacle = l.state.Backpressure(record); l.obstacle != checkpoint.NoBackpressure {
 				return
 			}
 			if l.state.Admit(record) {
@@ -136,7 +136,7 @@ func (l *loop) admit() {
 		}
 		l.waiting.records[0] = nil
 	}
-	l.state.Reach(l.waiting.reached)
+	l.state.AdvanceTo(l.waiting.reached)
 	if position, missed := l.state.Missed(); missed && l.Live {
 		l.stop(replication.GapProblem("the slot did not send the unsettled event at %s again", position))
 	}
@@ -168,7 +168,7 @@ func (l *loop) handle(reply publish.Reply) {
 // settled reports whether Kafka has given all the answers that are still worth waiting for.
 func (l *loop) settled() bool {
 	if l.stopCause == nil {
-		return l.exhausted && l.state.Outstanding() == 0 && !l.state.Draining()
+		return l.exhausted && l.state.Outstanding() == 0 && !l.state.Retrying()
 	}
 	elapsed := l.stoppedFor()
 	return l.state.Outstanding() == l.publisher.Unbounded() || elapsed >= answerLimit || elapsed >= sendLimit && !l.publisher.InFlight()
@@ -178,7 +178,7 @@ func (l *loop) logParkingFull() {
 	// Near the cap, room also runs out for a moment while events are in flight.
 	full := l.obstacle == checkpoint.ParkingFull && l.state.Outstanding() == 0
 	if full && !l.parkingFull {
-		l.Log.Error("parking is full, so the relay waits and the slot holds its WAL", "dead_letters", l.state.Letters(),
+		l.Log.Error("parking is full, so the relay waits and the slot holds its WAL", "dead_letters", l.state.Parked(),
 			"fix", "see `cdcrelay dlq list`, then retry or discard")
 	}
 	l.parkingFull = full || l.parkingFull && l.obstacle == checkpoint.ParkingFull

@@ -21,7 +21,7 @@ func (l *loop) assignClerk() {
 	switch {
 	case l.fenced && !settled:
 		l.checkLock()
-	case l.mustCommit, l.state.LettersChanged(), l.state.Unrecorded() >= store.EntrySize, (ticked || settled) && l.worthCommitting():
+	case l.mustCommit, l.state.ParkingChanged(), l.state.Unrecorded() >= store.EntrySize, (ticked || settled) && l.worthCommitting():
 		l.commit()
 	case settled:
 		l.assign(func(ctx context.Context) (func(*loop), error) {
@@ -83,10 +83,10 @@ func (l *loop) commit() {
 }
 
 func (l *loop) fetchLetters() {
-	if !l.state.Draining() {
+	if !l.state.Retrying() {
 		return
 	}
-	due := l.state.Due()
+	due := l.state.NextRetries()
 	l.assign(func(ctx context.Context) (func(*loop), error) {
 		records, err := l.clerk.fetchLetters(ctx, due)
 		return func(l *loop) {

@@ -130,7 +130,7 @@ func (r *release) checkRoom(ctx context.Context, contents slotContents) (parkAll
 	events, bytes, err := r.reader.ParkedVolume(ctx)
 	limits := checkpoint.DefaultLimits()
 	fits := func(more volume) bool {
-		return events+more.events <= int64(limits.Letters) && bytes+more.bytes <= int64(limits.LetterBytes)
+		return events+more.events <= int64(limits.Parked) && bytes+more.bytes <= int64(limits.ParkedBytes)
 	}
 	if err != nil || contents.onlyCopies.events == 0 || fits(contents.onlyCopies) {
 		return fits(contents.unsent), err
