@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -92,7 +93,7 @@ func (h handover) sentByRelay() (count int) {
 func TestHandoverFromDebeziumAndBack(t *testing.T) {
 	t.Parallel()
 	worker, err := stack.StartConnect(stack.ConnectOptions{
-		Brokers: shared.kafka.Addr(), Properties: stack.Settings{"offset.flush.interval.ms": "1000"},
+		Brokers: SharedKafka().Addr(), Properties: stack.Settings{"offset.flush.interval.ms": "1000"},
 	})
 	Must(t, err)
 	t.Cleanup(worker.Close)

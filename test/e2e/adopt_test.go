@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/setup"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

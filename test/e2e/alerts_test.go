@@ -16,6 +16,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -46,14 +47,14 @@ scrape_configs: [{job_name: relay, static_configs: [{targets: [%q]}]}]`, target)
 	Must(t, err)
 	address := fmt.Sprintf("127.0.0.1:%d", port)
 
-	var log output
+	var log Output
 	cmd := prometheusCommand(t, "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+address)
 	cmd.Dir, cmd.Stderr = dir, &log
 	process, err := stack.StartProcess(cmd)
 	Must(t, err)
 	t.Cleanup(func() {
 		if process.Kill(); t.Failed() {
-			t.Logf("log of Prometheus:\n%s", lastLines(log.String(), 10))
+			t.Logf("log of Prometheus:\n%s", LastLines(log.String(), 10))
 		}
 	})
 	api := "http://" + address + "/api/v1/"

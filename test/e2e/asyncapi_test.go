@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 type parsedContract struct{ Errors, Messages []string }

@@ -13,6 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	. "cdcrelay/test/rig"
 )
 
 // wantBlockedQuietly watches the relay through several of its tries.

@@ -5,6 +5,8 @@ package e2e
 import (
 	"testing"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestRetentionDeletesNothingThroughAForeignKey(t *testing.T) {

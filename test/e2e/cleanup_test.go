@@ -12,6 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -12,6 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -19,7 +20,7 @@ import (
 func startConsole(r *Rig, flags ...string) (console *Process, link string) {
 	r.T.Helper()
 	console = r.Start(append([]string{"ui"}, flags...)...)
-	console.waitOutput("the console's link", func() bool { return strings.HasSuffix(console.Stdout(), "\n") })
+	console.WaitOutput("the console's link", func() bool { return strings.HasSuffix(console.Stdout(), "\n") })
 	return console, strings.TrimSpace(console.Stdout())
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+
+	. "cdcrelay/test/rig"
 )
 
 func consoleFetch(t testing.TB, method, address string) (status int, page string) {

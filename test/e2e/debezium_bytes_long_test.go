@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -103,7 +104,7 @@ func debeziumCases() []debeziumCase {
 }
 
 func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
-	worker, err := stack.StartConnect(stack.ConnectOptions{Brokers: shared.kafka.Addr()})
+	worker, err := stack.StartConnect(stack.ConnectOptions{Brokers: SharedKafka().Addr()})
 	Must(t, err)
 	t.Cleanup(worker.Close)
 	for _, c := range debeziumCases() {
@@ -118,7 +119,7 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 				name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 				connector[strings.Replace(name, ">", "transforms.outbox.", 1)] = value
 			}
-			r.importBesideDebezium(connector)
+			importBesideDebezium(r, connector)
 			r.MustRun("init")
 			r.StartRelay()
 			r.Exec("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", connector["slot.name"])
@@ -145,7 +146,7 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 }
 
 // importBesideDebezium leaves the relay only the imported settings, and a slot of its own.
-func (r *Rig) importBesideDebezium(connector stack.Settings) {
+func importBesideDebezium(r *Rig, connector stack.Settings) {
 	dir := r.T.TempDir()
 	write := func(name string, content []byte) string {
 		Must(r.T, os.WriteFile(filepath.Join(dir, name), content, 0o600))

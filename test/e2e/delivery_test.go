@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestAnUnpackedArchiveRelays(t *testing.T) {
@@ -34,7 +36,7 @@ func TestAnUnpackedArchiveRelays(t *testing.T) {
 	}
 
 	r := New(t, Options{})
-	r.binary = func() (string, error) { return filepath.Join(unpacked, "cdcrelay"), nil }
+	r.Binary = func() (string, error) { return filepath.Join(unpacked, "cdcrelay"), nil }
 	r.MustExit(0, []string{"v1.2.3", inFolder(".", "git", "rev-parse", "--short=12", "HEAD")}, "version")
 	r.MustRun("init")
 	r.StartRelay()

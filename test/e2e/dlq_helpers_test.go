@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 // dlqListing is the JSON of dlq list.

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

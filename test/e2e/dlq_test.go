@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 )
 
 func (k securedKafka) doctorNamesLoginsAndACLs(t *testing.T) {

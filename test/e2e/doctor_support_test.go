@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 )
 
 // doctorFindings also holds the exit code against them.

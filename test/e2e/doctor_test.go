@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

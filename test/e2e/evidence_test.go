@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	. "cdcrelay/test/rig"
 )
 
 func newExactlyOnceRig(t *testing.T, options Options) *Rig {
@@ -49,15 +49,12 @@ func killBeforeLedger(r *Rig, relay *Process, write func(), records int) {
 // liveLedgerEntries counts the keys of the ledger topic that have no tombstone.
 func liveLedgerEntries(r *Rig) int {
 	r.T.Helper()
-	topic := ledgerTopicOf(r)
-	ends, err := r.Admin.ListCommittedOffsets(r.T.Context(), topic)
-	Must(r.T, err)
 	live := map[string]bool{}
-	Must(r.T, r.readTo(map[partition]int64{{topic, 0}: ends[topic][0].Offset}, map[partition]int64{}, func(record *kgo.Record) {
+	for _, record := range r.ReadTopic(ledgerTopicOf(r)) {
 		if live[string(record.Key)] = true; record.Value == nil {
 			delete(live, string(record.Key))
 		}
-	}))
+	}
 	return len(live)
 }
 

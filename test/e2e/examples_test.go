@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -41,17 +42,8 @@ func setUpExample(t *testing.T, name, aggregateType string) exampleProgram {
 func (e exampleProgram) start(args ...string) *Process {
 	e.T.Helper()
 	cmd := exec.Command(e.path, append([]string{"-topic", e.topic}, args...)...)
-	p := &Process{t: e.T}
-	cmd.Env, cmd.Stderr = e.Command().Env, &p.stderr
-	var err error
-	p.Process, err = stack.StartProcess(cmd)
-	Must(e.T, err)
-	e.T.Cleanup(func() {
-		if p.Kill(); e.T.Failed() && p.Stderr() != "" {
-			e.T.Logf("stderr of %q:\n%s", args, lastLines(p.Stderr(), 20))
-		}
-	})
-	return p
+	cmd.Env = e.Command().Env
+	return e.StartCommand(cmd)
 }
 
 func (e exampleProgram) waitRows(table string, want int) {

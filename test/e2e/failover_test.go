@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

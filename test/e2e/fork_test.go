@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -43,7 +44,7 @@ func takeBackup(r *Rig) *stack.Postgres {
 	r.T.Helper()
 	backup, err := r.Postgres.Backup()
 	Must(r.T, err)
-	closeAfter(r.T, backup)
+	CloseAfter(r.T, backup)
 	return backup
 }
 

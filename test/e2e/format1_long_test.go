@@ -12,7 +12,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	. "cdcrelay/test/rig"
 )
 
 // firstRelease is the commit that wrote format 1.
@@ -35,7 +35,7 @@ func buildFirstRelease(t *testing.T) string {
 // withBinary is the same rig, whose commands run another build of cdcrelay.
 func withBinary(r *Rig, path string) *Rig {
 	other := *r
-	other.binary = func() (string, error) { return path, nil }
+	other.Binary = func() (string, error) { return path, nil }
 	return &other
 }
 
@@ -87,15 +87,9 @@ func saveFormat1(r *Rig, settled int) {
 		Settled: Column[json.RawMessage](r, `SELECT to_jsonb(o) FROM outbox o WHERE seq <= $1 ORDER BY seq`, settled),
 		Backlog: Column[[]json.RawMessage](r, `SELECT array_agg(to_jsonb(o) ORDER BY seq) FROM outbox o WHERE seq > $1 GROUP BY xmin::text ORDER BY min(seq)`, settled),
 	}
-	ends, err := r.endOffsets()
-	Must(r.T, err)
-	ledgerTopic := ledgerTopicOf(r)
-	ledgerEnds, err := r.Admin.ListCommittedOffsets(r.T.Context(), ledgerTopic)
-	Must(r.T, err)
-	ends[partition{ledgerTopic, 0}] = ledgerEnds[ledgerTopic][0].Offset
-	Must(r.T, r.readTo(ends, map[partition]int64{}, func(record *kgo.Record) {
+	for _, record := range append(r.Records(), r.ReadTopic(ledgerTopicOf(r))...) {
 		fixture.Records = append(fixture.Records, format1Record{record.Topic, record.Partition, record.Key, record.Value, record.Headers})
-	}))
+	}
 	state, err := json.MarshalIndent(fixture, "", " ")
 	Must(r.T, err)
 	Must(r.T, os.WriteFile(format1State, append(state, '\n'), 0o600))

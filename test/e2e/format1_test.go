@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -106,7 +107,7 @@ func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 	compact := "compact"
 	_, err := r.Admin.CreateTopic(t.Context(), 1, -1, map[string]*string{"cleanup.policy": &compact}, ledgerTopicOf(r))
 	Must(t, err)
-	producer := r.kafkaClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	producer := r.KafkaClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer producer.Close()
 	for _, old := range fixture.Records {
 		record := &kgo.Record{Topic: old.Topic, Partition: old.Partition, Key: old.Key, Value: old.Value, Headers: old.Headers}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 // Each way of sending makes a router of its own, and the key's schema comes from the catalog.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -5,6 +5,7 @@ package e2e
 import (
 	"testing"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -13,6 +13,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/store"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

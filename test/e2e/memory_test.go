@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 // listeningRelay is `run --listen`, on a port of the system's choice.
@@ -39,14 +41,14 @@ func fetchPage(t testing.TB, url string) (status int, body string, err error) {
 
 // metric is the first series of that name that has the given labels, or NaN if there is none.
 func (l listeningRelay) metric(name string, labels ...string) float64 {
-	l.t.Helper()
-	_, page, err := fetchPage(l.t, "http://"+l.address+"/metrics")
-	Must(l.t, err)
+	l.T.Helper()
+	_, page, err := fetchPage(l.T, "http://"+l.address+"/metrics")
+	Must(l.T, err)
 	for line := range strings.Lines(page) {
 		series, text, _ := strings.Cut(strings.TrimSpace(line), "} ")
 		if strings.HasPrefix(series, "cdcrelay_"+name+"{") && strings.Contains(series, strings.Join(labels, ",")) {
 			value, err := strconv.ParseFloat(text, 64)
-			Must(l.t, err)
+			Must(l.T, err)
 			return value
 		}
 	}
@@ -54,20 +56,20 @@ func (l listeningRelay) metric(name string, labels ...string) float64 {
 }
 
 func (l listeningRelay) waitMetric(want float64, name string, labels ...string) {
-	l.t.Helper()
-	Eventually(l.t, name+" "+strings.Join(labels, ",")+" is "+strconv.FormatFloat(want, 'g', -1, 64), func() bool {
+	l.T.Helper()
+	Eventually(l.T, name+" "+strings.Join(labels, ",")+" is "+strconv.FormatFloat(want, 'g', -1, 64), func() bool {
 		return l.metric(name, labels...) == want
 	})
 }
 
 // wantHealthy asks both probes, of which only /readyz may fail.
 func (l listeningRelay) wantHealthy(ready bool) {
-	l.t.Helper()
+	l.T.Helper()
 	for path, passes := range map[string]bool{"/healthz": true, "/readyz": ready} {
-		status, body, err := fetchPage(l.t, "http://"+l.address+path)
-		Must(l.t, err)
+		status, body, err := fetchPage(l.T, "http://"+l.address+path)
+		Must(l.T, err)
 		if (status == http.StatusOK) != passes {
-			l.t.Errorf("%s gives %d %s", path, status, body)
+			l.T.Errorf("%s gives %d %s", path, status, body)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"testing"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestMetricsFollowEventsOnTheActiveInstanceAndTheStandby(t *testing.T) {

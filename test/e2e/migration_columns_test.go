@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "cdcrelay/test/rig"
 )
 
 // migratingService writes events to an outbox whose columns a test changes.

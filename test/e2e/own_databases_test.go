@@ -5,6 +5,8 @@ package e2e
 import (
 	"net/url"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestDatabasesInOtherEncodings(t *testing.T) {

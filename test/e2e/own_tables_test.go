@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestTableWithOtherNamesAndOrder(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 func TestOutboxThatIsPublishedUnderItsParentsNameIsRefused(t *testing.T) {
 	t.Parallel()
 	tables := []string{"ALL TABLES", "TABLE app.events", "TABLE outbox, tested"}
-	if shared.postgres.Major >= 15 {
+	if SharedPostgres().Major >= 15 {
 		tables = append(tables, "TABLES IN SCHEMA app", "TABLE outbox, TABLES IN SCHEMA app")
 	}
 	for _, published := range tables {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "cdcrelay/test/rig"
 )
 
 const (
@@ -26,7 +28,7 @@ func rigWithPolledOutbox(t *testing.T, rows int) *Rig {
 
 // startOldPoller sends pending rows and then marks them. Stopping it lets it finish its batch.
 func startOldPoller(r *Rig) (stop func()) {
-	topic, kafka := r.CreateTopic("order", 3, nil), r.kafkaClient()
+	topic, kafka := r.CreateTopic("order", 3, nil), r.KafkaClient()
 	poll := func(ctx context.Context) error {
 		var id, key, payload string
 		var ids []string
@@ -52,7 +54,7 @@ func startOldPoller(r *Rig) (stop func()) {
 	var poller sync.WaitGroup
 	poller.Go(func() {
 		defer kafka.Close()
-		for ; running.Err() == nil; time.Sleep(pollInterval) {
+		for ; running.Err() == nil; time.Sleep(PollInterval) {
 			if err := poll(context.Background()); err != nil {
 				r.T.Errorf("the poller failed: %v", err)
 				return

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 // separateRoles are the three parties of a production database. Only the relay's may replicate.

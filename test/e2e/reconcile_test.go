@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

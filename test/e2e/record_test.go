@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "cdcrelay/test/rig"
 )
 
 func headerLines(record *kgo.Record) (lines []string) {

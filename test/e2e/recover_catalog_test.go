@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"cdcrelay/replication"
+	. "cdcrelay/test/rig"
 )
 
 const (
@@ -77,7 +78,7 @@ func execForPublication(r *Rig, statements ...string) {
 func TestCatalogTrapsAreReportedAndRecovered(t *testing.T) {
 	t.Parallel()
 	for _, trap := range catalogTraps() {
-		if shared.postgres.Major < trap.since {
+		if SharedPostgres().Major < trap.since {
 			continue
 		}
 		for when, running := range map[string]bool{"at start": false, "while running": true} {

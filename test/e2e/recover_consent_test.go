@@ -5,6 +5,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 // waitLedgerVisible waits out the open transactions of other tests, which could yet be among those that an entry lists.

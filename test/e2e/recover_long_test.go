@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"testing"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

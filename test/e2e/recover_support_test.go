@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/repair"
+	. "cdcrelay/test/rig"
 )
 
 const recoverHint = "cdcrelay recover"

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "cdcrelay/test/rig"
 )
 
 // wantResumeToFinish checks that the stopped replay and its resumption send every row between them.

@@ -2,7 +2,11 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	. "cdcrelay/test/rig"
+)
 
 func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
 	t.Parallel()

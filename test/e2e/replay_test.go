@@ -16,6 +16,7 @@ import (
 
 	"cdcrelay/internal/replay"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -68,11 +69,11 @@ func wantNothingReplayed(r *Rig) {
 }
 
 // replayableParts is all of each record that a replay must keep, by topic and key.
-func replayableParts(records []*kgo.Record) map[topicKey][]kgo.Record {
-	parts := map[topicKey][]kgo.Record{}
+func replayableParts(records []*kgo.Record) map[TopicKey][]kgo.Record {
+	parts := map[TopicKey][]kgo.Record{}
 	for _, record := range records {
 		headers := slices.DeleteFunc(slices.Clone(record.Headers), func(h kgo.RecordHeader) bool { return h.Key == "replay" })
-		key := topicKey{record.Topic, string(record.Key)}
+		key := TopicKey{record.Topic, string(record.Key)}
 		parts[key] = append(parts[key], kgo.Record{Partition: record.Partition, Value: record.Value, Headers: headers})
 	}
 	return parts

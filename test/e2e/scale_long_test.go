@@ -13,6 +13,7 @@ import (
 	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/replay"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 // plantSQL fills the schema planted with functions and operators that fit the relay's calls better than the

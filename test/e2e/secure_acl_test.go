@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	. "cdcrelay/test/rig"
 )
 
 // grantDocumented gives the rig's user the manual's ACLs for one purpose, on one kind of resource.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

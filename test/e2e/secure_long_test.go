@@ -5,6 +5,8 @@ package e2e
 import (
 	"testing"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestSecuredKafkaAtLength(t *testing.T) {
@@ -17,7 +19,7 @@ func TestSecuredKafkaAtLength(t *testing.T) {
 	t.Run("TLS and OAuth fit in 64 MiB", func(t *testing.T) {
 		t.Parallel()
 		r := k.rig(t, "LOGIN")
-		r.binary = shared.plainBinary
+		r.Binary = PlainBinary
 		k.useOAuth(r)
 		grantWrite(r, r.Name, "")
 		relay := r.StartRelay()

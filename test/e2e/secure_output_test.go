@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	. "cdcrelay/test/rig"
 )
 
 func (k securedKafka) outputHoldsNoSecret(t *testing.T) {

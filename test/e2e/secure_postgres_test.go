@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -137,7 +138,7 @@ func (p securedPostgres) eachFailureHasItsMessage(t *testing.T) {
 	refusedAtStart(r, "unknown CA", "sslrootcert", url(p.ca.file, otherCA.file))
 	refusedAtStart(r, `not for the host name "localhost"`, "--database-url", url("127.0.0.1", "localhost"))
 	refusedAtStart(r, "no encryption", "sslmode=verify-full", url("verify-full", "disable"))
-	refusedAtStart(r, "does not offer TLS", "ssl = on", url(p.Addr(), shared.postgres.Addr()))
+	refusedAtStart(r, "does not offer TLS", "ssl = on", url(p.Addr(), SharedPostgres().Addr()))
 	refusedAtStart(r, "requires a valid client certificate", "sslcert", url(r.Name, role))
 	refusedAtStart(r, "rejected the client certificate", "ssl_ca_file",
 		url(r.Name, role)+"&sslcert="+secretFile(t, stranger.CertPEM)+"&sslkey="+secretFile(t, stranger.KeyPEM))
@@ -174,7 +175,7 @@ func TestEachConnectionGetsANewRDSToken(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	var heard output
+	var heard Output
 	config := ca.serverTLS(t)
 	go func() {
 		for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {

@@ -21,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 
@@ -231,7 +232,7 @@ func refusedAtStart(r *Rig, cause, fix string, flags ...string) {
 	relay := r.Start(append([]string{"run", "--log-level=debug"}, flags...)...)
 	result := relay.WaitExit(Patience)
 	var last struct{ Msg, Fix string }
-	Must(r.T, json.Unmarshal([]byte(lastLines(result.Stderr, 1)), &last))
+	Must(r.T, json.Unmarshal([]byte(LastLines(result.Stderr, 1)), &last))
 	if result.Code != 1 || !strings.Contains(last.Msg, cause) || !strings.Contains(last.Fix, fix) {
 		r.T.Errorf("%q exited %d with %+v, want 1 with %q and the fix %q", flags, result.Code, last, cause, fix)
 	}

@@ -17,6 +17,8 @@ import (
 	cebinding "github.com/cloudevents/sdk-go/v2/binding"
 	ceevent "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	. "cdcrelay/test/rig"
 )
 
 func repositoryFile(t *testing.T, path string) string {
@@ -138,7 +140,7 @@ func firstRecordOfRelay(r *Rig, topic string) *kgo.Record {
 	r.T.Helper()
 	waitLedgerLists(r, 1)
 	source := Value[string](r, `SELECT 'urn:uuid:' || relay_id FROM cdcrelay.head`)
-	client := r.kafkaClient(kgo.ConsumeTopics(topic))
+	client := r.KafkaClient(kgo.ConsumeTopics(topic))
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(r.T.Context(), Patience)
 	defer cancel()

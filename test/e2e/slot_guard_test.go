@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"cdcrelay/internal/repair"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

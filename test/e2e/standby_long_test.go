@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestLongWaitForTheStandbyIsToldFromASilentConnection(t *testing.T) {

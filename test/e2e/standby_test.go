@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/inspect"
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

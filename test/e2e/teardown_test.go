@@ -5,6 +5,8 @@ package e2e
 import (
 	"slices"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 func expectRemains(r *Rig, want ...string) {

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	. "cdcrelay/test/rig"
 )
 
 // The broker is a stand-in, because a real one takes minutes to create so many topics.

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"testing"
 
+	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
 

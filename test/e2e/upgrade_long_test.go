@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 func TestRollingUpgradeUnderLoadLosesAndRepeatsNothing(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "cdcrelay/test/rig"
 )
 
 func storedFormat(r *Rig) int {

@@ -13,6 +13,7 @@ import (
 
 	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/store"
+	. "cdcrelay/test/rig"
 )
 
 func verdictWithExit(r *Rig, code int, flags ...string) (verdict inspect.Verdict) {

@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"context"
@@ -76,12 +76,21 @@ func (r *Rig) WaitRecords(n int) []*kgo.Record {
 	return records
 }
 
+// ReadTopic returns what a read_committed consumer finds now in a topic, which need not be one of the rig's.
+func (r *Rig) ReadTopic(topic string) (records []*kgo.Record) {
+	r.T.Helper()
+	ends, err := r.committedOffsets(r.T.Context(), topic)
+	Must(r.T, err)
+	Must(r.T, r.readTo(ends, map[partition]int64{}, func(record *kgo.Record) { records = append(records, record) }))
+	return records
+}
+
 // consume reads the rig's topics from their start until nothing is missing and it has reached their
 // ends. It gives up, and returns false, once the number missing has not fallen for Patience.
 func (r *Rig) consume(each func(*kgo.Record), missing func() int) bool {
 	r.T.Helper()
 	next := map[partition]int64{}
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(PollInterval) {
 		before := missing()
 		ends, err := r.endOffsets()
 		if err == nil {
@@ -115,6 +124,10 @@ func (r *Rig) endOffsets() (map[partition]int64, error) {
 	if len(topics) == 0 {
 		return nil, nil
 	}
+	return r.committedOffsets(ctx, topics...)
+}
+
+func (r *Rig) committedOffsets(ctx context.Context, topics ...string) (map[partition]int64, error) {
 	listed, err := r.Admin.ListCommittedOffsets(ctx, topics...)
 	ends := map[partition]int64{}
 	listed.Each(func(end kadm.ListedOffset) { ends[partition{end.Topic, end.Partition}] = end.Offset })
@@ -133,7 +146,7 @@ func (r *Rig) readTo(ends, next map[partition]int64, each func(*kgo.Record)) err
 		from.AddOffset(p.topic, p.index, next[p], -1)
 	}
 	// Transaction markers take up offsets, so the end is only reached by seeing them.
-	client := r.kafkaClient(kgo.ConsumePartitions(from.KOffsets()), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+	client := r.KafkaClient(kgo.ConsumePartitions(from.KOffsets()), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), kgo.FetchMaxWait(200*time.Millisecond))
 	defer client.Close()
 	for len(ends) > 0 {
@@ -154,7 +167,8 @@ func (r *Rig) readTo(ends, next map[partition]int64, each func(*kgo.Record)) err
 	return nil
 }
 
-func (r *Rig) kafkaClient(options ...kgo.Opt) *kgo.Client {
+// KafkaClient connects to the rig's Kafka directly, past any link. The caller closes the client.
+func (r *Rig) KafkaClient(options ...kgo.Opt) *kgo.Client {
 	r.T.Helper()
 	client, err := kgo.NewClient(append(options,
 		kgo.SeedBrokers(strings.Split(r.Kafka.Addr(), ",")...),

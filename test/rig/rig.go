@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"cmp"
@@ -55,7 +55,8 @@ type Rig struct {
 	// KafkaLink and PostgresLink are nil unless Options ask for them.
 	KafkaLink, PostgresLink *stack.Proxy
 
-	binary func() (string, error)
+	// Binary returns the path of the cdcrelay that the rig runs. A test may put another in its place.
+	Binary func() (string, error)
 }
 
 var rigCount atomic.Int64
@@ -66,10 +67,10 @@ func New(t testing.TB, options Options) *Rig {
 	name := fmt.Sprintf("t%04d", rigCount.Add(1))
 	r := &Rig{
 		T: t, Name: name, Slot: "cdcrelay_" + name,
-		Kafka: cmp.Or(options.Kafka, shared.kafka), binary: shared.binary,
+		Kafka: cmp.Or(options.Kafka, shared.kafka), Binary: shared.binary,
 	}
 	if options.PlainBinary {
-		r.binary = shared.plainBinary
+		r.Binary = PlainBinary
 	}
 	postgres := cmp.Or(options.Postgres, shared.postgres)
 	Must(t, postgres.CreateDatabase(name, options.Database))
@@ -77,7 +78,7 @@ func New(t testing.TB, options Options) *Rig {
 		t.Cleanup(r.dropSharedDatabase)
 	}
 	r.UsePostgres(postgres)
-	r.Admin = kadm.NewClient(r.kafkaClient())
+	r.Admin = kadm.NewClient(r.KafkaClient())
 	t.Cleanup(r.Admin.Close)
 
 	databaseAddr, brokers := postgres.Addr(), r.Kafka.Addr()
@@ -125,7 +126,8 @@ func (r *Rig) dropSharedDatabase() {
 	})
 }
 
-func lastLines(text string, n int) string {
+// LastLines returns the last n lines of text.
+func LastLines(text string, n int) string {
 	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
 	return strings.Join(lines[max(0, len(lines)-n):], "\n")
 }

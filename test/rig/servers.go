@@ -1,11 +1,12 @@
 //go:build servers
 
-// Package e2e tests the cdcrelay binary as its users run it, against real Postgres and Kafka.
+// Package rig is the harness of the end-to-end tests. It starts the servers that they share, builds
+// the cdcrelay binary, and gives each test a Rig: a database and topics of its own, with methods to
+// write events, run commands and check what reached Kafka.
 //
-// Each test makes a Rig with New, and should call t.Parallel first. Slow tests carry the build tag
-// long as well. TEST_POSTGRES_BIN (a folder) or TEST_POSTGRES_VERSION (fetched on first use), and
-// TEST_KAFKA_VERSION, choose the servers.
-package e2e
+// Tests import it with a dot, so that they read as short scripts. TEST_POSTGRES_BIN (a folder) or
+// TEST_POSTGRES_VERSION (fetched on first use), and TEST_KAFKA_VERSION, choose the servers.
+package rig
 
 import (
 	"errors"
@@ -30,8 +31,17 @@ var shared struct {
 	binary, plainBinary func() (string, error)
 }
 
-// runWithServers runs the tests with the servers that they share, and returns the exit code.
-func runWithServers(m *testing.M) int {
+// SharedPostgres is the cluster of every rig that brings none of its own.
+func SharedPostgres() *stack.Postgres { return shared.postgres }
+
+// SharedKafka is the cluster of every rig that brings none of its own.
+func SharedKafka() *stack.Kafka { return shared.kafka }
+
+// PlainBinary returns the path of a cdcrelay without the race detector, and builds it on first use.
+func PlainBinary() (string, error) { return shared.plainBinary() }
+
+// RunWithServers runs the tests with the servers that they share, and returns the exit code.
+func RunWithServers(m *testing.M) int {
 	dir, removeDir, err := stack.TempDir("bin")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -72,7 +82,7 @@ func StartPostgres(t testing.TB, options stack.PostgresOptions) *stack.Postgres 
 	t.Helper()
 	postgres, err := stack.StartPostgres(options)
 	Must(t, err)
-	closeAfter(t, postgres)
+	CloseAfter(t, postgres)
 	return postgres
 }
 
@@ -81,14 +91,15 @@ func StartStandby(t testing.TB, primary *stack.Postgres, options stack.StandbyOp
 	t.Helper()
 	standby, err := primary.StartStandby(options)
 	Must(t, err)
-	closeAfter(t, standby)
+	CloseAfter(t, standby)
 	return standby
 }
 
-func closeAfter(t testing.TB, postgres *stack.Postgres) {
+// CloseAfter stops a cluster when the test ends, and shows its log if the test failed.
+func CloseAfter(t testing.TB, postgres *stack.Postgres) {
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("log of Postgres at %s:\n%s", postgres.Addr(), lastLines(postgres.Log(), 30))
+			t.Logf("log of Postgres at %s:\n%s", postgres.Addr(), LastLines(postgres.Log(), 30))
 		}
 		postgres.Close()
 	})

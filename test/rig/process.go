@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -27,14 +28,14 @@ type Result struct {
 // Process is a running cdcrelay. It is killed when the test ends, and its log is shown if the test failed.
 type Process struct {
 	*stack.Process
-	t              testing.TB
-	stdout, stderr output
+	T              testing.TB
+	stdout, stderr Output
 }
 
 // Command prepares cdcrelay with the rig's Env, and none of the caller's own settings.
 func (r *Rig) Command(args ...string) *exec.Cmd {
 	r.T.Helper()
-	binary, err := r.binary()
+	binary, err := r.Binary()
 	Must(r.T, err)
 	cmd := exec.Command(binary, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -54,8 +55,14 @@ func (r *Rig) Start(args ...string) *Process {
 	if !r.KeepSessions {
 		r.DB.Reset()
 	}
-	p := &Process{t: r.T}
-	cmd := r.Command(args...)
+	return r.StartCommand(r.Command(args...))
+}
+
+// StartCommand starts any program, such as one of the examples, and does not wait.
+func (r *Rig) StartCommand(cmd *exec.Cmd) *Process {
+	r.T.Helper()
+	p := &Process{T: r.T}
+	name, args := filepath.Base(cmd.Path), cmd.Args[1:]
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
 	var err error
 	p.Process, err = stack.StartProcess(cmd)
@@ -63,9 +70,9 @@ func (r *Rig) Start(args ...string) *Process {
 	r.T.Cleanup(func() {
 		p.Kill()
 		if _, report, raced := strings.Cut(p.Stderr(), "WARNING: DATA RACE"); raced {
-			r.T.Errorf("cdcrelay %q has a data race:%s", args, report)
+			r.T.Errorf("%s %q has a data race:%s", name, args, report)
 		} else if r.T.Failed() && p.Stderr() != "" {
-			r.T.Logf("stderr of cdcrelay %q (pid %d, exit code %d):\n%s", args, p.PID(), p.Wait(), lastLines(p.Stderr(), 60))
+			r.T.Logf("stderr of %s %q (pid %d, exit code %d):\n%s", name, args, p.PID(), p.Wait(), LastLines(p.Stderr(), 60))
 		}
 	})
 	return p
@@ -129,72 +136,73 @@ func (p *Process) Logs(msg string) []LogLine {
 
 // WaitLog waits for a line with the given msg, and returns the first.
 func (p *Process) WaitLog(msg string) LogLine {
-	p.t.Helper()
+	p.T.Helper()
 	return p.WaitLogCount(msg, 1)
 }
 
 // WaitLogCount waits for the nth line with the given msg, counted from the start of the process.
 func (p *Process) WaitLogCount(msg string, n int) LogLine {
-	p.t.Helper()
-	p.waitOutput(fmt.Sprintf("log line %q number %d", msg, n), func() bool { return len(p.Logs(msg)) >= n })
+	p.T.Helper()
+	p.WaitOutput(fmt.Sprintf("log line %q number %d", msg, n), func() bool { return len(p.Logs(msg)) >= n })
 	return p.Logs(msg)[n-1]
 }
 
 // WaitStderr waits until text appears anywhere in the log.
 func (p *Process) WaitStderr(text string) {
-	p.t.Helper()
-	p.waitOutput(fmt.Sprintf("%q in the log", text), func() bool { return strings.Contains(p.Stderr(), text) })
+	p.T.Helper()
+	p.WaitOutput(fmt.Sprintf("%q in the log", text), func() bool { return strings.Contains(p.Stderr(), text) })
 }
 
-func (p *Process) waitOutput(what string, appeared func() bool) {
-	p.t.Helper()
-	Eventually(p.t, what, func() bool { return !p.Running() || appeared() })
+// WaitOutput waits until appeared returns true, and ends the test if the process exits first.
+func (p *Process) WaitOutput(what string, appeared func() bool) {
+	p.T.Helper()
+	Eventually(p.T, what, func() bool { return !p.Running() || appeared() })
 	if !appeared() {
-		p.t.Fatalf("cdcrelay exited with %d before %s", p.Wait(), what)
+		p.T.Fatalf("cdcrelay exited with %d before %s", p.Wait(), what)
 	}
 }
 
 // WaitExit ends the test unless the process exits within limit.
 func (p *Process) WaitExit(limit time.Duration) Result {
-	p.t.Helper()
+	p.T.Helper()
 	select {
 	case <-p.Exited():
 	case <-time.After(limit):
-		p.t.Fatalf("cdcrelay (pid %d) is still running after %s", p.PID(), limit)
+		p.T.Fatalf("cdcrelay (pid %d) is still running after %s", p.PID(), limit)
 	}
 	return Result{Code: p.Wait(), Stdout: p.Stdout(), Stderr: p.Stderr()}
 }
 
 // Stop sends SIGTERM, and ends the test unless the process exits with 0.
 func (p *Process) Stop() {
-	p.t.Helper()
+	p.T.Helper()
 	p.Signal(syscall.SIGTERM)
 	if result := p.WaitExit(Patience); result.Code != 0 {
-		p.t.Fatalf("cdcrelay exited with %d after SIGTERM", result.Code)
+		p.T.Fatalf("cdcrelay exited with %d after SIGTERM", result.Code)
 	}
 }
 
 // PeakRSS is the most memory, in bytes, that the process has held. It must still be running, on Linux.
 func (p *Process) PeakRSS() int64 {
-	p.t.Helper()
+	p.T.Helper()
 	peak, err := stack.PeakRSS(p.PID())
-	Must(p.t, err)
+	Must(p.T, err)
 	return peak
 }
 
-// output is a buffer that can be read while a process writes to it.
-type output struct {
+// Output is a buffer that can be read while a process writes to it.
+type Output struct {
 	mu     sync.Mutex
 	buffer bytes.Buffer
 }
 
-func (o *output) Write(data []byte) (int, error) {
+func (o *Output) Write(data []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.buffer.Write(data)
 }
 
-func (o *output) String() string {
+func (o *Output) String() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.buffer.String()

@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"testing"
@@ -11,7 +11,8 @@ import (
 // only a failing test waits it out, and the machine may be busy.
 const Patience = 90 * time.Second
 
-const pollInterval = 50 * time.Millisecond
+// PollInterval is the pause between two looks at something that a test waits for.
+const PollInterval = 50 * time.Millisecond
 
 // Must ends the test if err is not nil.
 func Must(t testing.TB, err error) {
@@ -30,7 +31,7 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 // Within is Eventually for something that is promised within a limit.
 func Within(t testing.TB, limit time.Duration, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(limit); !holds(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(PollInterval) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited %s for: %s", limit, what)
 		}
@@ -40,7 +41,7 @@ func Within(t testing.TB, limit time.Duration, what string, holds func() bool) {
 // Throughout ends the test if holds returns false at any time during the period.
 func Throughout(t testing.TB, period time.Duration, what string, holds func() bool) {
 	t.Helper()
-	for start := time.Now(); time.Since(start) < period; time.Sleep(pollInterval) {
+	for start := time.Now(); time.Since(start) < period; time.Sleep(PollInterval) {
 		if !holds() {
 			t.Fatalf("no longer true after %s: %s", time.Since(start).Round(time.Millisecond), what)
 		}

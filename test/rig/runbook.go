@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"fmt"

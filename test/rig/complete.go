@@ -1,6 +1,6 @@
 //go:build servers
 
-package e2e
+package rig
 
 import (
 	"crypto/md5"
@@ -56,12 +56,13 @@ type audit struct {
 	want                []Expected
 	rank                map[string]int // by id, the index in want
 	arrived             []bool
-	latest              map[topicKey]firstCopy
+	latest              map[TopicKey]firstCopy
 	keysMayMove         bool
 	missing, duplicates int
 }
 
-type topicKey struct{ topic, key string }
+// TopicKey is a key within a topic, the unit in which order is promised.
+type TopicKey struct{ Topic, Key string }
 
 type firstCopy struct {
 	rank      int
@@ -71,7 +72,7 @@ type firstCopy struct {
 func newAudit(want []Expected) *audit {
 	a := &audit{
 		want: want, rank: make(map[string]int, len(want)), arrived: make([]bool, len(want)),
-		latest: map[topicKey]firstCopy{}, missing: len(want),
+		latest: map[TopicKey]firstCopy{}, missing: len(want),
 	}
 	for i, event := range want {
 		a.rank[event.ID] = i
@@ -101,10 +102,10 @@ func (a *audit) add(record *kgo.Record) error {
 	if record.Key == nil {
 		return nil
 	}
-	return a.checkOrder(topicKey{got.Topic, got.Key}, firstCopy{rank, record.Partition})
+	return a.checkOrder(TopicKey{got.Topic, got.Key}, firstCopy{rank, record.Partition})
 }
 
-func (a *audit) checkOrder(key topicKey, this firstCopy) error {
+func (a *audit) checkOrder(key TopicKey, this firstCopy) error {
 	last, seen := a.latest[key]
 	a.latest[key] = this
 	switch {
