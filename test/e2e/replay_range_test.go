@@ -73,7 +73,7 @@ func replayableParts(records []*kgo.Record) map[TopicKey][]kgo.Record {
 	parts := map[TopicKey][]kgo.Record{}
 	for _, record := range records {
 		headers := slices.DeleteFunc(slices.Clone(record.Headers), func(h kgo.RecordHeader) bool { return h.Key == "replay" })
-		key := TopicKey{record.Topic, string(record.Key)}
+		key := TopicKey{Topic: record.Topic, Key: string(record.Key)}
 		parts[key] = append(parts[key], kgo.Record{Partition: record.Partition, Value: record.Value, Headers: headers})
 	}
 	return parts
