@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/connect"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/route/connectfmt"
 )
 
 // latestTimestamp is the last that sarama, which counts nanoseconds, can send.
@@ -51,7 +51,7 @@ func (b *binding) timestampOf(values [][]byte) (*time.Time, *event.Fault) {
 	if text == nil {
 		return nil, nil
 	}
-	at, ok := connect.ParseTime(text)
+	at, ok := connectfmt.ParseTime(text)
 	if !ok || at.Unix() < 0 || at.After(latestTimestamp) {
 		return nil, &event.Fault{Cause: event.BadTimestamp, Detail: "column " + sqltext.Identifier(b.timestamp.Name) +
 			" is not between 1970 and 2262; insert the event again with another time, and discard this one"}

@@ -8,9 +8,9 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/connect"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/route/connectfmt"
 )
 
 // Format is how a column is written. All but Raw are those of Kafka Connect's converters.
@@ -44,7 +44,7 @@ func (f Format) forKeyOrValue(columnType uint32) Format {
 type formatted struct {
 	field
 	format     Format
-	conversion *connect.Column
+	conversion *connectfmt.Column
 }
 
 // declarations are the table's, and may lack a column that an older row has.
@@ -64,12 +64,12 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 	if format == Raw || column.Name == "" {
 		return formatted{field: column}, nil
 	}
-	asText := connect.NewColumn(event.Declaration{Column: event.Column{Type: pgtype.TextOID}})
+	asText := connectfmt.NewColumn(event.Declaration{Column: event.Column{Type: pgtype.TextOID}})
 	today := all.named(column.Name)
 	if column.index < 0 {
 		// The column is NULL because it did not exist, so its default and its NOT NULL did not either.
 		today.NotNull, today.Default = false, ""
-		return formatted{column, format, cmp.Or(connect.NewColumn(today), asText)}, nil
+		return formatted{column, format, cmp.Or(connectfmt.NewColumn(today), asText)}, nil
 	}
 	declared := event.Declaration{Column: column.Column, Modifier: -1}
 	// Only a built-in type has the same OID wherever the row was read.
@@ -79,11 +79,11 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 	if modifier != event.UnknownModifier {
 		declared.Modifier = modifier
 	}
-	if conversion := connect.NewColumn(declared); conversion != nil {
+	if conversion := connectfmt.NewColumn(declared); conversion != nil {
 		return formatted{column, format, conversion}, nil
 	}
 	// The column may since have been given a type that the format can write. A value that does not fit it is parked.
-	if conversion := connect.NewColumn(today); conversion != nil {
+	if conversion := connectfmt.NewColumn(today); conversion != nil {
 		return formatted{column, format, conversion}, nil
 	}
 	return formatted{column, format, asText}, problem.New(problem.Setup, "%s %s cannot write the column %s, whose type is %s",
@@ -91,18 +91,18 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 		WithFix("use a column of a type that docs/configuration.md lists under Formats, or set %s raw", flag)
 }
 
-func (f formatted) convert(values [][]byte) (connect.Value, *event.Fault) {
+func (f formatted) convert(values [][]byte) (connectfmt.Value, *event.Fault) {
 	value, ok := f.conversion.Convert(f.text(values))
 	if !ok {
 		detail := "column " + sqltext.Identifier(f.Name) + " holds a value that the format " + string(f.format) +
 			" cannot write, such as NaN or infinity; insert the event again with another, and discard this one"
-		return connect.Value{Text: f.text(values)}, &event.Fault{Cause: event.Invalid, Detail: detail}
+		return connectfmt.Value{Text: f.text(values)}, &event.Fault{Cause: event.Invalid, Detail: detail}
 	}
 	return value, nil
 }
 
 // schemaOf is optional for a NULL, which a row can have from before its column was declared NOT NULL.
-func (f formatted) schemaOf(value connect.Value) *connect.Schema {
+func (f formatted) schemaOf(value connectfmt.Value) *connectfmt.Schema {
 	if value.Text != nil || f.conversion.Schema.Optional {
 		return &f.conversion.Schema
 	}

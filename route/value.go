@@ -5,7 +5,7 @@ import (
 	"cmp"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/connect"
+	"cdcrelay/route/connectfmt"
 )
 
 // envelopePayload is the payload's name in an envelope, whatever its column's.
@@ -20,17 +20,17 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 	}
 	document, schema, fault := r.payloadJSON(columns.payload, values)
 	if len(columns.envelope) > 0 {
-		fields := []connect.Field{{Name: envelopePayload, Schema: schema}}
+		fields := []connectfmt.Field{{Name: envelopePayload, Schema: schema}}
 		document = append([]byte(`{"`+envelopePayload+`":`), document...)
 		for _, member := range columns.envelope {
 			value, memberFault := member.convert(values)
 			fault = cmp.Or(fault, memberFault)
-			document = connect.AppendQuoted(append(document, ','), string(member.name))
+			document = connectfmt.AppendQuoted(append(document, ','), string(member.name))
 			document = value.AppendJSON(append(document, ':'))
-			fields = append(fields, connect.Field{Name: string(member.name), Schema: member.schemaOf(value)})
+			fields = append(fields, connectfmt.Field{Name: string(member.name), Schema: member.schemaOf(value)})
 		}
 		document = append(document, '}')
-		schema = &connect.Schema{Type: "struct", Name: fill(r.envelopeName, columns.envelopeName, values), Fields: fields}
+		schema = &connectfmt.Schema{Type: "struct", Name: fill(r.envelopeName, columns.envelopeName, values), Fields: fields}
 	}
 	if r.settings.ValueFormat.hasSchema() {
 		document = schema.Wrap(document)
@@ -48,14 +48,14 @@ func (f formatted) isBlank(values [][]byte) bool {
 	return !bytes.ContainsFunc(text, func(r rune) bool { return r > ' ' })
 }
 
-func (r *Router) payloadJSON(payload formatted, values [][]byte) ([]byte, *connect.Schema, *event.Fault) {
+func (r *Router) payloadJSON(payload formatted, values [][]byte) ([]byte, *connectfmt.Schema, *event.Fault) {
 	value, fault := payload.convert(values)
 	if r.settings.ExpandJSON {
 		var schemaName string
 		if payload.format.hasSchema() {
 			schemaName = payload.Name
 		}
-		expansion := connect.Expansion{KeepNulls: r.settings.KeepJSONNulls, KeepEmptyArrays: r.settings.KeepEmptyArrays}
+		expansion := connectfmt.Expansion{KeepNulls: r.settings.KeepJSONNulls, KeepEmptyArrays: r.settings.KeepEmptyArrays}
 		expanded, schema, err := expansion.Expand(value.Text, schemaName)
 		if expanded != nil {
 			return expanded, schema, fault

@@ -12,8 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/relay"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 )
 
 // dialLimit gives two silent brokers their turn, and a third the time to answer.
@@ -27,7 +26,7 @@ type topicNeed struct {
 
 // dialling has neither a cluster nor an error if no brokers are set.
 type dialling struct {
-	cluster *publish.Cluster
+	cluster *kafka.Cluster
 	err     error
 }
 
@@ -40,9 +39,9 @@ func dialKafka(ctx context.Context, cfg config.Config, log *slog.Logger, cluster
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
-	options := relay.KafkaOptions(cfg, log, clusterID)
+	options := cfg.KafkaOptions(log, clusterID)
 	options.Admitted = nil // A refused login is named, even in a console that was let in before.
-	cluster, err := publish.Dial(ctx, options)
+	cluster, err := kafka.Dial(ctx, options)
 	if err != nil && problem.KindOf(err) == 0 {
 		cause := err.Error()
 		if ctx.Err() != nil {
@@ -55,11 +54,11 @@ func dialKafka(ctx context.Context, cfg config.Config, log *slog.Logger, cluster
 
 type kafkaDoctor struct {
 	*doctor
-	cluster *publish.Cluster
+	cluster *kafka.Cluster
 	// createsTopics is nil if no broker tells.
 	createsTopics *bool
 	// topics are the relay's that exist.
-	topics []publish.TopicInfo
+	topics []kafka.TopicInfo
 }
 
 func (d *doctor) checkKafka(ctx context.Context, dialled dialling) {
@@ -182,7 +181,7 @@ func forEach(fix string, topics []string) string {
 	return fix
 }
 
-func (k *kafkaDoctor) checkCompaction(topic publish.TopicInfo) {
+func (k *kafkaDoctor) checkCompaction(topic kafka.TopicInfo) {
 	keyless := k.cfg.Routing.KeyColumn == "" || k.needs[topic.Name].keyless
 	if keyless && topic.Config != nil && strings.Contains(topic.Config.CleanupPolicy, "compact") {
 		k.note(Failure, fmt.Sprintf("the topic %s is compacted, and refuses events without a key", topic.Name),
@@ -191,8 +190,8 @@ func (k *kafkaDoctor) checkCompaction(topic publish.TopicInfo) {
 }
 
 func (k *kafkaDoctor) checkDurability(context.Context) (string, error) {
-	var risks []publish.Risk
-	atRisk := map[publish.Risk][]string{}
+	var risks []kafka.Risk
+	atRisk := map[kafka.Risk][]string{}
 	var unknown, overAsked []string
 	for _, topic := range k.topics {
 		for _, risk := range topic.Risks() {
@@ -248,5 +247,5 @@ func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {
 		k.note(Skipped, "not checked without the relay's id, which names its ledger topic; init makes both, and checks transactions", "")
 		return "", nil
 	}
-	return "the ledger topic is sound, and the relay may use transactions", k.cluster.CheckTransactions(ctx, publish.TransactionsOf(k.head.RelayID))
+	return "the ledger topic is sound, and the relay may use transactions", k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.head.RelayID))
 }

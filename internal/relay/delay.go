@@ -38,7 +38,7 @@ type delayNote struct {
 	movedAt time.Time
 	// acknowledged is the commit time of an event that Kafka has taken since the last tick, or zero.
 	acknowledged time.Time
-	stuck        publish.StuckTopic
+	stuck        publish.UnavailableTopic
 	stuckAt      time.Time
 	// held is nil unless events have been waiting at the barrier.
 	held *heldEvents
@@ -48,7 +48,7 @@ func (n *delayNote) hear(report publish.Report, now time.Time) {
 	if last := len(report.Acknowledged) - 1; last >= 0 {
 		n.acknowledged = report.Acknowledged[last].CommitTime
 	}
-	for _, stuck := range report.Stuck {
+	for _, stuck := range report.Unavailable {
 		// One topic is named for as long as it is stuck, so that several do not take turns in the head.
 		if stuck.Topic == n.stuck.Topic || now.Sub(n.stuckAt) > stuckLife {
 			n.stuck, n.stuckAt = stuck, now

@@ -13,7 +13,7 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 	start := time.Unix(1e9, 0)
 	first := event.Position{LSN: 1}
 	stuck := func(topic string) publish.Report {
-		return publish.Report{Stuck: []publish.StuckTopic{{Topic: topic, Fault: &event.Fault{Detail: " " + topic}}}}
+		return publish.Report{Unavailable: []publish.UnavailableTopic{{Topic: topic, Fault: &event.Fault{Detail: " " + topic}}}}
 	}
 	// Each scenario gives what the relay sees at a second, for ten seconds.
 	for name, scenario := range map[string]struct {

@@ -25,7 +25,7 @@ const (
 type loop struct {
 	Pipeline
 	state     *checkpoint.State
-	publisher *publish.Publisher
+	publisher publish.Publisher
 	clerk     *clerk
 
 	batches     <-chan batch
@@ -153,7 +153,7 @@ func (l *loop) handle(reply publish.Reply) {
 	for _, refusal := range report.Refused {
 		l.state.Refuse(refusal.Record, refusal.Fault, refusal.Behind)
 	}
-	for _, stuck := range report.Stuck {
+	for _, stuck := range report.Unavailable {
 		if l.state.Stuck(stuck.Topic, stuck.For) {
 			l.state.ParkTopic(stuck.Topic, stuck.Fault, l.publisher.Withdraw(stuck.Topic))
 		}
@@ -171,7 +171,7 @@ func (l *loop) settled() bool {
 		return l.exhausted && l.state.Outstanding() == 0 && !l.state.Retrying()
 	}
 	elapsed := l.stoppedFor()
-	return l.state.Outstanding() == l.publisher.Unbounded() || elapsed >= answerLimit || elapsed >= sendLimit && !l.publisher.InFlight()
+	return l.state.Outstanding() == l.awaitingBoundary() || elapsed >= answerLimit || elapsed >= sendLimit && !l.publisher.InFlight()
 }
 
 func (l *loop) logParkingFull() {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
@@ -15,6 +14,7 @@ import (
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
 )
 
@@ -51,17 +51,6 @@ type Pipeline struct {
 	onRequest func()
 	// barrier is made by Run.
 	barrier *barrier
-}
-
-// kafkaAdmitted outlives sessions: a rejected credential ends only a process that Kafka has never let in.
-var kafkaAdmitted atomic.Bool
-
-// KafkaOptions are those for the cluster with this id, or for any if it is empty.
-func KafkaOptions(cfg config.Config, log *slog.Logger, clusterID string) publish.Options {
-	return publish.Options{
-		Brokers: cfg.Brokers, Security: cfg.Kafka, Admitted: &kafkaAdmitted,
-		Compression: cfg.Compression, Log: log, ClusterID: clusterID,
-	}
 }
 
 // Run returns nil once the Source has ended and all its events are in the ledger. When ctx ends, it stops
@@ -108,15 +97,15 @@ func (p Pipeline) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	options := KafkaOptions(p.Config, p.Log, p.Head.ClusterID)
+	options := p.Config.KafkaOptions(p.Log, p.Head.ClusterID)
 	if p.Live {
 		options.Audit = p.Config.Routing.OwnTopics(p.Config.AllowTopics)
 	}
 	if p.Config.ExactlyOnce {
-		options.Transactions = publish.TransactionsOf(p.Head.RelayID)
+		options.Transactions = kafka.TransactionsOf(p.Head.RelayID)
 		p.Ledger.WaitForStandbys()
 	}
-	publisher, err := publish.New(options)
+	publisher, err := kafka.New(options)
 	if err != nil {
 		return err
 	}
@@ -140,5 +129,6 @@ func (p Pipeline) Run(ctx context.Context) error {
 		Pipeline: p, state: state, publisher: publisher, clerk: clerk,
 		batches: batches, sourceEnded: sourceEnded, committed: progress, clusterID: p.Head.ClusterID,
 	}
+	loop.txn, _ = publisher.(publish.Transactional)
 	return loop.run(ctx)
 }

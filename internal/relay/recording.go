@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"cdcrelay/internal/store"
+	"cdcrelay/publish"
 )
 
 // idleGrowth is how far the WAL must grow before the head moves without an event. It is well above what
@@ -60,7 +61,11 @@ func (l *loop) worthCommitting() bool {
 }
 
 func (l *loop) commit() {
-	changes, entries := l.state.TakeChanges(), l.publisher.TakeEntries()
+	changes := l.state.TakeChanges()
+	var entries publish.TopicEntries
+	if l.txn != nil {
+		entries = l.txn.TakeTopicEntries()
+	}
 	var newCluster string
 	if l.clusterID == "" {
 		l.clusterID = l.publisher.ClusterID()
@@ -71,7 +76,9 @@ func (l *loop) commit() {
 	l.assign(func(ctx context.Context) (func(*loop), error) {
 		return func(l *loop) {
 			l.state.Committed()
-			l.publisher.Retire(entries)
+			if l.txn != nil {
+				l.txn.DeleteTopicEntries(entries)
+			}
 			l.committed = changes.Progress
 			l.parkingLog.note(l.Log, changes)
 			l.monitor.recorded(changes)

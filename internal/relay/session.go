@@ -87,7 +87,7 @@ func (s *session) standBy(ctx context.Context) error {
 		if time.Since(began) > standbyProof {
 			s.unblock()
 		}
-		kafka.start(ctx, KafkaOptions(s.Config, s.Log, ""))
+		kafka.start(ctx, s.Config.KafkaOptions(s.Log, ""))
 		select {
 		case <-time.After(standbyInterval):
 		case err := <-kafka.refused:

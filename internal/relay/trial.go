@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"cdcrelay/internal/problem"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 )
 
 // kafkaTrial has a standby find out now whether Kafka takes its credentials. It runs in the background,
@@ -18,14 +18,14 @@ type kafkaTrial struct {
 }
 
 // start does nothing the second time.
-func (t *kafkaTrial) start(ctx context.Context, options publish.Options) {
+func (t *kafkaTrial) start(ctx context.Context, options kafka.Options) {
 	if t.cancel != nil {
 		return
 	}
 	ctx, t.cancel = context.WithCancel(ctx)
 	t.running.Go(func() {
 		for !options.Admitted.Load() {
-			cluster, err := publish.Dial(ctx, options)
+			cluster, err := kafka.Dial(ctx, options)
 			switch {
 			case err == nil:
 				cluster.Close()

@@ -13,7 +13,7 @@ import (
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
 )
 
@@ -208,7 +208,7 @@ func (r *recovery) reachKafka(ctx context.Context) (string, error) {
 	if r.Unattended {
 		expected = r.Head.ClusterID
 	}
-	cluster, err := publish.Dial(ctx, relay.KafkaOptions(r.cfg, r.log, expected))
+	cluster, err := kafka.Dial(ctx, r.cfg.KafkaOptions(r.log, expected))
 	if err != nil {
 		return "", fmt.Errorf("nothing was changed, because Kafka must answer first: %w", err)
 	}
@@ -219,7 +219,7 @@ func (r *recovery) reachKafka(ctx context.Context) (string, error) {
 	if !r.cfg.ExactlyOnce {
 		return cluster.ID(), nil
 	}
-	transactions := publish.TransactionsOf(r.Head.RelayID)
+	transactions := kafka.TransactionsOf(r.Head.RelayID)
 	// Anywhere else, a missing ledger topic is a loss that the operator should hear of.
 	if r.result.NewCluster != "" || r.Head.ClusterID == "" {
 		if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {

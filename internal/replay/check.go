@@ -9,7 +9,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 )
 
 // listedInResult bounds Result.Omitted. The log lists the others.
@@ -122,7 +122,7 @@ func (r *replay) checkTopics(ctx context.Context) error {
 	return checkDestinations(topics, r.Force)
 }
 
-func checkDestinations(topics []publish.TopicInfo, force bool) error {
+func checkDestinations(topics []kafka.TopicInfo, force bool) error {
 	var risks []string
 	for _, topic := range topics {
 		switch {

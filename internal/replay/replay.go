@@ -14,9 +14,8 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/outbox"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 	"cdcrelay/route"
 )
 
@@ -206,12 +205,12 @@ func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows sto
 }
 
 // kafkaOptions accept any cluster, since filling another one is a use of replay.
-func (r *replay) kafkaOptions() publish.Options {
-	return relay.KafkaOptions(r.cfg, r.log, "")
+func (r *replay) kafkaOptions() kafka.Options {
+	return r.cfg.KafkaOptions(r.log, "")
 }
 
-func (r *replay) dial(ctx context.Context) (*publish.Cluster, error) {
-	cluster, err := publish.Dial(ctx, r.kafkaOptions())
+func (r *replay) dial(ctx context.Context) (*kafka.Cluster, error) {
+	cluster, err := kafka.Dial(ctx, r.kafkaOptions())
 	if err != nil {
 		return nil, fmt.Errorf("nothing was sent, because Kafka must answer first: %w", err)
 	}

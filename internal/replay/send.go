@@ -11,6 +11,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 )
 
 const (
@@ -37,7 +38,7 @@ type batch struct {
 
 // send fetches in one goroutine while it publishes in another. If it fails, the result says where to resume.
 func (r *replay) send(ctx context.Context) error {
-	publisher, err := publish.New(r.kafkaOptions())
+	publisher, err := kafka.New(r.kafkaOptions())
 	if err != nil {
 		return err
 	}
@@ -138,7 +139,7 @@ func (p *pacer) after(events int) <-chan time.Time {
 
 // sender drives the publisher, and knows what Kafka has not acknowledged.
 type sender struct {
-	publisher      *publish.Publisher
+	publisher      publish.Publisher
 	budget         checkpoint.Budget
 	rate           int
 	onAcknowledged func(events int)
@@ -211,7 +212,7 @@ func (s *sender) handle(reply publish.Reply) error {
 		refusal := report.Refused[0]
 		return problem.New(problem.Setup, "Kafka refuses the event %s (%s)", refusal.Record.ID, refusal.Fault.Cause).WithFix("%s", refusal.Fault.Detail)
 	}
-	for _, stuck := range report.Stuck {
+	for _, stuck := range report.Unavailable {
 		if stuck.For >= stuckLimit {
 			return problem.New(problem.Setup, "the topic %s takes no events", stuck.Topic).WithFix("%s", stuck.Fault.Detail)
 		}

@@ -3,9 +3,8 @@ package setup
 import (
 	"context"
 
-	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish"
+	"cdcrelay/publish/kafka"
 )
 
 // makeLedgerTopic also finds out now, and not at the first event, whether the brokers can run transactions.
@@ -13,12 +12,12 @@ func (i *initializer) makeLedgerTopic(ctx context.Context, head *store.Head) err
 	if !i.cfg.ExactlyOnce {
 		return nil
 	}
-	cluster, err := publish.Dial(ctx, relay.KafkaOptions(i.cfg, i.log, head.ClusterID))
+	cluster, err := kafka.Dial(ctx, i.cfg.KafkaOptions(i.log, head.ClusterID))
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	transactions := publish.TransactionsOf(head.RelayID)
+	transactions := kafka.TransactionsOf(head.RelayID)
 	if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
 		return err
 	}

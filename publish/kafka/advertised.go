@@ -1,0 +1,69 @@
+package kafka
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	// fencingTime is well over the 9 seconds for which Kafka, by default, still lists a broker that has died.
+	fencingTime = 20 * time.Second
+	// loneBrokerTime is enough where the broker that cannot be reached is the one that answers.
+	loneBrokerTime = time.Second
+)
+
+// unreachable tells a wrong advertised address from a broker that is down: the cluster goes on listing it.
+type unreachable struct {
+	// mu guards the rest. Every goroutine that connects comes here.
+	mu        sync.Mutex
+	addresses map[string]*failedAddress
+	notice    notice
+}
+
+// failedAddress is an unbroken run of failures to connect, and of answers that list the address.
+type failedAddress struct {
+	lastFailed, firstListed, lastListed time.Time
+	lone                                bool
+}
+
+func (s *settings) noteDial(address string, err error) {
+	u, now := &s.unreachable, time.Now()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err == nil || slices.Contains(s.Brokers, address) {
+		delete(u.addresses, address)
+	} else if u.fail(address, now) {
+		u.notice.warn(s.Log, now, "Kafka advertises an address that the relay cannot reach", "address", address, "error", err.Error(),
+			"fix", "set the broker's advertised.listeners to an address that works from here, or open the way to this one")
+	}
+}
+
+// fail reports whether the cluster has vouched for the address for too long for this to be an outage.
+func (u *unreachable) fail(address string, now time.Time) bool {
+	failed := u.addresses[address]
+	if failed == nil || now.Sub(failed.lastFailed) > fencingTime {
+		failed = &failedAddress{}
+		u.addresses[address] = failed
+	}
+	failed.lastFailed = now
+	listedFor := failed.lastListed.Sub(failed.firstListed)
+	return listedFor >= fencingTime || failed.lone && listedFor >= loneBrokerTime
+}
+
+func (u *unreachable) noteListed(brokers []*sarama.Broker, now time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.addresses, func(address string, _ *failedAddress) bool {
+		return !slices.ContainsFunc(brokers, func(broker *sarama.Broker) bool { return broker.Addr() == address })
+	})
+	for _, failed := range u.addresses {
+		if now.Sub(failed.lastListed) > fencingTime {
+			failed.firstListed = now
+		}
+		failed.lastListed, failed.lone = now, len(brokers) == 1
+	}
+}

@@ -1,0 +1,164 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/IBM/sarama"
+
+	"cdcrelay/event"
+)
+
+// Cluster makes blocking look-ups, for one goroutine. It never creates a topic.
+type Cluster struct {
+	directory *directory
+}
+
+// TopicInfo is what Kafka says of a topic.
+type TopicInfo struct {
+	Name string
+	// Exists is also false for a topic that the relay may not see.
+	Exists bool
+	// Fault is set when the topic is missing, forbidden or illegal.
+	Fault      *event.Fault
+	Partitions int
+	// ReplicationFactor is the lowest among the partitions.
+	ReplicationFactor int
+	// Config is nil when Kafka does not tell, as without the right to describe configs.
+	Config *TopicConfig
+}
+
+// TopicConfig holds the settings that bear on delivery. One that the broker leaves out is zero.
+type TopicConfig struct {
+	CleanupPolicy     string
+	MinInSyncReplicas int
+	UncleanElection   bool
+	MaxMessageBytes   int
+}
+
+const (
+	cleanupPolicy     = "cleanup.policy"
+	minInSyncReplicas = "min.insync.replicas"
+	uncleanElection   = "unclean.leader.election.enable"
+	maxMessageBytes   = "max.message.bytes"
+)
+
+// Dial tries each broker once. An error that is not a *problem.Error means that none answered.
+func Dial(ctx context.Context, options Options) (*Cluster, error) {
+	s, err := options.check(defaultTiming)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{directory: newDirectory(s)}
+	if _, err := c.directory.metadata(ctx, noTopics, false); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// ID is the cluster's id.
+func (c *Cluster) ID() string { return c.directory.clusterID }
+
+// Close ends the connection.
+func (c *Cluster) Close() { c.directory.disconnect() }
+
+// TopicNames lists, sorted, every topic that the relay may see, except Kafka's own.
+func (c *Cluster) TopicNames(ctx context.Context) ([]string, error) {
+	response, err := c.directory.metadata(ctx, allTopics, false)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, found := range response.Topics {
+		if !found.IsInternal {
+			names = append(names, found.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// Topics describes the named topics, in the same order.
+func (c *Cluster) Topics(ctx context.Context, names []string) ([]TopicInfo, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	response, err := c.directory.metadata(ctx, names, false)
+	if err != nil {
+		return nil, err
+	}
+	known := make(map[string]TopicInfo, len(names))
+	var existing []string
+	for _, found := range response.Topics {
+		info := TopicInfo{Fault: topicFault(found.Name, found.Err), Partitions: len(found.Partitions)}
+		if info.Exists = info.Fault == nil; info.Exists {
+			existing = append(existing, found.Name)
+		}
+		for i, part := range found.Partitions {
+			if i == 0 || len(part.Replicas) < info.ReplicationFactor {
+				info.ReplicationFactor = len(part.Replicas)
+			}
+		}
+		known[found.Name] = info
+	}
+	configs, err := c.configs(ctx, existing)
+	if err != nil {
+		return nil, fmt.Errorf("describing topics: %w", err)
+	}
+	infos := make([]TopicInfo, len(names))
+	for i, name := range names {
+		infos[i] = known[name]
+		infos[i].Name, infos[i].Config = name, configs[name]
+	}
+	return infos, nil
+}
+
+func (c *Cluster) configs(ctx context.Context, names []string) (map[string]*TopicConfig, error) {
+	configs := map[string]*TopicConfig{}
+	if len(names) == 0 {
+		return configs, nil
+	}
+	request := &sarama.DescribeConfigsRequest{}
+	for _, name := range names {
+		request.Resources = append(request.Resources, &sarama.ConfigResource{
+			Type: sarama.TopicResource, Name: name,
+			ConfigNames: []string{cleanupPolicy, minInSyncReplicas, uncleanElection, maxMessageBytes},
+		})
+	}
+	err := c.directory.ask(ctx, func(conn *connection) error {
+		if !conn.version().IsAtLeast(sarama.V2_0_0_0) {
+			return nil // Event Hubs, which has no such settings
+		}
+		request.Version = 2
+		response, err := call(ctx, conn, conn.broker.DescribeConfigs, request)
+		if err != nil {
+			return err
+		}
+		for _, resource := range response.Resources {
+			if sarama.KError(resource.ErrorCode) == sarama.ErrNoError {
+				configs[resource.Name] = parseConfig(resource.Configs)
+			}
+		}
+		return nil
+	})
+	return configs, err
+}
+
+func parseConfig(entries []*sarama.ConfigEntry) *TopicConfig {
+	config := &TopicConfig{}
+	for _, entry := range entries {
+		switch entry.Name {
+		case cleanupPolicy:
+			config.CleanupPolicy = entry.Value
+		case minInSyncReplicas:
+			config.MinInSyncReplicas, _ = strconv.Atoi(entry.Value)
+		case uncleanElection:
+			config.UncleanElection, _ = strconv.ParseBool(entry.Value)
+		case maxMessageBytes:
+			config.MaxMessageBytes, _ = strconv.Atoi(entry.Value)
+		}
+	}
+	return config
+}

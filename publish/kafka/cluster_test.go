@@ -1,0 +1,77 @@
+package kafka
+
+import (
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/problem"
+)
+
+func TestClusterDescribesTopicsWithoutCreatingThem(t *testing.T) {
+	f := newFake(t, kfake.NumBrokers(3), kfake.AllowAutoTopicCreation(), kfake.SeedTopics(1, payments))
+	must(t, f.CreateTopic(orders, 4, map[string]string{
+		cleanupPolicy: "compact", minInSyncReplicas: "2", uncleanElection: "true", maxMessageBytes: "5000"}))
+	f.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.DescribeConfigs}, Resource: payments, Err: kerr.TopicAuthorizationFailed, Count: always})
+	cluster, err := Dial(t.Context(), Options{Brokers: f.ListenAddrs()})
+	must(t, err)
+	defer cluster.Close()
+	equal(t, "id", cluster.ID(), fakeID)
+
+	infos, err := cluster.Topics(t.Context(), []string{orders, "absent", payments})
+	must(t, err)
+	equal(t, "topic", infos[0],
+		TopicInfo{Name: orders, Exists: true, Partitions: 4, ReplicationFactor: 3, Config: infos[0].Config})
+	equal(t, "config", *infos[0].Config,
+		TopicConfig{CleanupPolicy: "compact", MinInSyncReplicas: 2, UncleanElection: true, MaxMessageBytes: 5000})
+	equal(t, "absent topic exists", infos[1].Exists || f.TopicInfo("absent") != nil, false)
+	equal(t, "cause", infos[1].Fault.Cause, event.TopicMissing)
+	equal(t, "topic without the right to its config", infos[2],
+		TopicInfo{Name: payments, Exists: true, Partitions: 1, ReplicationFactor: 3})
+}
+
+func TestDialSaysWhyItFailed(t *testing.T) {
+	f := newFake(t)
+	options := Options{Brokers: f.ListenAddrs(), ClusterID: "cluster-b"}
+	_, err := Dial(t.Context(), options)
+	equal(t, "kind for another cluster", problem.KindOf(err), problem.Setup)
+
+	f.cutReplies.Store(100)
+	_, err = Dial(t.Context(), options)
+	equal(t, "kind for an outage", problem.KindOf(err), 0)
+	contains(t, err.Error(), options.Brokers[0], "--brokers")
+}
+
+func auditOutbox(o *Options, timing *timing) {
+	o.Audit, timing.audit = regexp.MustCompile(`^outbox\.`), time.Millisecond
+}
+
+func TestAuditGathersRiskyTopicsIntoFewWarnings(t *testing.T) {
+	f := newFake(t, kfake.NumBrokers(3), kfake.SeedTopics(1, "unrelated"))
+	for i := range 1000 {
+		must(t, f.CreateTopic("outbox."+strconv.Itoa(i), 1, nil))
+	}
+	must(t, f.CreateTopic("outbox.safe", 1, map[string]string{minInSyncReplicas: "2"}))
+	d := f.drive(auditOutbox)
+	d.untilLogged("count=1000")
+	contains(t, d.log.String(), "min.insync.replicas=1", "min.insync.replicas=2")
+
+	must(t, f.CreateTopic("outbox.late", 1, map[string]string{minInSyncReplicas: "2", uncleanElection: "true"}))
+	d.add("outbox.1", "a", 1)
+	d.add("outbox.late", "a", 1)
+	d.untilLogged(`unclean.leader.election.enable=true" topics=[outbox.late]`)
+	equal(t, "warnings", d.log.count("can lose"), 2)
+}
+
+func TestAuditWarnsOfASingleReplicaWithoutTheRightToConfigs(t *testing.T) {
+	f := newFake(t, kfake.SeedTopics(1, "outbox.order"))
+	f.refuse(kmsg.DescribeConfigs, "", kerr.TopicAuthorizationFailed, always)
+	f.drive(auditOutbox).untilLogged(`setting="replication factor 1" topics=[outbox.order]`)
+}

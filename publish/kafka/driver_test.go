@@ -1,0 +1,222 @@
+package kafka
+
+import (
+	"bytes"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/problem"
+	"cdcrelay/publish"
+)
+
+const patience = 30 * time.Second
+
+// driver calls a publisher as the relay does, and checks on every report that each key is reported in order.
+type driver struct {
+	*Publisher
+	t   *testing.T
+	log logBuffer
+
+	enqueued int
+	open     map[topicKey][]*event.Record
+
+	acknowledged []*event.Record
+	refused      []publish.Refusal
+	stuck        []publish.UnavailableTopic
+	err          error
+}
+
+// topicKey names what is ordered. A record without a key is ordered only with itself.
+type topicKey struct {
+	topic, key, keylessID string
+}
+
+func keyOf(record *event.Record) topicKey {
+	if record.Key == nil {
+		return topicKey{topic: record.Topic, keylessID: record.ID}
+	}
+	return topicKey{topic: record.Topic, key: string(record.Key)}
+}
+
+func (f *fake) drive(adjustments ...func(*Options, *timing)) *driver {
+	d := &driver{t: f.t, open: map[topicKey][]*event.Record{}}
+	options, timing := Options{Brokers: f.ListenAddrs(), Log: slog.New(slog.NewTextHandler(&d.log, nil))}, defaultTiming
+	for _, adjust := range adjustments {
+		adjust(&options, &timing)
+	}
+	var err error
+	d.Publisher, err = newPublisher(options, timing)
+	must(f.t, err)
+	f.t.Cleanup(d.Close)
+	return d
+}
+
+func refreshOften(_ *Options, timing *timing) { timing.refresh = 30 * time.Millisecond }
+
+func giveUpSoon(_ *Options, timing *timing) {
+	timing.read, timing.lookup = 500*time.Millisecond, 500*time.Millisecond
+}
+
+// add enqueues a record whose id counts from 0.
+func (d *driver) add(topic, key string, size int) *event.Record {
+	return d.addRecord(&event.Record{Topic: topic, Key: []byte(key), Value: make([]byte, size)})
+}
+
+func (d *driver) addRecord(record *event.Record) *event.Record {
+	record.ID = strconv.Itoa(d.enqueued)
+	record.Headers = append([]event.Header{{Key: []byte("id"), Value: []byte(record.ID)}}, record.Headers...)
+	d.enqueued++
+	d.open[keyOf(record)] = append(d.open[keyOf(record)], record)
+	d.Enqueue(record)
+	return record
+}
+
+func (d *driver) reported(records ...*event.Record) {
+	d.t.Helper()
+	for _, record := range records {
+		key := keyOf(record)
+		open := d.open[key]
+		if len(open) == 0 || open[0] != record {
+			d.t.Fatalf("record %s is reported out of turn; open for its key: %v", record.ID, ids(open))
+		}
+		if d.open[key] = open[1:]; len(open) == 1 {
+			delete(d.open, key)
+		}
+	}
+}
+
+func (d *driver) handle(reply publish.Reply) {
+	d.t.Helper()
+	var report publish.Report
+	report, d.err = d.Handle(reply)
+	d.reported(report.Acknowledged...)
+	for _, refusal := range report.Refused {
+		d.reported(refusal.Record)
+		d.reported(refusal.Behind...)
+		if open := d.open[keyOf(refusal.Record)]; len(open) > 0 {
+			d.t.Fatalf("records %v stay queued behind the refused %s", ids(open), refusal.Record.ID)
+		}
+	}
+	if len(report.Acknowledged) > 0 && d.ClusterID() != fakeID {
+		d.t.Fatalf("cluster id %q at an acknowledgement", d.ClusterID())
+	}
+	d.acknowledged = append(d.acknowledged, report.Acknowledged...)
+	d.refused = append(d.refused, report.Refused...)
+	d.stuck = append(d.stuck, report.Unavailable...)
+}
+
+// until runs the publisher up to the reply that makes done true.
+func (d *driver) until(what string, done func() bool) {
+	d.t.Helper()
+	deadline := time.After(patience)
+	poll := time.NewTicker(5 * time.Millisecond)
+	defer poll.Stop()
+	for !done() {
+		must(d.t, d.err)
+		d.Send()
+		for waiting := true; waiting; {
+			select {
+			case reply := <-d.Replies():
+				d.handle(reply)
+				waiting = false
+			case <-poll.C:
+				// No Send here, so that a publisher which forgets to ask for a turn hangs.
+				waiting = !done()
+			case <-deadline:
+				d.t.Fatalf("still waiting for %s; log:\n%s", what, &d.log)
+			}
+		}
+	}
+}
+
+func (d *driver) drain() {
+	d.t.Helper()
+	d.until("every record to be reported", func() bool { return len(d.open) == 0 })
+}
+
+func (d *driver) untilLogged(text string) {
+	d.t.Helper()
+	d.until("the log to say "+text, func() bool { return d.log.count(text) > 0 })
+}
+
+func (d *driver) untilStuckFor(least time.Duration) publish.UnavailableTopic {
+	d.t.Helper()
+	d.stuck = nil
+	d.until("a stuck topic", func() bool { return len(d.stuck) > 0 && d.stuck[len(d.stuck)-1].For >= least })
+	return d.stuck[len(d.stuck)-1]
+}
+
+func (d *driver) wantSetupProblem(mentions ...string) {
+	d.t.Helper()
+	d.until("an error", func() bool { return d.err != nil })
+	equal(d.t, "kind of problem", problem.KindOf(d.err), problem.Setup)
+	contains(d.t, d.err.Error(), mentions...)
+	equal(d.t, "refusals", len(d.refused), 0)
+}
+
+type logBuffer struct {
+	mutex sync.Mutex
+	text  bytes.Buffer
+}
+
+func (b *logBuffer) Write(line []byte) (int, error) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.text.Write(line)
+}
+
+func (b *logBuffer) String() string {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.text.String()
+}
+
+func (b *logBuffer) count(text string) int { return strings.Count(b.String(), text) }
+
+func ids(records []*event.Record) string {
+	var all []string
+	for _, record := range records {
+		all = append(all, record.ID)
+	}
+	return strings.Join(all, " ")
+}
+
+func idOf(record *kgo.Record) string { return string(record.Headers[0].Value) }
+
+func (f *fake) wantIDs(topic, want string) {
+	f.t.Helper()
+	var all []string
+	for _, record := range f.read(topic) {
+		all = append(all, idOf(record))
+	}
+	equal(f.t, "ids in "+topic, strings.Join(all, " "), want)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	if i := slices.IndexFunc(parts, func(part string) bool { return !strings.Contains(text, part) }); i >= 0 {
+		t.Fatalf("%q is not in: %s", parts[i], text)
+	}
+}

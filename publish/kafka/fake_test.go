@@ -1,0 +1,228 @@
+package kafka
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	orders   = "orders"
+	payments = "payments"
+	fakeID   = "cluster-a"
+	always   = -1
+)
+
+// fake is an in-process Kafka whose network can be made to fail.
+type fake struct {
+	*kfake.Cluster
+	t *testing.T
+	// cutReplies is how many of the next replies close their connection instead.
+	cutReplies atomic.Int32
+
+	mutex   sync.Mutex
+	sockets []*socket
+	batches []seenBatch
+}
+
+// seenBatch is a batch as it arrived, whatever became of it.
+type seenBatch struct {
+	kmsg.RecordBatch
+	topic                       string
+	partition                   int32
+	acks                        int16
+	requestBatches, requestSize int
+}
+
+func newFake(t *testing.T, options ...kfake.Opt) *fake {
+	t.Helper()
+	f := &fake{t: t}
+	listen := func(network, address string) (net.Listener, error) {
+		inner, err := net.Listen(network, address)
+		return listener{inner, f}, err
+	}
+	defaults := []kfake.Opt{kfake.NumBrokers(1), kfake.ClusterID(fakeID), kfake.ListenFn(listen)}
+	var err error
+	f.Cluster, err = kfake.NewCluster(append(defaults, options...)...)
+	must(t, err)
+	t.Cleanup(f.Close)
+	f.ControlKey(kmsg.Produce.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		f.observe(request.(*kmsg.ProduceRequest))
+		return nil, nil, false
+	})
+	return f
+}
+
+func (f *fake) observe(request *kmsg.ProduceRequest) {
+	var batches []seenBatch
+	for _, topic := range request.Topics {
+		for _, part := range topic.Partitions {
+			seen := seenBatch{topic: topic.Topic, partition: part.Partition, acks: request.Acks}
+			if err := seen.ReadFrom(slices.Clone(part.Records)); err != nil {
+				f.t.Errorf("unreadable batch: %v", err)
+			}
+			batches = append(batches, seen)
+		}
+	}
+	size := len(request.AppendTo(nil))
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	for _, seen := range batches {
+		seen.requestBatches, seen.requestSize = len(batches), size
+		f.batches = append(f.batches, seen)
+	}
+}
+
+func (f *fake) seen() []seenBatch {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return slices.Clone(f.batches)
+}
+
+// refuse answers the next count requests of a kind with an error, for one topic or, given "", for all.
+func (f *fake) refuse(key kmsg.Key, topic string, code *kerr.Error, count int) *kfake.FaultHandle {
+	return f.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Topic: topic, Err: code, Count: count})
+}
+
+// ignoreProduce leaves the next produce request unanswered, and tells when it has come.
+func (f *fake) ignoreProduce() *atomic.Bool {
+	var came atomic.Bool
+	f.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		came.Store(true)
+		return nil, nil, true
+	})
+	return &came
+}
+
+// loseProduceReply lets the next produce request be written, then cuts a connection in place of the reply.
+func (f *fake) loseProduceReply() {
+	f.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		f.DropControl()
+		f.cutReplies.Add(1)
+		return nil, nil, false
+	})
+}
+
+// showLeaders makes a cluster of one broker describe a topic with these leaders, until the result is called.
+func (f *fake) showLeaders(topic string, leaders ...int32) (restore func()) {
+	address := f.address()
+	described := kmsg.MetadataResponseTopic{Topic: &topic, TopicID: f.TopicInfo(topic).TopicID}
+	for id, leader := range leaders {
+		described.Partitions = append(described.Partitions,
+			kmsg.MetadataResponseTopicPartition{Partition: int32(id), Leader: leader})
+	}
+	var restored atomic.Bool
+	f.ControlKey(kmsg.Metadata.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if restored.Load() {
+			return nil, nil, false
+		}
+		f.KeepControl()
+		response := request.ResponseKind().(*kmsg.MetadataResponse)
+		response.ClusterID = new(fakeID)
+		response.Brokers = []kmsg.MetadataResponseBroker{{Host: address.Addr().String(), Port: int32(address.Port())}}
+		response.Topics = []kmsg.MetadataResponseTopic{described}
+		return response, nil, true
+	})
+	return func() { restored.Store(true) }
+}
+
+// dropSilently makes every open connection lose its replies, as a firewall that has forgotten it does.
+func (f *fake) dropSilently() {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	for _, s := range f.sockets {
+		s.silent.Store(true)
+	}
+}
+
+// stop closes the connections too, as a broker's exit does.
+func (f *fake) stop() {
+	f.Close()
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	for _, s := range f.sockets {
+		_ = s.Close()
+	}
+}
+
+func (f *fake) address() netip.AddrPort { return netip.MustParseAddrPort(f.ListenAddrs()[0]) }
+
+func (f *fake) client(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(f.ListenAddrs()...))...)
+	must(f.t, err)
+	return client
+}
+
+func (f *fake) grow(topic string, partitions int32) {
+	client := f.client()
+	defer client.Close()
+	request := kmsg.NewPtrCreatePartitionsRequest()
+	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: partitions}}
+	response, err := request.RequestWith(f.t.Context(), client)
+	must(f.t, err)
+	must(f.t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
+}
+
+// read gives all that the topic holds, through a client that shares no code with the publisher.
+func (f *fake) read(topic string) []*kgo.Record {
+	f.t.Helper()
+	total := 0
+	for _, part := range f.PartitionInfos(topic) {
+		total += int(part.HighWatermark)
+	}
+	client := f.client(kgo.ConsumeTopics(topic))
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	defer cancel()
+	var records []*kgo.Record
+	for len(records) < total {
+		records = append(records, client.PollFetches(ctx).Records()...)
+		must(f.t, ctx.Err())
+	}
+	return records
+}
+
+type listener struct {
+	net.Listener
+	fake *fake
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	inner, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{Conn: inner, fake: l.fake}
+	l.fake.mutex.Lock()
+	defer l.fake.mutex.Unlock()
+	l.fake.sockets = append(l.fake.sockets, s)
+	return s, nil
+}
+
+type socket struct {
+	net.Conn
+	fake   *fake
+	silent atomic.Bool
+}
+
+func (s *socket) Write(reply []byte) (int, error) {
+	if s.silent.Load() {
+		return len(reply), nil
+	}
+	if left := s.fake.cutReplies.Load(); left > 0 && s.fake.cutReplies.CompareAndSwap(left, left-1) {
+		_ = s.Close()
+	}
+	return s.Conn.Write(reply)
+}

@@ -1,0 +1,177 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v4"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/problem"
+)
+
+// Transactions name what exactly-once delivery uses in Kafka.
+type Transactions struct {
+	// ID is the transactional id.
+	ID string
+	// Topic is the ledger topic: compacted, and of one partition.
+	Topic string
+}
+
+// TransactionsOf gives the names of the relay with this UUID.
+func TransactionsOf(relayID string) *Transactions {
+	return &Transactions{ID: "cdcrelay-" + relayID, Topic: event.LedgerTopicPrefix + relayID}
+}
+
+// ledgerTopicConfig has the log cleaner keep the topic short, since every start reads all of it.
+var ledgerTopicConfig = map[string]string{
+	cleanupPolicy: "compact", "segment.bytes": "8388608", "segment.ms": "600000",
+	"min.cleanable.dirty.ratio": "0.1", "delete.retention.ms": "60000",
+}
+
+// CreateCommand is how an administrator makes the ledger topic.
+func (t *Transactions) CreateCommand() string {
+	command := "kafka-topics.sh --bootstrap-server <broker> --create --partitions 1 --topic " + t.Topic
+	for _, name := range slices.Sorted(maps.Keys(ledgerTopicConfig)) {
+		command += fmt.Sprintf(" --config %s=%s", name, ledgerTopicConfig[name])
+	}
+	return command
+}
+
+var errNoManager = errors.New("no transaction coordinator is available; on a cluster of fewer than three brokers, " +
+	"lower transaction.state.log.replication.factor and transaction.state.log.min.isr")
+
+// patiently repeats a look-up for as long as a topic that has just been made may be unknown to a broker.
+func patiently(ctx context.Context, limit time.Duration, passing error, find func() (string, error)) (string, error) {
+	pause := newBackoff()
+	pause.MaxInterval, pause.MaxElapsedTime = 300*time.Millisecond, limit
+	return backoff.RetryWithData(func() (string, error) {
+		address, err := find()
+		if err != nil && !errors.Is(err, passing) {
+			return "", backoff.Permanent(err)
+		}
+		return address, err
+	}, backoff.WithContext(pause, ctx))
+}
+
+// findLedgerLeader never creates the topic: an empty one would say that nothing had been committed.
+func findLedgerLeader(ctx context.Context, d *directory, topic string) (string, error) {
+	address, err := patiently(ctx, d.timing.lookup, sarama.ErrUnknownTopicOrPartition, func() (string, error) {
+		response, err := d.metadata(ctx, []string{topic}, false)
+		if err != nil {
+			return "", err
+		}
+		for _, found := range response.Topics {
+			if found.Err != sarama.ErrNoError {
+				return "", found.Err
+			}
+			for _, part := range found.Partitions {
+				for _, broker := range response.Brokers {
+					if part.ID == 0 && broker.ID() == part.Leader {
+						return broker.Addr(), nil
+					}
+				}
+			}
+		}
+		return "", errNoLeader
+	})
+	switch {
+	case errors.Is(err, sarama.ErrUnknownTopicOrPartition):
+		return "", problem.New(problem.Setup, "the ledger topic %s, which exactly-once delivery needs, does not exist", topic).
+			WithFix("run `cdcrelay init --delivery exactly-once` to make it. If it was deleted after a crash, the last second's events can repeat")
+	case errors.Is(err, sarama.ErrTopicAuthorizationFailed):
+		return "", ledgerDenied(topic)
+	}
+	return address, err
+}
+
+func findManager(ctx context.Context, d *directory, id string) (string, error) {
+	// The first request of a cluster's life makes its transaction log.
+	return patiently(ctx, 2*d.timing.read, errNoManager, func() (string, error) {
+		var response *sarama.FindCoordinatorResponse
+		err := d.ask(ctx, func(c *connection) (err error) {
+			response, err = call(ctx, c, c.broker.FindCoordinator,
+				&sarama.FindCoordinatorRequest{Version: 1, CoordinatorKey: id, CoordinatorType: sarama.CoordinatorTransaction})
+			return err
+		})
+		switch {
+		case err != nil:
+			return "", err
+		case response.Err == sarama.ErrConsumerCoordinatorNotAvailable:
+			return "", errNoManager
+		case response.Err != sarama.ErrNoError:
+			return "", response.Err
+		}
+		return response.Coordinator.Addr(), nil
+	})
+}
+
+// explain gives the answers that only transactions get their own words. Other errors pass through.
+func (t *Transactions) explain(err error) error {
+	code, _ := errors.AsType[sarama.KError](err)
+	switch code {
+	case sarama.ErrTransactionalIDAuthorizationFailed:
+		return problem.New(problem.Setup, "Kafka does not let the relay use the transactional id %s", t.ID).
+			WithFix("grant its principal Write on that transactional id")
+	case sarama.ErrUnsupportedVersion, sarama.ErrInvalidRequest, sarama.ErrUnsupportedForMessageFormat:
+		return problem.New(problem.Setup, "these brokers do not support transactions (%v)", code).
+			WithFix("use --delivery at-least-once")
+	case sarama.ErrInvalidTransactionTimeout:
+		return problem.New(problem.Setup, "Kafka does not allow transactions of %s", transactionTimeout).
+			WithFix("raise the brokers' transaction.max.timeout.ms to %d", transactionTimeout.Milliseconds())
+	default:
+		return err
+	}
+}
+
+// CreateLedgerTopic leaves one that exists alone, and then needs no right to create topics.
+func (c *Cluster) CreateLedgerTopic(ctx context.Context, t *Transactions) error {
+	if infos, err := c.Topics(ctx, []string{t.Topic}); err != nil || infos[0].Exists {
+		return err
+	}
+	detail := &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: -1, ConfigEntries: map[string]*string{}}
+	for name, value := range ledgerTopicConfig {
+		detail.ConfigEntries[name] = &value
+	}
+	var response *sarama.CreateTopicsResponse
+	err := c.directory.ask(ctx, func(conn *connection) (err error) {
+		response, err = call(ctx, conn, conn.broker.CreateTopics, &sarama.CreateTopicsRequest{
+			Version: 4, Timeout: conn.timing.lookup, TopicDetails: map[string]*sarama.TopicDetail{t.Topic: detail},
+		})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if answer := response.TopicErrors[t.Topic]; answer != nil && answer.Err != sarama.ErrNoError && answer.Err != sarama.ErrTopicAlreadyExists {
+		return problem.New(problem.Setup, "Kafka did not make the ledger topic %s (%v)", t.Topic, answer).
+			WithFix("have an administrator run: %s", t.CreateCommand())
+	}
+	return nil
+}
+
+// CheckTransactions finds what would keep exactly-once delivery from working, without fencing a running relay.
+func (c *Cluster) CheckTransactions(ctx context.Context, t *Transactions) error {
+	if _, err := findLedgerLeader(ctx, c.directory, t.Topic); err != nil && !errors.Is(err, errNoLeader) {
+		return err
+	}
+	configs, err := c.configs(ctx, []string{t.Topic})
+	if err != nil {
+		return err
+	}
+	if config := configs[t.Topic]; config != nil && strings.Contains(config.CleanupPolicy, "delete") {
+		return problem.New(problem.Setup, "the ledger topic %s has cleanup.policy=%s, under which its entries expire", t.Topic, config.CleanupPolicy).
+			WithFix("kafka-configs.sh --bootstrap-server <broker> --alter --topic %s --add-config cleanup.policy=compact", t.Topic)
+	}
+	_, err = findManager(ctx, c.directory, t.ID)
+	if errors.Is(err, errNoManager) {
+		return problem.New(problem.Setup, "Kafka cannot run transactions: %v", err).WithFix("mend that, or use --delivery at-least-once")
+	}
+	return t.explain(err)
+}

@@ -1,0 +1,124 @@
+package kafka
+
+import (
+	"log/slog"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
+	"golang.org/x/net/proxy"
+
+	"cdcrelay/internal/credentials"
+	"cdcrelay/internal/problem"
+)
+
+func init() {
+	// sarama would otherwise keep histograms for every topic, which nobody reads.
+	metrics.UseNilMetrics = true
+}
+
+// Options say how to reach Kafka.
+type Options struct {
+	// Brokers are the host:port addresses to start from.
+	Brokers []string
+	// Security is plaintext with no login if left zero.
+	Security credentials.Kafka
+	// Admitted, if given, is set once a broker has let the relay in. From then on a refused connection
+	// is retried, and is no longer a problem. All the Options of a process should share it.
+	Admitted *atomic.Bool
+	// Compression is none, gzip, snappy, lz4 or zstd. Empty means none.
+	Compression string
+	// Log defaults to slog's default logger.
+	Log *slog.Logger
+	// ClusterID, when set, makes any other cluster a problem before anything is sent to it.
+	ClusterID string
+	// Audit, when set, picks the topics whose risky settings get a warning at start. Others get it at first use.
+	Audit *regexp.Regexp
+	// Transactions, when set, makes delivery exactly-once for read_committed consumers.
+	Transactions *Transactions
+}
+
+// timing is a value so that tests can shorten it.
+type timing struct {
+	// lookup bounds connecting, and each request other than a produce.
+	lookup time.Duration
+	// produce is how long a leader may wait for its replicas. read is longer, so that its answer arrives.
+	produce, read time.Duration
+	// refresh is how often the topics in use are looked up again.
+	refresh time.Duration
+	// idle is how long an unused topic or connection is kept. Load balancers drop connections from 4 minutes.
+	idle time.Duration
+	// audit is how long new topics gather, at first, to share a warning.
+	audit time.Duration
+}
+
+var defaultTiming = timing{
+	lookup:  5 * time.Second,
+	produce: 8 * time.Second,
+	read:    10 * time.Second,
+	refresh: 20 * time.Second,
+	idle:    3 * time.Minute,
+	audit:   time.Second,
+}
+
+// settings are checked Options. Goroutines share them: only the last two change, under their own locks.
+type settings struct {
+	Options
+	timing timing
+	codec  sarama.CompressionCodec
+
+	token       bearerToken
+	unreachable unreachable
+}
+
+func (o Options) check(timing timing) (*settings, error) {
+	const brokersFix = "set --brokers to host:port addresses, such as kafka-1:9092,kafka-2:9092"
+	if len(o.Brokers) == 0 {
+		return nil, problem.New(problem.Usage, "no Kafka broker is given").WithFix(brokersFix)
+	}
+	s := &settings{Options: o, timing: timing}
+	s.unreachable.addresses = map[string]*failedAddress{}
+	s.Brokers = nil
+	for _, address := range o.Brokers {
+		address = strings.TrimSpace(address)
+		_, port, splitErr := net.SplitHostPort(address)
+		if _, portErr := strconv.ParseUint(port, 10, 16); splitErr != nil || portErr != nil {
+			return nil, problem.New(problem.Usage, "%q is not a broker's address", address).WithFix(brokersFix)
+		}
+		s.Brokers = append(s.Brokers, address)
+	}
+	if name := strings.ToLower(strings.TrimSpace(o.Compression)); name != "" {
+		if s.codec.UnmarshalText([]byte(name)) != nil {
+			return nil, problem.New(problem.Usage, "%q is not a compression codec", o.Compression).
+				WithFix("set --compression to none, gzip, snappy, lz4 or zstd")
+		}
+	}
+	if s.Log == nil {
+		s.Log = slog.Default()
+	}
+	return s, nil
+}
+
+// saramaConfig configures one connection. Every connection to Kafka is made from it.
+func (s *settings) saramaConfig(dialer proxy.Dialer) *sarama.Config {
+	config := sarama.NewConfig()
+	config.ClientID = "cdcrelay"
+	config.Version = sarama.V3_8_0_0 // a ceiling: each request is lowered to what the broker speaks
+	config.Net.ReadTimeout = s.timing.read
+	config.Net.WriteTimeout = s.timing.read
+	config.Net.Proxy.Enable = true // sarama's only way to take a dialer
+	config.Net.Proxy.Dialer = dialer
+	config.Metadata.Full = false
+	config.Metadata.RefreshFrequency = 0
+	// These bear only on reading the ledger topic.
+	config.Metadata.AllowAutoTopicCreation = false
+	config.Consumer.IsolationLevel = sarama.ReadCommitted
+	config.Consumer.Return.Errors = true
+	config.ChannelBufferSize = 4
+	return config
+}

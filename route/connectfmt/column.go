@@ -1,0 +1,146 @@
+// Package connectfmt writes Postgres values as Debezium types them and Kafka Connect's converters print them.
+package connectfmt
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"cdcrelay/event"
+)
+
+// Value is a column's value in the two forms that converters write. Its Text is nil for NULL.
+type Value struct {
+	Text []byte
+	// inJSON is what JSON holds in place of Text, if they differ.
+	inJSON []byte
+	quoted bool
+}
+
+// AppendJSON writes the value as JsonConverter does.
+func (v Value) AppendJSON(out []byte) []byte {
+	switch {
+	case v.Text == nil:
+		return append(out, "null"...)
+	case v.inJSON != nil:
+		return append(out, v.inJSON...)
+	case v.quoted:
+		return AppendQuoted(out, string(v.Text))
+	}
+	return append(out, v.Text...)
+}
+
+// Column converts the values of one column.
+type Column struct {
+	Schema Schema
+
+	parse func(text []byte) (Value, bool)
+	// placeholder stands, in Postgres's text, for a default that a function computes.
+	placeholder string
+	byDefault   Value
+}
+
+// NewColumn returns nil for a type that it cannot convert.
+func NewColumn(declared event.Declaration) *Column {
+	column := columnOfType(declared)
+	if column == nil {
+		return nil
+	}
+	column.Schema.Optional, column.Schema.Logical = !declared.NotNull, column.Schema.Name != ""
+	if text := column.defaultText(declared.Default); text != nil && declared.Type != pgtype.ByteaOID {
+		if value, ok := column.parse(text); ok && value.Text != nil {
+			column.byDefault, column.Schema.Default = value, string(value.AppendJSON(nil))
+		}
+	}
+	return column
+}
+
+// Convert takes Postgres's text. As in Connect, NULL becomes the column's default. It reports false for a value
+// that the Connect type cannot hold, such as an infinite date.
+func (c *Column) Convert(text []byte) (Value, bool) {
+	if text == nil {
+		return c.byDefault, true
+	}
+	return c.parse(text)
+}
+
+var (
+	quotedDefault   = regexp.MustCompile(`(?s)^'((?:[^']|'')*)'::`)
+	computedDefault = regexp.MustCompile(`^\(?(("[^"]*")+\.)?[\w.]+\(|^(CURRENT_|LOCALTIME)`)
+)
+
+func (c *Column) defaultText(expression string) []byte {
+	switch literal := quotedDefault.FindStringSubmatch(expression); {
+	case expression == "" || strings.HasPrefix(expression, "NULL::"):
+		return nil
+	case literal != nil:
+		return []byte(strings.ReplaceAll(literal[1], "''", "'"))
+	case computedDefault.MatchString(expression):
+		return []byte(c.placeholder)
+	}
+	return []byte(expression)
+}
+
+func columnOfType(declared event.Declaration) *Column {
+	column := func(connectType, name, placeholder string, parse func([]byte) (Value, bool)) *Column {
+		return &Column{Schema: Schema{Type: connectType, Name: name}, placeholder: placeholder, parse: parse}
+	}
+	const epoch, maxDigits, milliDigits = "1970-01-01 00:00:00", 6, 3
+	digits := int(declared.Modifier)
+	if digits < 0 {
+		digits = maxDigits
+	}
+	switch declared.Type {
+	case pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID:
+		return column("string", "", "", parseText)
+	case pgtype.JSONOID, pgtype.JSONBOID:
+		return column("string", "io.debezium.data.Json", "{}", parseText)
+	case pgtype.XMLOID:
+		return column("string", "io.debezium.data.Xml", "", parseText)
+	case pgtype.UUIDOID:
+		return column("string", "io.debezium.data.Uuid", "00000000-0000-0000-0000-000000000000", parseText)
+	case pgtype.ByteaOID:
+		return column("bytes", "", "", parseBytes)
+	case pgtype.BoolOID:
+		return column("boolean", "", "false", parseBool)
+	case pgtype.Int2OID:
+		return column("int16", "", "0", parseInteger)
+	case pgtype.Int4OID:
+		return column("int32", "", "0", parseInteger)
+	case pgtype.Int8OID:
+		return column("int64", "", "0", parseInteger)
+	case pgtype.Float4OID:
+		return column("float", "", "0", parseFloat(32))
+	case pgtype.Float8OID:
+		return column("double", "", "0", parseFloat(64))
+	case pgtype.DateOID:
+		return column("int32", "io.debezium.time.Date", "1970-01-01", parseDate)
+	case pgtype.TimestampOID:
+		if digits <= milliDigits {
+			return column("int64", "io.debezium.time.Timestamp", epoch, parseMilliseconds)
+		}
+		return column("int64", "io.debezium.time.MicroTimestamp", epoch, parseMicroseconds)
+	case pgtype.TimestamptzOID:
+		return column("string", "io.debezium.time.ZonedTimestamp", epoch, parseZoned(digits))
+	case pgtype.NumericOID:
+		const header, maxScale = 4, 1000
+		precision, scale := (declared.Modifier-header)>>16, int((declared.Modifier-header)&0xffff)
+		if declared.Modifier < header || scale > maxScale {
+			return nil
+		}
+		decimal := column("bytes", "org.apache.kafka.connect.data.Decimal", "0", parseDecimal(scale))
+		decimal.Schema.Parameters = fmt.Sprintf(`{"scale":"%d","connect.decimal.precision":"%d"}`, scale, precision)
+		return decimal
+	}
+	switch {
+	case declared.TypeName == "citext":
+		return column("string", "", "", parseText)
+	case declared.Labels != nil:
+		enum := column("string", "io.debezium.data.Enum", "", parseText)
+		enum.Schema.Parameters = `{"allowed":` + string(AppendQuoted(nil, strings.Join(declared.Labels, ","))) + "}"
+		return enum
+	}
+	return nil
+}
