@@ -225,7 +225,7 @@ func (w *world) finishCommit(t *rapid.T) {
 		}
 		w.parked[parked.Position] = &storedEvent{fault: parked.Fault}
 	}
-	for _, blame := range changes.Blamed {
+	for _, blame := range changes.FailedAgain {
 		blamed := w.parked[blame.Position]
 		blamed.fault = blame.Fault
 		if blamed.request == event.Retry {
@@ -235,7 +235,7 @@ func (w *world) finishCommit(t *rapid.T) {
 	for _, receipt := range changes.Published {
 		w.outcomes[receipt.Position] = event.Published
 	}
-	for _, position := range changes.Released {
+	for _, position := range changes.Unparked {
 		delete(w.parked, position)
 	}
 	for _, position := range changes.Discarded {

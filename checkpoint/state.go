@@ -147,7 +147,7 @@ func (s *State) Missed() (event.Position, bool) {
 // Acknowledge notes that Kafka has the record.
 func (s *State) Acknowledge(record *event.Record) {
 	if s.parking.unpark(record) {
-		s.changes.Released = append(s.changes.Released, record.Position)
+		s.changes.Unparked = append(s.changes.Unparked, record.Position)
 	} else {
 		s.window.settle(record.Position)
 		s.budget.Free(Cost(record))
@@ -174,7 +174,7 @@ func (s *State) reject(record *event.Record, fault *event.Fault) {
 		return
 	}
 	if fault.Cause != event.Held {
-		s.changes.Blamed = append(s.changes.Blamed, event.Blame{Position: record.Position, Fault: fault})
+		s.changes.FailedAgain = append(s.changes.FailedAgain, event.RetryFailure{Position: record.Position, Fault: fault})
 	}
 	s.parking.requeue(known, fault.Cause)
 	s.discardIfAsked(known)
@@ -216,7 +216,7 @@ func (s *State) Unrecorded() int {
 // ParkingChanged reports whether there are changes to write to the dead-letter table.
 func (s *State) ParkingChanged() bool {
 	c := &s.changes
-	return len(c.Parked)+len(c.Blamed)+len(c.Released)+len(c.Discarded) > 0
+	return len(c.Parked)+len(c.FailedAgain)+len(c.Unparked)+len(c.Discarded) > 0
 }
 
 // Confirmable is how far the slot may move once the present changes have committed.

@@ -37,8 +37,8 @@ type Progress struct {
 	Confirmable LSN
 }
 
-// Blame is the latest reason why a dead letter could not be published.
-type Blame struct {
+// RetryFailure is the latest reason why a dead letter could not be published.
+type RetryFailure struct {
 	Position Position
 	Fault    *Fault
 }
@@ -49,10 +49,10 @@ type Changes struct {
 	Published []Receipt
 	// Parked records become dead letters. Each has its Fault.
 	Parked []*Record
-	// Blamed dead letters failed again.
-	Blamed []Blame
-	// Released dead letters were published, and have a Receipt too.
-	Released []Position
+	// FailedAgain dead letters failed again.
+	FailedAgain []RetryFailure
+	// Unparked dead letters were published, and have a Receipt too.
+	Unparked []Position
 	// Discarded dead letters were given up. Only their stored copies hold their ids.
 	Discarded []Position
 }

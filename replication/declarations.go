@@ -11,7 +11,7 @@ import (
 )
 
 // Declarations describes a table's columns. A domain counts as its base type.
-func Declarations(ctx context.Context, db Querier, table sqltext.TableName) ([]event.Declaration, error) {
+func Declarations(ctx context.Context, db Querier, table sqltext.TableName) ([]event.ColumnDef, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT attname, base.oid, base.typname, greatest(atttypmod, t.typtypmod), attnotnull OR t.typnotnull,
 		       coalesce(pg_get_expr(adbin, adrelid), ''),
@@ -21,7 +21,7 @@ func Declarations(ctx context.Context, db Querier, table sqltext.TableName) ([]e
 		JOIN pg_type base ON base.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
 		LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 		WHERE attrelid = `+sqltext.FindTableSQL+` AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.String())
-	declarations, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d event.Declaration, err error) {
+	declarations, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d event.ColumnDef, err error) {
 		err = row.Scan(&d.Name, &d.Type, &d.TypeName, &d.Modifier, &d.NotNull, &d.Default, &d.Labels)
 		return d, err
 	})

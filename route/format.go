@@ -48,14 +48,14 @@ type formatted struct {
 }
 
 // declarations are the table's, and may lack a column that an older row has.
-type declarations []event.Declaration
+type declarations []event.ColumnDef
 
-// named returns the zero Declaration if the table has no such column.
-func (all declarations) named(name string) event.Declaration {
-	if i := slices.IndexFunc(all, func(d event.Declaration) bool { return d.Name == name }); i >= 0 {
+// named returns the zero ColumnDef if the table has no such column.
+func (all declarations) named(name string) event.ColumnDef {
+	if i := slices.IndexFunc(all, func(d event.ColumnDef) bool { return d.Name == name }); i >= 0 {
 		return all[i]
 	}
-	return event.Declaration{}
+	return event.ColumnDef{}
 }
 
 // format chooses a column's conversion. A row is written with the type and modifier that it was inserted with, as it
@@ -64,14 +64,14 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 	if format == Raw || column.Name == "" {
 		return formatted{field: column}, nil
 	}
-	asText := connectfmt.NewColumn(event.Declaration{Column: event.Column{Type: pgtype.TextOID}})
+	asText := connectfmt.NewColumn(event.ColumnDef{Column: event.Column{Type: pgtype.TextOID}})
 	today := all.named(column.Name)
 	if column.index < 0 {
 		// The column is NULL because it did not exist, so its default and its NOT NULL did not either.
 		today.NotNull, today.Default = false, ""
 		return formatted{column, format, cmp.Or(connectfmt.NewColumn(today), asText)}, nil
 	}
-	declared := event.Declaration{Column: column.Column, Modifier: -1}
+	declared := event.ColumnDef{Column: column.Column, Modifier: -1}
 	// Only a built-in type has the same OID wherever the row was read.
 	if min(today.Type, event.FirstUserOID) == min(column.Type, event.FirstUserOID) {
 		declared = today
@@ -127,7 +127,7 @@ func (f *formatted) write(values [][]byte) ([]byte, *event.Fault) {
 }
 
 // CheckTypes refuses a table with a column whose type the settings cannot use.
-func CheckTypes(settings Settings, declared []event.Declaration) error {
+func CheckTypes(settings Settings, declared []event.ColumnDef) error {
 	router, err := New(settings, "", declared...)
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ func TestValueFormats(t *testing.T) {
 }
 
 func TestSchemaFollowsTheCatalog(t *testing.T) {
-	key := event.Declaration{Column: event.Column{Name: "aggregateid", Type: pgtype.TextOID}, NotNull: true}
+	key := event.ColumnDef{Column: event.Column{Name: "aggregateid", Type: pgtype.TextOID}, NotNull: true}
 	router, err := New(changed(func(s *Settings) { s.KeyFormat = JSONSchema }), relayID, key)
 	if err != nil {
 		t.Fatal(err)
@@ -58,7 +58,7 @@ func TestSchemaFollowsTheCatalog(t *testing.T) {
 		t.Errorf("an earlier type without a conversion gave %s", got)
 	}
 	key.Type = pgtype.IntervalOID
-	if err := CheckTypes(router.settings, []event.Declaration{key}); err == nil || !strings.Contains(err.Error(), "--key-format") {
+	if err := CheckTypes(router.settings, []event.ColumnDef{key}); err == nil || !strings.Contains(err.Error(), "--key-format") {
 		t.Errorf("a type without a conversion gave %v", err)
 	}
 	if fault := mustRoute(t, newRouter(t, router.settings), typed(row(), "aggregateid", key.Type)).Fault; fault == nil || fault.Cause != event.Invalid {
@@ -96,7 +96,7 @@ func TestRowSetsPartitionAndTimestamp(t *testing.T) {
 			t.Errorf("%s gave %q", at, got)
 		}
 	}
-	if CheckTypes(router.settings, []event.Declaration{{Column: event.Column{Name: "shard", Type: pgtype.TextOID}}}) == nil {
+	if CheckTypes(router.settings, []event.ColumnDef{{Column: event.Column{Name: "shard", Type: pgtype.TextOID}}}) == nil {
 		t.Error("a text column may be the partition")
 	}
 }

@@ -36,7 +36,7 @@ type Router struct {
 }
 
 // New returns a router. The relay's UUID is the default CloudEvents source. For declared, see Settings.NeedsDeclarations.
-func New(settings Settings, relayID string, declared ...event.Declaration) (*Router, error) {
+func New(settings Settings, relayID string, declared ...event.ColumnDef) (*Router, error) {
 	template, err := parseTemplate(settings.Topic)
 	if err != nil {
 		return nil, err

@@ -69,7 +69,7 @@ func (c Config) IsSet(name string) bool {
 }
 
 // NewRouter routes rows as the relay with this id does.
-func (c Config) NewRouter(relayID string, declared ...event.Declaration) (*route.Router, error) {
+func (c Config) NewRouter(relayID string, declared ...event.ColumnDef) (*route.Router, error) {
 	router, err := route.New(c.Routing, relayID, declared...)
 	if err == nil {
 		router.AllowOnly(c.AllowTopics)

@@ -21,7 +21,7 @@ type Outbox struct {
 	Rows    store.Rows
 	Columns Columns
 	// Declared is for route.New.
-	Declared []event.Declaration
+	Declared []event.ColumnDef
 }
 
 // RequireHead is Store.Head for a command that cannot work before `init`.

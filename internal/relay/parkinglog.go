@@ -23,7 +23,7 @@ type parkingLog struct {
 }
 
 func (p *parkingLog) note(log *slog.Logger, changes event.Changes) {
-	p.released += len(changes.Released)
+	p.released += len(changes.Unparked)
 	p.discards += len(changes.Discarded)
 	for _, record := range changes.Parked {
 		if record.Fault.Cause == event.Held || p.named == namedPerPeriod {

@@ -32,7 +32,7 @@ func (s *Store) Append(ctx context.Context, changes event.Changes) error {
 
 // newEvents counts the events that the changes list for the first time.
 func newEvents(changes event.Changes) int {
-	return len(changes.Published) - len(changes.Released) + len(changes.Parked)
+	return len(changes.Published) - len(changes.Unparked) + len(changes.Parked)
 }
 
 func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead func() error) error {

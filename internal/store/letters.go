@@ -40,11 +40,11 @@ func (s *Store) changeLetters(ctx context.Context, changes event.Changes) error 
 	if err := sendInBatches(ctx, s.conn, changes.Parked, s.queuePark); err != nil {
 		return err
 	}
-	if err := sendInBatches(ctx, s.conn, changes.Blamed, s.queueBlame); err != nil {
+	if err := sendInBatches(ctx, s.conn, changes.FailedAgain, s.queueBlame); err != nil {
 		return err
 	}
-	if len(changes.Released) > 0 {
-		at := columnsOf(changes.Released)
+	if len(changes.Unparked) > 0 {
+		at := columnsOf(changes.Unparked)
 		if _, err := s.conn.Exec(ctx, "DELETE FROM cdcrelay.dead_letters WHERE "+atPositionsSQL, s.slot, at.epochs, at.lsns, at.indexes); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func (s *Store) queuePark(batch *pgx.Batch, record *event.Record) {
 		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table)
 }
 
-func (s *Store) queueBlame(batch *pgx.Batch, blame event.Blame) {
+func (s *Store) queueBlame(batch *pgx.Batch, blame event.RetryFailure) {
 	batch.Queue(`
 		UPDATE cdcrelay.dead_letters SET cause = $5, detail = $6, tried_at = clock_timestamp(), request = nullif(request, 'retry')
 		WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)`,

@@ -43,7 +43,7 @@ type Column struct {
 }
 
 // NewColumn returns nil for a type that it cannot convert.
-func NewColumn(declared event.Declaration) *Column {
+func NewColumn(declared event.ColumnDef) *Column {
 	column := columnOfType(declared)
 	if column == nil {
 		return nil
@@ -83,7 +83,7 @@ func (c *Column) defaultText(expression string) []byte {
 	return []byte(expression)
 }
 
-func columnOfType(declared event.Declaration) *Column {
+func columnOfType(declared event.ColumnDef) *Column {
 	column := func(connectType, name, placeholder string, parse func([]byte) (Value, bool)) *Column {
 		return &Column{Schema: Schema{Type: connectType, Name: name}, placeholder: placeholder, parse: parse}
 	}

@@ -12,8 +12,8 @@ import (
 	"cdcrelay/event"
 )
 
-func declare(oid uint32, modifier int32, byDefault string) event.Declaration {
-	return event.Declaration{Column: event.Column{Type: oid}, Modifier: modifier, Default: byDefault}
+func declare(oid uint32, modifier int32, byDefault string) event.ColumnDef {
+	return event.ColumnDef{Column: event.Column{Type: oid}, Modifier: modifier, Default: byDefault}
 }
 
 func TestValuesAreWrittenAsConnectWritesThem(t *testing.T) {

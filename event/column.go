@@ -1,7 +1,7 @@
 package event
 
-// Declaration is what the catalog says of a column, most of which the stream leaves out.
-type Declaration struct {
+// ColumnDef is what the catalog says of a column, most of which the stream leaves out.
+type ColumnDef struct {
 	Column
 	// TypeName is that of Column.Type, as pg_type has it.
 	TypeName string
