@@ -10,8 +10,15 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// MarkSQL computes Publication.Mark from pg_publication p and its pg_publication_rel r for the outbox.
-const MarkSQL = "concat_ws('/', p.oid, r.oid, p.xmin)"
+// MarkSQL computes Publication.Mark from pg_publication p, the outbox's pg_class c, and their pg_publication_rel r, if any.
+//
+// Without r, the publication may include the outbox through its schema or a parent. Then the mark has the catalog rows
+// that tie those to the publication, and the versions of the rows that tie the outbox to those.
+const MarkSQL = `concat_ws('/', p.oid, CASE WHEN r.oid IS NOT NULL OR puballtables THEN r.oid::text ELSE (
+  SELECT string_agg(concat(member.objid, ':', tie.xmin), ',' ORDER BY member.objid, tie.objid)
+  FROM pg_depend tie JOIN pg_depend member USING (refclassid, refobjid) JOIN pg_depend listing ON (listing.classid, listing.objid) = (member.classid, member.objid)
+  WHERE tie.classid = 'pg_class'::regclass AND (tie.objid = c.oid OR tie.objid IN (SELECT relid FROM pg_partition_ancestors(c.oid)))
+    AND (listing.refclassid, listing.refobjid) = ('pg_publication'::regclass, p.oid)) END, p.xmin)`
 
 // NotViaRoot is the Defect of a publication that sends a partitioned table's rows under its partitions' names.
 const NotViaRoot = "lacks publish_via_partition_root"

@@ -55,8 +55,8 @@ func newDLQDiscardCommand(app *app) *cobra.Command {
 		Long: `Give events up for good. Their parked copies are wiped, the ledger records them as discarded, and the
 events held behind them are published in order.
 
-An event that is merely held is given up only by its id, or with --include-held. It asks first, so
-without a terminal it needs --yes. If no relay is running, the request is kept for the next one.`,
+An event that is merely held is given up only by its id, or with --include-held. Without ids it asks
+first, so without a terminal it needs --yes. If no relay is running, the request is kept for the next one.`,
 		Example: `  cdcrelay dlq discard 0b9f6c1e-52f7-4a38-9d0c-7a1de3c4b8a2
   cdcrelay dlq discard --only-cause too_large --dry-run
   cdcrelay dlq discard --only-topic outbox.event.typo --include-held --yes`,
@@ -107,8 +107,9 @@ func (r *letterRequest) check(cmd *cobra.Command) error {
 	return nil
 }
 
+// needsConsent is false for events that are named one by one: the operator has already said which.
 func (r *letterRequest) needsConsent() bool {
-	return r.request == event.Discard && !r.dryRun && !r.yes
+	return r.request == event.Discard && len(r.filter.Names) == 0 && !r.dryRun && !r.yes
 }
 
 func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {

@@ -173,9 +173,11 @@ func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing ro
 }
 
 // SetCatalog records a table and publication that have been found sound.
+// A new owner hides any other change of the publication that was undone meanwhile, so it asks for a reconciliation.
 func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
 	return s.updateHead(ctx,
-		"table_schema = $3, table_name = $4, table_oid = $5, publication_mark = $6, publication_owner = $7",
+		`table_schema = $3, table_name = $4, table_oid = $5, publication_mark = $6, publication_owner = $7,
+		reconcile_asked = reconcile_asked + (publication_owner <> $7 AND state = 'ready')::integer`,
 		c.Table.Schema, c.Table.Name, c.TableOID, c.PublicationMark, c.PublicationOwner)
 }
 

@@ -66,7 +66,7 @@ func (s *Store) FinishReconciliation(ctx context.Context, baseline Baseline, req
 		if err := s.SetBaseline(ctx, baseline); err != nil || !request.Pending() {
 			return err
 		}
-		return s.updateHead(ctx, "reconcile_done = $3, reconcile_result = $4", request.Asked, result)
+		return s.updateHead(ctx, "reconcile_done = $3, reconcile_result = $4, reconcile_doubts = CASE WHEN reconcile_asked = $3 THEN '' ELSE reconcile_doubts END", request.Asked, result)
 	})
 }
 

@@ -126,10 +126,10 @@ func TestDiscardGivesUpOnlyWhatWasChosen(t *testing.T) {
 	dlqWantGroups(r, "bad_headers order 2+5")
 
 	r.MustExit(1, []string{"no parked event", "absent"}, "dlq", "discard", "--yes", first, "absent")
-	for _, form := range [][]string{{"--all"}, {"--all", "--json"}, {"--only-key", "a", "--include-held"}, {"--only-topic", "none"}, {first}} {
+	for _, form := range [][]string{{"--all"}, {"--all", "--json"}, {"--only-key", "a", "--include-held"}, {"--only-topic", "none"}} {
 		r.MustExit(2, []string{"no terminal", "--yes"}, append([]string{"dlq", "discard"}, form...)...)
 	}
-	dlqAsk(r, 0, "discarded 1, held 1", "discard", "--yes", strings.ToUpper(unwanted))
+	dlqAsk(r, 0, "discarded 1, held 1", "discard", strings.ToUpper(unwanted))
 	dlqAsk(r, 0, "discarded 1, failed bad_headers, held 1, published 1", "discard", "--yes", "--only-key", "a")
 	dlqWantGroups(r, "bad_headers order 2+2")
 

@@ -17,6 +17,7 @@ const (
 		CREATE TABLE orders PARTITION OF outbox FOR VALUES IN ('order');`
 	unmanagedOutboxSQL = `CREATE TABLE outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), seq bigserial, aggregatetype text,
 			aggregateid text, type text, payload jsonb);`
+	schemaPublicationSQL    = unmanagedOutboxSQL + `CREATE PUBLICATION {pub} FOR TABLES IN SCHEMA public WITH (publish = 'insert');`
 	allTablesPublicationSQL = unmanagedOutboxSQL + `CREATE PUBLICATION {pub} FOR ALL TABLES WITH (publish = 'insert');`
 )
 
@@ -55,6 +56,14 @@ func catalogTraps() []catalogTrap {
 		{
 			name: "unlogged partition", cause: "is unlogged", setup: partitionedOutboxSQL, mend: "ALTER TABLE late SET LOGGED",
 			steps: []string{"CREATE UNLOGGED TABLE late PARTITION OF outbox FOR VALUES IN ('late');" + lateRows},
+		},
+		{
+			name: "schema removed and added", cause: "was altered", since: 15, setup: schemaPublicationSQL,
+			steps: []string{alter + "DROP TABLES IN SCHEMA public;" + rows + alter + "ADD TABLES IN SCHEMA public"},
+		},
+		{
+			name: "table out of the schema and back", cause: "was altered", since: 15, setup: schemaPublicationSQL,
+			steps: []string{"CREATE SCHEMA away; ALTER TABLE outbox SET SCHEMA away;" + twoRowsSQL("away.outbox", "order") + "ALTER TABLE away.outbox SET SCHEMA public"},
 		},
 		{
 			name: "inheritance child", cause: "inherits from the outbox", setup: unmanagedOutboxSQL,

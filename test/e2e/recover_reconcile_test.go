@@ -39,6 +39,10 @@ func TestRowsThatBypassTheStreamArePublishedWithNoCommand(t *testing.T) {
 			rowsSQL("late", "late", 100), attachLateSQL,
 		},
 		"unlogged, logged and altered": {"ALTER TABLE orders SET UNLOGGED;" + rowsSQL("outbox", "order", 100) + "ALTER TABLE orders SET LOGGED; ALTER TABLE outbox ADD note text"},
+		"left out by a publication that also got a new owner": {
+			"ALTER PUBLICATION {pub} SET (publish = '');" + rowsSQL("outbox", "order", 100) +
+				"ALTER PUBLICATION {pub} SET (publish = 'insert'); ALTER PUBLICATION {pub} OWNER TO pg_database_owner",
+		},
 		"detached and back at once": {
 			"ALTER TABLE outbox DETACH PARTITION orders;" + rowsSQL("orders", "order", 100) + "ALTER TABLE outbox ATTACH PARTITION orders FOR VALUES IN ('order')",
 		},
