@@ -35,7 +35,7 @@ var letterCauses = []event.Cause{
 	event.TooManyTopics, event.Held,
 }
 
-func addLetterFilterFlags(cmd *cobra.Command, filter *store.LetterFilter) {
+func addLetterFilterFlags(cmd *cobra.Command, filter *store.ParkedFilter) {
 	cmd.Flags().Func("only-topic", "only the events for this `topic`", setOnce(&filter.Topic))
 	cmd.Flags().Func("only-key", "only the events with this `key`", setOnce(&filter.Key))
 	cmd.Flags().Func("only-cause", "only the events parked for this `cause`, such as too_large", func(text string) error {

@@ -16,8 +16,8 @@ import (
 type letterList struct {
 	// Total counts all that the groups cover, held events included.
 	Total  int64               `json:"total"`
-	Groups []store.LetterGroup `json:"groups"`
-	store.LetterPage
+	Groups []store.ParkedGroup `json:"groups"`
+	store.ParkedPage
 }
 
 func newDLQListCommand(app *app) *cobra.Command {
@@ -30,7 +30,7 @@ about it. Then list the oldest of them. An event without an id goes by its posit
   cdcrelay dlq list --only-key order-17 --include-held`,
 		Args: cobra.NoArgs,
 	}
-	var filter store.LetterFilter
+	var filter store.ParkedFilter
 	addLetterFilterFlags(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.IncludeHeld, "include-held", false, "also list the events that only wait behind others")
 	limit := cmd.Flags().Int("limit", 20, "the most events to list")
@@ -43,10 +43,10 @@ about it. Then list the oldest of them. An event without an id goes by its posit
 		}
 		return inspect.WithStore(cmd.Context(), app.config, func(letters *store.Store) (err error) {
 			var list letterList
-			if list.LetterPage, err = letters.ParkedEvents(cmd.Context(), filter, *after, *limit); err != nil {
+			if list.ParkedPage, err = letters.ParkedEvents(cmd.Context(), filter, *after, *limit); err != nil {
 				return err
 			}
-			if list.Groups, err = letters.LetterGroups(cmd.Context(), filter); err != nil {
+			if list.Groups, err = letters.ParkedGroups(cmd.Context(), filter); err != nil {
 				return err
 			}
 			for _, group := range list.Groups {
@@ -58,7 +58,7 @@ about it. Then list the oldest of them. An event without an id goes by its posit
 	return cmd
 }
 
-func printLetterList(w io.Writer, list letterList, filter store.LetterFilter) {
+func printLetterList(w io.Writer, list letterList, filter store.ParkedFilter) {
 	if list.Total == 0 && len(list.Events) == 0 {
 		if filter.Narrows() {
 			fmt.Fprintln(w, "No parked event matches.")
@@ -83,7 +83,7 @@ func printLetterList(w io.Writer, list letterList, filter store.LetterFilter) {
 	}
 }
 
-func printLetterGroups(w io.Writer, groups []store.LetterGroup) {
+func printLetterGroups(w io.Writer, groups []store.ParkedGroup) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "CAUSE\tTOPIC\tEVENTS\tHELD BEHIND\tSINCE")
 	for _, g := range groups {

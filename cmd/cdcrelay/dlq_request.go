@@ -18,7 +18,7 @@ import (
 // letterRequest is a command line of retry or discard.
 type letterRequest struct {
 	request          event.Request
-	filter           store.LetterFilter
+	filter           store.ParkedFilter
 	all, dryRun, yes bool
 	wait             time.Duration
 	output           *output
@@ -29,7 +29,7 @@ type letterRequestResult struct {
 	DryRun   bool          `json:"dry_run"`
 	Selected int           `json:"selected"`
 	Behind   int           `json:"behind"`
-	store.Answer
+	store.RequestStatus
 }
 
 func newDLQRetryCommand(app *app) *cobra.Command {
@@ -43,7 +43,7 @@ If no relay is running, the request is kept for the next one.`,
   cdcrelay dlq retry --only-topic outbox.event.order
   cdcrelay dlq retry --all`,
 	}
-	r := &letterRequest{request: event.Retry, filter: store.LetterFilter{IncludeHeld: true}}
+	r := &letterRequest{request: event.Retry, filter: store.ParkedFilter{IncludeHeld: true}}
 	r.attach(app, cmd)
 	return cmd
 }
@@ -113,21 +113,21 @@ func (r *letterRequest) needsConsent() bool {
 }
 
 func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {
-	selection, err := letters.SelectLetters(ctx, r.filter)
+	selection, err := letters.SelectParked(ctx, r.filter)
 	if err != nil {
 		return err
 	}
 	result := letterRequestResult{Request: r.request, DryRun: r.dryRun, Selected: selection.Picked(), Behind: selection.Behind()}
-	var ticket store.Ticket
+	var ticket store.RequestHandle
 	if !r.dryRun && result.Selected > 0 {
 		if r.needsConsent() && confirm(ctx, discardQuestion(result)) != agreed {
 			return errors.New("nothing was discarded")
 		}
-		if ticket, err = letters.Ask(ctx, r.request, selection); err != nil {
+		if ticket, err = letters.SubmitRequest(ctx, r.request, selection); err != nil {
 			return err
 		}
 	}
-	if result.Answer, err = letters.AwaitAnswer(ctx, ticket, r.wait); err != nil {
+	if result.RequestStatus, err = letters.AwaitRequest(ctx, ticket, r.wait); err != nil {
 		return err
 	}
 	if err := r.output.print(result, func(w io.Writer) { printLetterAnswer(w, result) }); err != nil {

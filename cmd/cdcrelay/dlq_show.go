@@ -14,7 +14,7 @@ import (
 )
 
 type shownLetter struct {
-	store.LetterDetail
+	store.ParkedDetail
 	Row map[string]*string `json:"row,omitempty"`
 }
 
@@ -33,7 +33,7 @@ func newDLQShowCommand(app *app) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return inspect.WithStore(cmd.Context(), app.config, func(letters *store.Store) (err error) {
 			var shown shownLetter
-			if shown.LetterDetail, err = letters.ParkedEvent(cmd.Context(), args[0]); err != nil {
+			if shown.ParkedDetail, err = letters.ParkedEvent(cmd.Context(), args[0]); err != nil {
 				return err
 			}
 			if *payload {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/problem"
 )
@@ -90,7 +91,7 @@ func printStatus(w io.Writer, s inspect.Status) {
 	if wait := s.WaitingFor; wait != nil {
 		lasted := ""
 		if wait.Seconds >= 1 {
-			lasted = " (for " + inspect.SpellSeconds(wait.Seconds) + ")"
+			lasted = " (for " + display.FormatSeconds(wait.Seconds) + ")"
 		}
 		row("Waiting for:", "%s: %s%s", wait.For, wait.Detail, lasted)
 		row("Fix:", "%s", wait.Fix)
@@ -98,11 +99,11 @@ func printStatus(w io.Writer, s inspect.Status) {
 	if s.LastProgress == nil {
 		row("Last progress:", "none yet")
 	} else {
-		row("Last progress:", "%s ago (%s)", inspect.SpellDuration(s.At.Sub(*s.LastProgress)), s.LastProgress.UTC().Format(time.RFC3339))
+		row("Last progress:", "%s ago (%s)", display.FormatDuration(s.At.Sub(*s.LastProgress)), s.LastProgress.UTC().Format(time.RFC3339))
 	}
-	row("Lag:", "%s of WAL; %s", inspect.SpellBytes(s.LagBytes), s.SpellLagTime())
-	row("WAL held:", "%s; the server writes %s/s", inspect.SpellBytes(s.WALHeldBytes), inspect.SpellBytes(int64(s.WALBytesPerSecond)))
-	row("Slot lost:", "%s", s.SpellSlotLoss())
+	row("Lag:", "%s of WAL; %s", display.FormatBytes(s.LagBytes), s.FormatLagTime())
+	row("WAL held:", "%s; the server writes %s/s", display.FormatBytes(s.WALHeldBytes), display.FormatBytes(int64(s.WALBytesPerSecond)))
+	row("Slot lost:", "%s", s.FormatSlotLoss())
 	if r := s.Replayable; r == nil {
 		row("Replayable:", "nothing")
 	} else {

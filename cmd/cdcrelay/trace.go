@@ -38,7 +38,7 @@ A service can ask the same in SQL: SELECT * FROM cdcrelay.trace('ID');`,
 	return cmd
 }
 
-func printFate(w io.Writer, fate store.Fate) {
+func printFate(w io.Writer, fate store.TraceResult) {
 	text := func(label string, value *string) {
 		if value != nil {
 			fmt.Fprintf(w, "%-10s %s\n", label, printable(*value))

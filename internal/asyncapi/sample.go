@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
@@ -55,7 +55,7 @@ func TakeSample(ctx context.Context, cfg config.Config, log *slog.Logger) (Sampl
 		return Sample{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
 			WithFix("check --table and --database-url, or add --no-sample to describe the settings alone")
 	}
-	if _, err := outbox.MapColumns(cfg, table); err != nil {
+	if _, err := preflight.MapColumns(cfg, table); err != nil {
 		return Sample{}, err
 	}
 	var pages float64

@@ -14,7 +14,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
@@ -37,8 +37,8 @@ type Cleaner struct {
 	cfg    config.Config
 	log    *slog.Logger
 	ledger *store.Store
-	box    *outbox.Outbox
-	rows   store.Rows
+	box    *preflight.Outbox
+	rows   store.OutboxTable
 	// newEntries is all that the pipeline's goroutine touches.
 	newEntries atomic.Int64
 
@@ -48,7 +48,7 @@ type Cleaner struct {
 }
 
 // New takes the claimed Store, whose connection it never uses.
-func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *outbox.Outbox) *Cleaner {
+func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox) *Cleaner {
 	return &Cleaner{
 		cfg: cfg, log: log, ledger: ledger.On(nil), box: box, rows: box.Rows,
 		expiry: expiry{retention: cfg.Retention}, warnedAt: map[string]time.Time{},

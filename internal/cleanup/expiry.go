@@ -77,14 +77,14 @@ func (e *expiry) run(ctx context.Context, pruner *store.Pruner) (kept keptRows, 
 }
 
 // expire reports whether any of the entry's rows stay.
-func expire(ctx context.Context, pruner *store.Pruner, entry store.Heading, kept *keptRows) (bool, error) {
+func expire(ctx context.Context, pruner *store.Pruner, entry store.EntryInfo, kept *keptRows) (bool, error) {
 	result, err := pruner.Expire(ctx, entry)
 	kept.refusal, kept.changed = cmp.Or(kept.refusal, result.Refusal), kept.changed || result.Changed > 0
 	return result.Kept > 0, err
 }
 
 func (e *expiry) advance(ctx context.Context, pruner *store.Pruner, kept *keptRows) error {
-	entry, err := pruner.HeadingAfter(ctx, e.front)
+	entry, err := pruner.EntryAfter(ctx, e.front)
 	switch {
 	case err != nil:
 		return err
@@ -115,7 +115,7 @@ func (e *expiry) advance(ctx context.Context, pruner *store.Pruner, kept *keptRo
 }
 
 func (e *expiry) retry(ctx context.Context, pruner *store.Pruner, kept *keptRows) error {
-	entry, err := pruner.HeadingAfter(ctx, e.retried)
+	entry, err := pruner.EntryAfter(ctx, e.retried)
 	if err != nil {
 		return err
 	}

@@ -63,7 +63,7 @@ func (s *search) run(ctx context.Context, pruner *store.Pruner, expiry *expiry) 
 }
 
 func (s *search) lookAtNew(ctx context.Context, pruner *store.Pruner, expiry *expiry) (wait bool, err error) {
-	entry, err := pruner.HeadingAfter(ctx, s.newest)
+	entry, err := pruner.EntryAfter(ctx, s.newest)
 	switch {
 	case err != nil:
 		return false, err
@@ -88,7 +88,7 @@ func (s *search) lookAtNew(ctx context.Context, pruner *store.Pruner, expiry *ex
 }
 
 func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *expiry) (wait bool, err error) {
-	entry, err := pruner.HeadingAfter(ctx, s.oldest)
+	entry, err := pruner.EntryAfter(ctx, s.oldest)
 	if err != nil {
 		return false, err
 	}
@@ -115,7 +115,7 @@ func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *ex
 	return false, nil
 }
 
-func forget(ctx context.Context, pruner *store.Pruner, entry store.Heading) (emptied bool, err error) {
+func forget(ctx context.Context, pruner *store.Pruner, entry store.EntryInfo) (emptied bool, err error) {
 	if gone, err := pruner.Sample(ctx, entry, sampleSize); gone == 0 || err != nil {
 		return false, err
 	}

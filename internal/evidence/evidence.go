@@ -15,7 +15,7 @@ import (
 	"slices"
 	"time"
 
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -39,21 +39,21 @@ const (
 type Gap struct {
 	// Ledger has a connection that is in no transaction. Outbox was opened after the gap had ended, if it has.
 	Ledger *store.Store
-	Outbox *outbox.Outbox
+	Outbox *preflight.Outbox
 	// NewCluster is set if the head's counters are those of another Postgres cluster.
 	NewCluster bool
 	// Patient waits for other sessions to report their statistics. Without it the latest deletes can be overlooked.
 	Patient bool
 	// FindDoubts, if set, records the rows in doubt within a view, which is then discarded.
-	FindDoubts func(context.Context, *store.View) error
+	FindDoubts func(context.Context, *store.Snapshot) error
 	// OnlyInSlot, if set, counts the unsent events that the slot can still give, and whose rows the view lacks.
-	OnlyInSlot func(context.Context, *store.View) (int64, error)
+	OnlyInSlot func(context.Context, *store.Snapshot) (int64, error)
 }
 
 // inquiry is one call of Loss.
 type inquiry struct {
 	Gap
-	changes outbox.Changes
+	changes preflight.Changes
 	// before is nil if the head has no counters.
 	before *store.Counters
 	now    store.Counters
@@ -62,7 +62,7 @@ type inquiry struct {
 	// dropped are the tables of before that no longer exist.
 	dropped []uint32
 
-	view      *store.View
+	view      *store.Snapshot
 	deletions store.Deletions
 	inSlot    int64
 }
@@ -83,7 +83,7 @@ func (g Gap) Loss(ctx context.Context) (reason string, err error) {
 		return "", nil
 	}
 
-	if q.view, err = g.Ledger.ViewAt(ctx, g.Outbox.Rows, nil); err != nil {
+	if q.view, err = g.Ledger.OpenSnapshot(ctx, g.Outbox.Rows, nil); err != nil {
 		return "", err
 	}
 	defer q.view.Discard(ctx)
@@ -353,13 +353,13 @@ func deletesYoungRows(deletions store.Deletions, now time.Time, age time.Duratio
 
 // DeletesYoungRows reports whether a gap that began now would be likely to lose events, because others delete rows
 // within a day. The running relay notes such deletes, and this looks at the newest entries in case it had no time to.
-func DeletesYoungRows(ctx context.Context, ledger *store.Store, box *outbox.Outbox) (bool, error) {
+func DeletesYoungRows(ctx context.Context, ledger *store.Store, box *preflight.Outbox) (bool, error) {
 	entries := new(newestEntries)
 	// Until they have been reconciled, the lines of a dropped partition or of a replaced table look like deleted rows.
 	if box.Changes().RemovesRows() || box.Table.OID != box.Head.TableOID {
 		entries = new(0)
 	}
-	view, err := ledger.ViewAt(ctx, box.Rows, nil)
+	view, err := ledger.OpenSnapshot(ctx, box.Rows, nil)
 	if err != nil {
 		return false, err
 	}

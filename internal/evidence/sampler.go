@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
 
@@ -20,7 +20,7 @@ type Sampler struct {
 
 // Sample takes an outbox that was opened just now, and found sound and reconciled. It reads only statistics, and
 // writes only if they show something that the relay cannot account for, so a database at rest stays at rest.
-func (s *Sampler) Sample(ctx context.Context, ledger *store.Store, box *outbox.Outbox) error {
+func (s *Sampler) Sample(ctx context.Context, ledger *store.Store, box *preflight.Outbox) error {
 	if s.waiting != nil {
 		if box.Head.Progress.Confirmable >= s.at {
 			counters := *s.waiting

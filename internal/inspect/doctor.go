@@ -13,7 +13,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -63,7 +63,7 @@ type doctor struct {
 	head   *store.Head
 	table  *replication.Table
 	// rows is set once the table has the columns that the settings name.
-	rows *store.Rows
+	rows *store.OutboxTable
 	// needs is what recent and parked events ask of each topic.
 	needs map[string]topicNeed
 }
@@ -71,7 +71,7 @@ type doctor struct {
 // Doctor checks Postgres and Kafka, each whether or not the other answers. It changes nothing, and works before `init`.
 func Doctor(ctx context.Context, cfg config.Config, log *slog.Logger) []Finding {
 	d := &doctor{cfg: cfg, log: log, needs: map[string]topicNeed{}}
-	dialled := make(chan dialling, 1)
+	dialled := make(chan dialResult, 1)
 	go func() { dialled <- dialKafka(ctx, cfg, log, "") }()
 	d.checkPostgres(ctx)
 	d.checkKafka(ctx, <-dialled)
@@ -175,8 +175,8 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	return conn, nil
 }
 
-func (d *doctor) outbox() *outbox.Outbox {
-	box := &outbox.Outbox{Head: d.head, Table: d.table}
+func (d *doctor) outbox() *preflight.Outbox {
+	box := &preflight.Outbox{Head: d.head, Table: d.table}
 	if d.rows != nil {
 		box.Rows = *d.rows
 	}

@@ -11,6 +11,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish/kafka"
 )
@@ -24,18 +25,18 @@ type topicNeed struct {
 	keyless bool
 }
 
-// dialling has neither a cluster nor an error if no brokers are set.
-type dialling struct {
+// dialResult has neither a cluster nor an error if no brokers are set.
+type dialResult struct {
 	cluster *kafka.Cluster
 	err     error
 }
 
-func dialKafka(ctx context.Context, cfg config.Config, log *slog.Logger, clusterID string) dialling {
+func dialKafka(ctx context.Context, cfg config.Config, log *slog.Logger, clusterID string) dialResult {
 	if len(cfg.Brokers) == 0 {
-		return dialling{}
+		return dialResult{}
 	}
 	if err := cfg.RequireBrokers(); err != nil {
-		return dialling{err: err}
+		return dialResult{err: err}
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
@@ -49,7 +50,7 @@ func dialKafka(ctx context.Context, cfg config.Config, log *slog.Logger, cluster
 		}
 		err = problem.New(problem.Setup, "%s", cause).WithFix("start Kafka, open the way to it, or correct --brokers")
 	}
-	return dialling{cluster, err}
+	return dialResult{cluster, err}
 }
 
 type kafkaDoctor struct {
@@ -61,7 +62,7 @@ type kafkaDoctor struct {
 	topics []kafka.TopicInfo
 }
 
-func (d *doctor) checkKafka(ctx context.Context, dialled dialling) {
+func (d *doctor) checkKafka(ctx context.Context, dialled dialResult) {
 	// Postgres had yet to say which cluster is the relay's when the first was dialled.
 	if dialled.cluster != nil && d.head != nil && d.head.ClusterID != "" && d.head.ClusterID != dialled.cluster.ID() {
 		dialled.cluster.Close()
@@ -232,14 +233,14 @@ func (k *kafkaDoctor) checkMessageSize(context.Context) (string, error) {
 		}
 		if largest > limit {
 			k.note(Warning, fmt.Sprintf("the topic %s takes %s, so a recent event of about %s is parked unless it compresses to that",
-				topic.Name, SpellBytes(int64(limit)), SpellBytes(int64(largest))),
+				topic.Name, display.FormatBytes(int64(limit)), display.FormatBytes(int64(largest))),
 				k.alterTopic(topic.Name, fmt.Sprintf("max.message.bytes=%d", 2*largest)))
 		}
 	}
 	if lowest == 0 {
 		k.note(Skipped, "Kafka does not tell the topics' limits", "")
 	}
-	return "every sampled event fits its topic; the lowest limit is " + SpellBytes(int64(lowest)), nil
+	return "every sampled event fits its topic; the lowest limit is " + display.FormatBytes(int64(lowest)), nil
 }
 
 func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {

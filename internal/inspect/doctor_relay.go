@@ -7,8 +7,9 @@ import (
 	"slices"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/evidence"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/sqltext"
@@ -21,7 +22,7 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 		return "", err
 	}
 	if d.head != nil {
-		if _, err := outbox.Open(ctx, d.ledger, d.cfg); err != nil {
+		if _, err := preflight.Open(ctx, d.ledger, d.cfg); err != nil {
 			return "", err
 		}
 	}
@@ -38,7 +39,7 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	if unfit := d.table.CheckStreamable(); unfit != nil {
 		return "", unfit
 	}
-	rows, err := outbox.MapColumns(d.cfg, d.table)
+	rows, err := preflight.MapColumns(d.cfg, d.table)
 	if err == nil {
 		d.rows = &rows
 	}
@@ -53,7 +54,7 @@ func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 		d.note(Skipped, "not checked until the table is mended", "")
 		return "", nil
 	case d.head == nil && d.cfg.AdoptSlot:
-		return "init will adopt the publication " + d.cfg.Publication, outbox.CheckAdoptablePublication(ctx, d.db, d.cfg, d.table)
+		return "init will adopt the publication " + d.cfg.Publication, preflight.CheckAdoptablePublication(ctx, d.db, d.cfg, d.table)
 	case d.head != nil:
 		_, err := d.outbox().CheckCatalog(ctx, d.db)
 		for _, table := range d.outbox().Changes().Detaching {
@@ -77,10 +78,10 @@ func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 
 func (d *doctor) checkSlot(ctx context.Context) (string, error) {
 	if d.head == nil && d.cfg.AdoptSlot {
-		if err := outbox.CheckAdoptableSlot(d.cfg, d.slot); err != nil {
+		if err := preflight.CheckAdoptableSlot(d.cfg, d.slot); err != nil {
 			return "", err
 		}
-		if active := outbox.CheckReaderStopped(d.slot); active != nil {
+		if active := preflight.CheckReaderStopped(d.slot); active != nil {
 			d.note(Warning, active.Cause, active.Fix)
 		}
 		return "init will adopt the slot " + d.cfg.Slot, nil
@@ -161,7 +162,7 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 			fmt.Sprintf("CREATE INDEX ON %s (%s);", d.table.Name, sqltext.Identifier(d.rows.IDColumn)))
 	}
 	if d.cfg.Retention != nil {
-		return "published rows are deleted after " + SpellDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)
+		return "published rows are deleted after " + display.FormatDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)
 	}
 	if d.head != nil {
 		if emptied, err := d.ledger.OthersExpireRows(ctx); emptied || err != nil {
@@ -169,14 +170,14 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 		}
 	}
 	size, err := d.ledger.DiskBytes(ctx, d.table)
-	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", SpellBytes(size)),
+	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", display.FormatBytes(size)),
 		"give the relay --retention 7d, or as long as you may want to replay")
 	return "", err
 }
 
 // checkRecentEvents also learns which topics the relay needs, and how large their events are.
 func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
-	declared, err := outbox.Declarations(ctx, d.ledger.Conn(), d.cfg)
+	declared, err := preflight.Declarations(ctx, d.ledger.Conn(), d.cfg)
 	if err != nil {
 		return "", err
 	}
@@ -222,9 +223,9 @@ func (d *doctor) checkDelivery(ctx context.Context) (string, error) {
 }
 
 func (d *doctor) checkDeadLetters(ctx context.Context) (string, error) {
-	groups, err := d.ledger.LetterGroups(ctx, store.LetterFilter{})
+	groups, err := d.ledger.ParkedGroups(ctx, store.ParkedFilter{})
 	// Letters that nothing holds any more are on their way out.
-	groups = slices.DeleteFunc(groups, func(group store.LetterGroup) bool { return group.Cause == event.Held })
+	groups = slices.DeleteFunc(groups, func(group store.ParkedGroup) bool { return group.Cause == event.Held })
 	for i, group := range groups {
 		if group.Cause.OfTopic() {
 			d.needTopic(group.Topic)

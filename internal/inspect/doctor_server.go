@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
 )
@@ -77,7 +78,7 @@ func (d *doctor) checkOtherSlots(ctx context.Context) (string, error) {
 		if strings.HasPrefix(slot.Name, "cdcrelay_") && slot.Database != "" {
 			fix = fmt.Sprintf("start that relay; or, with its settings for the database %q, run `cdcrelay release --slot %s`", slot.Database, slot.Name)
 		}
-		d.note(Warning, fmt.Sprintf("nothing reads the slot %s, which holds %s of WAL", slot.Name, SpellBytes(slot.Held)), fix)
+		d.note(Warning, fmt.Sprintf("nothing reads the slot %s, which holds %s of WAL", slot.Name, display.FormatBytes(slot.Held)), fix)
 	}
 	if more := len(idle) - namedThings; more > 0 {
 		d.note(Warning, fmt.Sprintf("nothing reads %d more slots, which hold no more than those", more),

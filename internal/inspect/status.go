@@ -3,10 +3,7 @@ package inspect
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
@@ -82,7 +79,7 @@ type Status struct {
 	// Parked events have a cause of their own. Held ones wait behind them.
 	Parked       int64               `json:"parked"`
 	Held         int64               `json:"held"`
-	ParkedGroups []store.LetterGroup `json:"parked_groups"`
+	ParkedGroups []store.ParkedGroup `json:"parked_groups"`
 
 	rangeReadAt time.Time
 }
@@ -115,7 +112,7 @@ func ReadStatus(ctx context.Context, cfg config.Config, earlier *Status) (Status
 
 func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, earlier *Status) (Status, error) {
 	if earlier == nil || earlier.At.IsZero() {
-		first, err := look(ctx, ledger, cfg)
+		first, err := observe(ctx, ledger, cfg)
 		if err != nil {
 			return Status{}, err
 		}
@@ -142,14 +139,14 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 			return Status{}, err
 		}
 	}
-	s.ParkedGroups, err = ledger.LetterGroups(ctx, store.LetterFilter{})
+	s.ParkedGroups, err = ledger.ParkedGroups(ctx, store.ParkedFilter{})
 	for _, group := range s.ParkedGroups {
 		s.Parked, s.Held = s.Parked+group.Events, s.Held+group.Held
 	}
 	return s, err
 }
 
-func (s *Status) measureLag(seen sighting) {
+func (s *Status) measureLag(seen observation) {
 	s.LagBytes = seen.lagBytes()
 	switch {
 	case s.State == Healthy:
@@ -160,7 +157,7 @@ func (s *Status) measureLag(seen sighting) {
 	}
 }
 
-func (s *Status) measureWAL(seen sighting, earlier *Status) {
+func (s *Status) measureWAL(seen observation, earlier *Status) {
 	s.WALPosition = int64(seen.walEnd)
 	if elapsed := s.At.Sub(earlier.At).Seconds(); elapsed > 0 {
 		s.WALBytesPerSecond = float64(max(0, s.WALPosition-earlier.WALPosition)) / elapsed
@@ -195,31 +192,4 @@ func causeAndFix(err error) (cause, fix string) {
 		return found.Cause, found.Fix
 	}
 	return oneLine(err), ""
-}
-
-// SpellBytes writes a size for people.
-func SpellBytes(size int64) string {
-	return humanize.IBytes(uint64(max(0, size)))
-}
-
-// SpellDuration writes a duration for people, in its two largest units.
-func SpellDuration(d time.Duration) string {
-	return SpellSeconds(d.Seconds())
-}
-
-// SpellSeconds is SpellDuration for spans that may be too long for a time.Duration.
-func SpellSeconds(seconds float64) string {
-	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
-	switch s := int64(max(0, seconds)); {
-	case s < minute:
-		return fmt.Sprintf("%ds", s)
-	case s < hour:
-		return fmt.Sprintf("%dm%02ds", s/minute, s%minute)
-	case s < day:
-		return fmt.Sprintf("%dh%02dm", s/hour, s%hour/minute)
-	case s%day < hour:
-		return fmt.Sprintf("%dd", s/day)
-	default:
-		return fmt.Sprintf("%dd%dh", s/day, s%day/hour)
-	}
 }

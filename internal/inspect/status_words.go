@@ -1,22 +1,26 @@
 package inspect
 
-import "fmt"
+import (
+	"fmt"
 
-// SpellLagTime says how old the lag is, as far as that is known.
-func (s Status) SpellLagTime() string {
+	"cdcrelay/internal/display"
+)
+
+// FormatLagTime says how old the lag is, as far as that is known.
+func (s Status) FormatLagTime() string {
 	switch {
 	case s.LagIsBound:
-		return "up to about " + SpellSeconds(s.LagSeconds)
+		return "up to about " + display.FormatSeconds(s.LagSeconds)
 	case s.LagSeconds > 0:
-		return "the oldest unsettled event is " + SpellSeconds(s.LagSeconds) + " old"
+		return "the oldest unsettled event is " + display.FormatSeconds(s.LagSeconds) + " old"
 	case s.State == Healthy:
 		return "0s"
 	}
 	return "its age is not known"
 }
 
-// SpellSlotLoss says when Postgres would give the slot up.
-func (s Status) SpellSlotLoss() string {
+// FormatSlotLoss says when Postgres would give the slot up.
+func (s Status) FormatSlotLoss() string {
 	switch {
 	case !s.HasSlot:
 		return "there is no usable slot"
@@ -25,7 +29,7 @@ func (s Status) SpellSlotLoss() string {
 	case *s.WALRoomBytes == 0:
 		return "at the next checkpoint: it is past max_slot_wal_keep_size"
 	case s.SecondsUntilLost == nil:
-		return "after " + SpellBytes(*s.WALRoomBytes) + " more WAL; none is being written"
+		return "after " + display.FormatBytes(*s.WALRoomBytes) + " more WAL; none is being written"
 	}
-	return fmt.Sprintf("in %s at this rate (%s more), if it stands still", SpellSeconds(*s.SecondsUntilLost), SpellBytes(*s.WALRoomBytes))
+	return fmt.Sprintf("in %s at this rate (%s more), if it stands still", display.FormatSeconds(*s.SecondsUntilLost), display.FormatBytes(*s.WALRoomBytes))
 }

@@ -5,12 +5,12 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
 
 // Trace says what became of the event with this id, by the SQL function that services can call too.
-func Trace(ctx context.Context, cfg config.Config, id string) (fate store.Fate, err error) {
+func Trace(ctx context.Context, cfg config.Config, id string) (fate store.TraceResult, err error) {
 	err = WithStore(ctx, cfg, func(ledger *store.Store) (err error) {
 		fate, err = ledger.Trace(ctx, id)
 		return err
@@ -26,7 +26,7 @@ func WithStore(ctx context.Context, cfg config.Config, work func(*store.Store) e
 	}
 	defer database.Close(conn)
 	ledger := store.New(conn, cfg.Slot)
-	if _, err = outbox.RequireHead(ctx, ledger, cfg); err == nil {
+	if _, err = preflight.RequireHead(ctx, ledger, cfg); err == nil {
 		err = work(ledger)
 	}
 	return database.Explain(err)

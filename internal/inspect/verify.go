@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
@@ -89,7 +89,7 @@ type verifier struct {
 // comparison is a verdict, and the rows that it could not judge yet.
 type comparison struct {
 	Verdict
-	box *outbox.Outbox
+	box *preflight.Outbox
 	// pending stands for the unlisted rows. changed are the ids of listed rows that differ from their lines.
 	// Either may be explained by an event that is still on its way.
 	pending      store.Horizon
@@ -128,13 +128,13 @@ func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (Verd
 }
 
 // open returns the outbox, and why its slot cannot be trusted, if it cannot.
-func (v verifier) open(ctx context.Context) (box *outbox.Outbox, gap string, err error) {
+func (v verifier) open(ctx context.Context) (box *preflight.Outbox, gap string, err error) {
 	// The slot is read before the head, which a running relay always moves first.
 	slot, err := replication.InspectSlot(ctx, v.ledger.Conn(), v.cfg.Slot)
 	if err != nil {
 		return nil, "", err
 	}
-	if box, err = outbox.Open(ctx, v.ledger, v.cfg); err != nil {
+	if box, err = preflight.Open(ctx, v.ledger, v.cfg); err != nil {
 		return nil, "", err
 	}
 	err = v.checkSound(ctx, box, slot)
@@ -150,12 +150,12 @@ func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison
 	if c.box, c.Gap, err = v.open(ctx); err != nil {
 		return c, err
 	}
-	view, err := v.ledger.ViewAt(ctx, c.box.Rows, nil)
+	view, err := v.ledger.OpenSnapshot(ctx, c.box.Rows, nil)
 	if err != nil {
 		return c, err
 	}
 	defer view.Discard(ctx)
-	if c.pending, _, err = view.Moment(ctx); err != nil {
+	if c.pending, _, err = view.Bounds(ctx); err != nil {
 		return c, err
 	}
 	if c.Totals, err = view.Totals(ctx, namedIDs); err != nil {
@@ -179,7 +179,7 @@ func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison
 }
 
 // findDoubts adds the rows that differ from their lines to the doubts on record.
-func (v verifier) findDoubts(ctx context.Context, view *store.View, c, passed *comparison) (err error) {
+func (v verifier) findDoubts(ctx context.Context, view *store.Snapshot, c, passed *comparison) (err error) {
 	if c.InDoubt, err = view.Doubts(ctx, namedIDs); err != nil {
 		return err
 	}
@@ -203,7 +203,7 @@ func (v verifier) findDoubts(ctx context.Context, view *store.View, c, passed *c
 	})
 }
 
-func (v verifier) checkSound(ctx context.Context, box *outbox.Outbox, slot *replication.Slot) error {
+func (v verifier) checkSound(ctx context.Context, box *preflight.Outbox, slot *replication.Slot) error {
 	if err := box.CheckState(); err != nil {
 		return err
 	}
@@ -250,9 +250,9 @@ func (v verifier) awaitRelay(ctx context.Context) (unproven string, err error) {
 		}
 		err = v.ledger.AwaitSettled(ctx, keepWaiting)
 		// The wait starts afresh for a reconciliation, which takes the stream several more turns.
-		for deadline = time.Now().Add(v.Wait); err == nil && box.Changes().Due(); time.Sleep(lookInterval) {
+		for deadline = time.Now().Add(v.Wait); err == nil && box.Changes().Due(); time.Sleep(pollInterval) {
 			if err = keepWaiting(); err == nil {
-				box, err = outbox.Open(ctx, v.ledger, v.cfg)
+				box, err = preflight.Open(ctx, v.ledger, v.cfg)
 			}
 		}
 	}
@@ -289,7 +289,7 @@ func (v verifier) lookInSlot(ctx context.Context) (unproven string, looked bool,
 
 // whatWaits says what a relay would have to publish if it started now, or "" for nothing.
 func (v verifier) whatWaits(ctx context.Context) (string, error) {
-	box, err := outbox.Open(ctx, v.ledger, v.cfg)
+	box, err := preflight.Open(ctx, v.ledger, v.cfg)
 	if err != nil {
 		return "", err
 	}
@@ -303,7 +303,7 @@ func (v verifier) whatWaits(ctx context.Context) (string, error) {
 	return unfinishedDetach(changes), nil
 }
 
-func unfinishedDetach(changes outbox.Changes) string {
+func unfinishedDetach(changes preflight.Changes) string {
 	if len(changes.Detaching) == 0 {
 		return ""
 	}

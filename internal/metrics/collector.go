@@ -56,10 +56,10 @@ func (p page) instance(now relay.Activity) {
 }
 
 func (p page) server(last sample, role relay.Role) {
-	hasWAL, hasLetters := time.Since(last.walAt) <= staleAfter, time.Since(last.lettersAt) <= staleAfter
+	hasWAL, hasLetters := time.Since(last.walAt) <= staleAfter, time.Since(last.parkedAt) <= staleAfter
 	p.gauge("database_up", "1 if the figures that come from the database are all at most 15 s old.", flag(hasWAL && hasLetters))
 	if hasLetters {
-		p.gauge("dead_letters", "Parked events, with those held behind them.", float64(last.letters))
+		p.gauge("dead_letters", "Parked events, with those held behind them.", float64(last.parked))
 	}
 	if !hasWAL {
 		return

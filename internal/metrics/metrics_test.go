@@ -28,7 +28,7 @@ func get(t *testing.T, path string, now relay.Activity, last sample) *httptest.R
 
 func sampleAged(age time.Duration) sample {
 	at := time.Now().Add(-age)
-	return sample{wal: store.WALUse{Usable: true, Safe: new(int64(1))}, walAt: at, lettersAt: at}
+	return sample{wal: store.WALUse{Usable: true, Safe: new(int64(1))}, walAt: at, parkedAt: at}
 }
 
 func fullPage(t *testing.T) string {
@@ -121,7 +121,7 @@ func TestHealthAndReadiness(t *testing.T) {
 }
 
 func TestTrailTurnsPositionsIntoSeconds(t *testing.T) {
-	var marks trail
+	var marks lsnHistory
 	start := time.Now()
 	for second, step := range []struct {
 		flushed, settled event.LSN
@@ -139,11 +139,11 @@ func TestTrailTurnsPositionsIntoSeconds(t *testing.T) {
 }
 
 func TestTrailStaysSmallThroughALongStall(t *testing.T) {
-	var marks trail
+	var marks lsnHistory
 	start := time.Now()
-	for i := range 5 * longestTrail {
+	for i := range 5 * maxHistory {
 		elapsed := time.Duration(i) * time.Second
-		if got := marks.advance(start.Add(elapsed), event.LSN(i+1), 0); got != elapsed || len(marks) > longestTrail {
+		if got := marks.advance(start.Add(elapsed), event.LSN(i+1), 0); got != elapsed || len(marks) > maxHistory {
 			t.Fatalf("after %s: %s behind, with %d marks", elapsed, got, len(marks))
 		}
 	}

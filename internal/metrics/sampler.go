@@ -25,8 +25,8 @@ type sample struct {
 	walAt time.Time
 	// behindFor is how long the server has had WAL that this instance, if it is active, has not settled.
 	behindFor time.Duration
-	letters   int64
-	lettersAt time.Time
+	parked    int64
+	parkedAt  time.Time
 }
 
 // sampler reads the server's figures on a connection of its own, so that they outlast the relay's sessions,
@@ -35,7 +35,7 @@ type sampler struct {
 	config  config.Config
 	log     *slog.Logger
 	monitor *relay.Monitor
-	trail   trail
+	history lsnHistory
 
 	mu   sync.Mutex
 	last sample
@@ -59,7 +59,7 @@ func (s *sampler) run(ctx context.Context) {
 	for warned := false; ; {
 		began := time.Now()
 		err := s.follow(ctx, ticker.C)
-		warned = warned && s.latest().lettersAt.Before(began)
+		warned = warned && s.latest().parkedAt.Before(began)
 		if !awaitTick(ctx, ticker.C) {
 			return
 		}
@@ -104,17 +104,17 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	}
 	next.walAt, next.behindFor = now, 0
 	if activity := s.monitor.Activity(); activity.Role == relay.StandingBy {
-		s.trail = nil
+		s.history = nil
 	} else {
-		next.behindFor = s.trail.advance(now, next.wal.Flushed, activity.Settled)
+		next.behindFor = s.history.advance(now, next.wal.Flushed, activity.Settled)
 	}
 	// Kept now, because the count below needs rights and locks that may be the very trouble.
 	s.keep(next)
 
-	if next.letters, err = ledger.LetterCount(ctx); err != nil {
+	if next.parked, err = ledger.CountParked(ctx); err != nil {
 		return err
 	}
-	next.lettersAt = now
+	next.parkedAt = now
 	s.keep(next)
 	return nil
 }

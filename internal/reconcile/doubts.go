@@ -6,7 +6,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -32,7 +32,7 @@ func LogDoubts(log *slog.Logger, rows int64) {
 
 // Scope says which rows are compared with the ledger.
 type Scope struct {
-	outbox.Changes
+	preflight.Changes
 	// All takes in every row, and not only those of the tables that have changed.
 	All bool
 	// Before are the counters from before the changes, or nil. Gap is set if the stream has missed inserts since then.
@@ -41,13 +41,13 @@ type Scope struct {
 }
 
 // FindDoubts records, within the view, the rows that may or may not have been published. Whatever is unlisted afterwards was not.
-func FindDoubts(ctx context.Context, view *store.View, box *outbox.Outbox, cfg config.Config, scope Scope) error {
+func FindDoubts(ctx context.Context, view *store.Snapshot, box *preflight.Outbox, cfg config.Config, scope Scope) error {
 	matcher, err := box.NewMatcher(cfg)
 	if err != nil {
 		return err
 	}
 	// A row that cannot be compared counts only if the stream did not see it written, and a sequence can have reused its id.
-	doubtChanged := func(view *store.View, filter store.ListedFilter) error {
+	doubtChanged := func(view *store.Snapshot, filter store.ListedFilter) error {
 		return view.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
 			match, err := matcher.Match(row.Row, row.Lines...)
 			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.HasIntegerIDs(), err
@@ -55,16 +55,16 @@ func FindDoubts(ctx context.Context, view *store.View, box *outbox.Outbox, cfg c
 	}
 
 	// An attached table can bring ids that the ledger lists for other rows, and be older than those lines.
-	err = within(ctx, view, scope.Attached, func(attached *store.View) error { return doubtChanged(attached, store.ListedFilter{All: true}) })
+	err = within(ctx, view, scope.Attached, func(attached *store.Snapshot) error { return doubtChanged(attached, store.ListedFilter{All: true}) })
 	if err != nil {
 		return err
 	}
-	err = within(ctx, view, scope.Reattached, func(reattached *store.View) error { return reattached.DoubtUnlisted(ctx, store.Reattached) })
+	err = within(ctx, view, scope.Reattached, func(reattached *store.Snapshot) error { return reattached.DoubtUnlisted(ctx, store.Reattached) })
 	if err != nil {
 		return err
 	}
 	if scope.Before != nil && scope.Before.IDType != box.Rows.IDType {
-		if err := within(ctx, view, scope.Rewritten, func(rewritten *store.View) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
+		if err := within(ctx, view, scope.Rewritten, func(rewritten *store.Snapshot) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func FindDoubts(ctx context.Context, view *store.View, box *outbox.Outbox, cfg c
 
 // doubtNewIDs follows a change of the id's type. If that gave the rows new ids, sending the unlisted ones
 // would repeat every event, with ids by which no consumer could recognise them.
-func doubtNewIDs(ctx context.Context, view *store.View) error {
+func doubtNewIDs(ctx context.Context, view *store.Snapshot) error {
 	if lost, err := view.IDsLost(ctx); !lost || err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func doubtNewIDs(ctx context.Context, view *store.View) error {
 }
 
 // within does work on the rows of some tables, unless they have none. That spares a pass over the ledger for each new partition.
-func within(ctx context.Context, view *store.View, tables []replication.Relation, work func(*store.View) error) error {
+func within(ctx context.Context, view *store.Snapshot, tables []replication.Relation, work func(*store.Snapshot) error) error {
 	if len(tables) == 0 {
 		return nil
 	}

@@ -33,7 +33,7 @@ func (p *pass) publishChanged(ctx context.Context) error {
 	}
 	var missed *store.MissedRows
 	var lastSeq int64
-	err := p.inView(ctx, p.box.Rows, func(view *store.View) (err error) {
+	err := p.inView(ctx, p.box.Rows, func(view *store.Snapshot) (err error) {
 		if err := FindDoubts(ctx, view, p.box, p.Config, p.scope); err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (p *pass) publishChanged(ctx context.Context) error {
 			}
 			p.result.Resent = doubts.Count
 		}
-		hold := func(view *store.View) (err error) {
+		hold := func(view *store.Snapshot) (err error) {
 			missed, err = p.ledger.HoldMissed(ctx, view, action)
 			return err
 		}
@@ -74,7 +74,7 @@ func (p *pass) settleDoubts(ctx context.Context, lastSeq int64, action store.Dou
 		return err
 	}
 	return p.givingWay(ctx, func() (err error) {
-		if p.result.Skipped, err = p.ledger.SettleDoubts(ctx, p.box.Rows, lastSeq, action); err != nil {
+		if p.result.Skipped, err = p.ledger.ResolveDoubts(ctx, p.box.Rows, lastSeq, action); err != nil {
 			return err
 		}
 		p.result.InDoubt, err = p.ledger.Doubts(ctx, NamedDoubts)
@@ -101,7 +101,7 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 			continue
 		}
 		var missed *store.MissedRows
-		err := p.inView(ctx, rows, func(view *store.View) (err error) {
+		err := p.inView(ctx, rows, func(view *store.Snapshot) (err error) {
 			missed, err = p.ledger.HoldMissed(ctx, view, store.KeepDoubts)
 			return err
 		})
@@ -116,7 +116,7 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 }
 
 // checkUnreadable refuses to go on past a detached table that holds unlisted rows, and that the relay's role may not read.
-func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, rows store.Rows) error {
+func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, rows store.OutboxTable) error {
 	var unlisted int64
 	err := p.givingWay(ctx, func() (err error) {
 		unlisted, err = p.ledger.CountUnlistedIn(ctx, table, rows.IDColumn)
@@ -137,9 +137,9 @@ func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, r
 }
 
 // inView does work in a view of the rows, and commits it.
-func (p *pass) inView(ctx context.Context, rows store.Rows, work func(*store.View) error) error {
+func (p *pass) inView(ctx context.Context, rows store.OutboxTable, work func(*store.Snapshot) error) error {
 	return p.givingWay(ctx, func() error {
-		view, err := p.ledger.ViewAt(ctx, rows, nil)
+		view, err := p.ledger.OpenSnapshot(ctx, rows, nil)
 		if err != nil {
 			return err
 		}
@@ -189,7 +189,7 @@ func (p *pass) watchForWaiters(ctx context.Context, pid int32) (gaveWay bool) {
 			watcher = p.ledger.On(conn)
 		}
 		var err error
-		if gaveWay, err = watcher.EndIfInTheWay(ctx, pid); err != nil {
+		if gaveWay, err = watcher.TerminateIfBlocking(ctx, pid); err != nil {
 			return false
 		}
 	}

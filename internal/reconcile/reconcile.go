@@ -26,7 +26,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -53,14 +53,14 @@ type Reconciler struct {
 }
 
 // Start prepares a Reconciler for the session that opened this outbox.
-func (r *Reconciler) Start(box *outbox.Outbox) {
+func (r *Reconciler) Start(box *preflight.Outbox) {
 	r.due, r.batches = make(chan struct{}, 1), make(chan []event.Event, 1)
 	r.answered.Store(box.Head.Reconcile.Done)
 	r.Notice(box)
 }
 
 // Notice is told of each look at the catalog, and reports whether a reconciliation is due. It does not block.
-func (r *Reconciler) Notice(box *outbox.Outbox) bool {
+func (r *Reconciler) Notice(box *preflight.Outbox) bool {
 	if !isDue(box) {
 		return false
 	}
@@ -72,7 +72,7 @@ func (r *Reconciler) Notice(box *outbox.Outbox) bool {
 	return true
 }
 
-func isDue(box *outbox.Outbox) bool {
+func isDue(box *preflight.Outbox) bool {
 	return box.Changes().Due() || box.Head.Reconcile.Pending()
 }
 
@@ -129,7 +129,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 type pass struct {
 	*Reconciler
 	ledger *store.Store
-	box    *outbox.Outbox
+	box    *preflight.Outbox
 	scope  Scope
 	result store.Reconciliation
 }
@@ -141,7 +141,7 @@ func (r *Reconciler) runOnce(ctx context.Context) error {
 	}
 	defer database.Close(conn)
 	p := &pass{Reconciler: r, ledger: r.Ledger.On(conn)}
-	if p.box, err = outbox.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
+	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
 		return err
 	}
 	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {

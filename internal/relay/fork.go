@@ -4,14 +4,14 @@ import (
 	"context"
 	"log/slog"
 
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
 
 // FollowServer is Store.FollowServer, and tells the operator what a promotion or a restore means.
 // Call it on a claimed ledger, before any event is published from this server.
-func FollowServer(ctx context.Context, log *slog.Logger, ledger *store.Store, box *outbox.Outbox, server *replication.Conn) error {
+func FollowServer(ctx context.Context, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, server *replication.Conn) error {
 	if err := warnOfRepeatedIDs(ctx, log, ledger, box, server); err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func recordServer(ctx context.Context, log *slog.Logger, ledger *store.Store, he
 	return err
 }
 
-func warnOfRepeatedIDs(ctx context.Context, log *slog.Logger, ledger *store.Store, box *outbox.Outbox, server *replication.Conn) error {
+func warnOfRepeatedIDs(ctx context.Context, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, server *replication.Conn) error {
 	risk, err := box.RepeatedIDsRisk(ctx, ledger, server)
 	if risk != nil {
 		log.Warn("ids may repeat", "cause", risk.Cause, "fix", risk.Fix)

@@ -20,7 +20,7 @@ const (
 )
 
 // routeLetter routes a parked copy under today's settings.
-func (c *clerk) routeLetter(letter store.Letter) *event.Record {
+func (c *clerk) routeLetter(letter store.ParkedCopy) *event.Record {
 	record, err := c.router.Route(letter.Event)
 	if err != nil {
 		// The copy was damaged by hand. That must not stop the relay.
@@ -57,7 +57,7 @@ func (c *clerk) restorePage(ctx context.Context, state *checkpoint.State, from e
 
 	var moved []*event.Record
 	before := state.Parked()
-	err = c.Ledger.LettersFrom(ctx, from, restorePageSize, func(letter store.Letter) error {
+	err = c.Ledger.EachParkedFrom(ctx, from, restorePageSize, func(letter store.ParkedCopy) error {
 		record, fault := c.routeLetter(letter), letter.Fault
 		if record.Topic != letter.Topic && fault.Cause.OfTopic() {
 			fault.Cause = event.Held
@@ -87,7 +87,7 @@ func (c *clerk) fetchLetters(ctx context.Context, positions []event.Position) ([
 	defer cancel()
 
 	found := make(map[event.Position]*event.Record, len(positions))
-	err := c.Ledger.LettersAt(ctx, positions, func(letter store.Letter) error {
+	err := c.Ledger.EachParkedAt(ctx, positions, func(letter store.ParkedCopy) error {
 		found[letter.Position] = c.routeLetter(letter)
 		return nil
 	})

@@ -11,7 +11,7 @@ import (
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 	"cdcrelay/publish/kafka"
@@ -29,7 +29,7 @@ type Pipeline struct {
 	Ledger *store.Store
 	Head   *store.Head
 	// Outbox makes the routers.
-	Outbox *outbox.Outbox
+	Outbox *preflight.Outbox
 
 	Source Source
 	// Filter is optional.

@@ -9,7 +9,7 @@ import (
 	"cdcrelay/decode"
 	"cdcrelay/internal/cleanup"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/store"
@@ -23,7 +23,7 @@ const standbyInterval = time.Second
 type session struct {
 	*Relay
 	ledger *store.Store
-	outbox *outbox.Outbox
+	outbox *preflight.Outbox
 	// isFirst is set if the relay has never had a slot that covers all its rows.
 	isFirst bool
 	// streamed is set once the session has passed every check of the start.
@@ -101,7 +101,7 @@ func (s *session) standBy(ctx context.Context) error {
 func (s *session) open(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, statementLimit)
 	defer cancel()
-	s.outbox, err = outbox.Open(ctx, s.ledger, s.Config)
+	s.outbox, err = preflight.Open(ctx, s.ledger, s.Config)
 	return err
 }
 
@@ -109,7 +109,7 @@ func (s *session) open(ctx context.Context) (err error) {
 func (s *session) tryLock(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, statementLimit)
 	defer cancel()
-	head, err := outbox.RequireHead(ctx, s.ledger, s.Config)
+	head, err := preflight.RequireHead(ctx, s.ledger, s.Config)
 	if err != nil {
 		return "", err
 	}

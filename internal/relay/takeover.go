@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -91,10 +91,10 @@ func (s *session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if !before.Routing.Equal(s.Config.Routing) {
 		s.Log.Info("the routing settings have changed", "before", before.Routing, "now", s.Config.Routing)
 	}
-	if err := s.ledger.SetSurroundings(ctx, catalog, s.Config.Routing, s.outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
+	if err := s.ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
 		return err
 	}
-	if s.outbox.Head, err = outbox.RequireHead(ctx, s.ledger, s.Config); err != nil {
+	if s.outbox.Head, err = preflight.RequireHead(ctx, s.ledger, s.Config); err != nil {
 		s.outbox.Head = before
 		return err
 	}

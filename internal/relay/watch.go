@@ -7,7 +7,7 @@ import (
 
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/evidence"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/store"
 )
@@ -90,7 +90,7 @@ func (w *catalogWatch) run(ctx context.Context) error {
 func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, onTime bool) error {
 	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
-	now, err := outbox.Open(ctx, ledger, w.Config)
+	now, err := preflight.Open(ctx, ledger, w.Config)
 	if err != nil {
 		return err
 	}

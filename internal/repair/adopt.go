@@ -12,7 +12,7 @@ import (
 	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/sqltext"
@@ -29,7 +29,7 @@ func (r *recovery) adopt(ctx context.Context) error {
 	if gap, ok := errors.AsType[*problem.Error](err); ok && gap.Kind == problem.Gap {
 		return problem.New(problem.Setup, "the adoption cannot be finished, and nothing else tells which rows were sent: %s", gap.Cause).
 			WithFix("run `cdcrelay teardown --force`. If the slot and its publication have missed nothing, run `cdcrelay init` again; otherwise drop the slot and run %s",
-				outbox.WithoutAdoption)
+				preflight.WithoutAdoption)
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func (r *recovery) takeOver(ctx context.Context) error {
 		return err
 	}
 	// After the snapshot, so that it vouches for all that the slot is about to give.
-	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (r *recovery) startAtSlot(ctx context.Context, db replication.Querier) erro
 		return err
 	})
 	if slot != nil && slot.ActivePID != 0 {
-		return outbox.CheckReaderStopped(slot)
+		return preflight.CheckReaderStopped(slot)
 	}
 	if err != nil {
 		return err
@@ -111,7 +111,7 @@ func (r *recovery) startAtSlot(ctx context.Context, db replication.Querier) erro
 		}
 		r.log.Warn("the slot has moved since its adoption began, and what it has passed is taken as sent", "from", known, "to", slot.Confirmed)
 	}
-	return r.ledger.PassOver(ctx, r.Head.Progress, slot.Confirmed)
+	return r.ledger.SkipTo(ctx, r.Head.Progress, slot.Confirmed)
 }
 
 // rememberSnapshot holds the snapshot only while it copies the ids, so that a long drain keeps nothing from vacuum.
@@ -125,12 +125,12 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, err
 	}
-	view, err := reader.ViewAt(ctx, r.Rows, &snapshot)
+	view, err := reader.OpenSnapshot(ctx, r.Rows, &snapshot)
 	if err != nil {
 		return 0, err
 	}
 	// No reader has been shown the rows that came with a partition since `init`. They are left to the reconciliation.
-	box, err := outbox.Open(ctx, reader, r.cfg)
+	box, err := preflight.Open(ctx, reader, r.cfg)
 	if err != nil {
 		return 0, err
 	}

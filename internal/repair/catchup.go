@@ -12,7 +12,7 @@ import (
 	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
@@ -26,11 +26,11 @@ var errSlotChanged = errors.New("the slot has changed")
 // cut divides all events in two: the view has the rows of those below start, and the slot will give the rest.
 type cut struct {
 	start event.LSN
-	view  *store.View
+	view  *store.Snapshot
 	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
 	madeSlot bool
 	// box is the outbox as the view has it, and baseline is what the head will keep of that.
-	box      *outbox.Outbox
+	box      *preflight.Outbox
 	baseline store.Baseline
 	// lastSeq is the view's last ledger entry.
 	lastSeq int64
@@ -148,7 +148,7 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 		return err
 	}
 	at.start, at.madeSlot = snapshot.Start, slot == nil
-	if at.box, err = outbox.Open(ctx, reader, r.cfg); err != nil {
+	if at.box, err = preflight.Open(ctx, reader, r.cfg); err != nil {
 		return err
 	}
 	if at.box.Table.OID != r.Table.OID {
@@ -158,7 +158,7 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 	if err := r.weighLastEvidence(ctx, reader, at); err != nil {
 		return err
 	}
-	if at.view, err = reader.ViewAt(ctx, at.box.Rows, &snapshot); err != nil {
+	if at.view, err = reader.OpenSnapshot(ctx, at.box.Rows, &snapshot); err != nil {
 		return err
 	}
 	return r.survey(ctx, reader, at)
@@ -198,7 +198,7 @@ func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) err
 }
 
 // findDoubts records, within the view, the rows that may or may not have been published.
-func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, view *store.View, box *outbox.Outbox) (outbox.Changes, error) {
+func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, view *store.Snapshot, box *preflight.Outbox) (preflight.Changes, error) {
 	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newHistory}
 	var err error
 	if scope.Before, err = ledger.StoredCounters(ctx); err != nil {
@@ -212,7 +212,7 @@ func (r *recovery) settleDoubts(ctx context.Context, reader *store.Store, at cut
 	if err := at.view.Close(ctx); err != nil {
 		return err
 	}
-	if r.result.SkippedDoubts, err = reader.SettleDoubts(ctx, at.box.Rows, at.lastSeq, r.Doubts); err != nil {
+	if r.result.SkippedDoubts, err = reader.ResolveDoubts(ctx, at.box.Rows, at.lastSeq, r.Doubts); err != nil {
 		return err
 	}
 	r.result.InDoubt, err = reader.Doubts(ctx, reconcile.NamedDoubts)
@@ -233,7 +233,7 @@ func (r *recovery) dropOwnSlot(ctx context.Context) error {
 	if _, err := r.ledger.Signals(ctx); err != nil {
 		return err
 	}
-	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -246,7 +246,7 @@ func (r *recovery) dropOwnSlot(ctx context.Context) error {
 
 // pipeline reads the head afresh, since every step moves it.
 func (r *recovery) pipeline(ctx context.Context) (relay.Pipeline, error) {
-	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return relay.Pipeline{}, err
 	}

@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -14,7 +14,7 @@ import (
 
 // diagnosis is what is wrong with a relay, and what its old slot is still good for.
 type diagnosis struct {
-	*outbox.Outbox
+	*preflight.Outbox
 	// gaps are the reasons why `run` would refuse.
 	gaps []string
 	// newHistory is set when the server's LSNs do not continue the ledger's.
@@ -27,7 +27,7 @@ type diagnosis struct {
 }
 
 // diagnose takes an outbox that was opened before the server was connected.
-func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *outbox.Outbox, server *replication.Conn) (*diagnosis, error) {
+func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *preflight.Outbox, server *replication.Conn) (*diagnosis, error) {
 	d := &diagnosis{Outbox: box}
 	if unfit := box.Table.CheckStreamable(); unfit != nil {
 		return nil, unfit

@@ -6,7 +6,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/evidence"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
 
@@ -47,16 +47,16 @@ func (r *recovery) weighLastEvidence(ctx context.Context, reader *store.Store, a
 }
 
 // gap describes the gap to the evidence. readSlot is false if the slot holds nothing from before the gap's end.
-func (r *recovery) gap(ledger *store.Store, box *outbox.Outbox, readSlot bool) evidence.Gap {
+func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool) evidence.Gap {
 	gap := evidence.Gap{Ledger: ledger, Outbox: box}
-	gap.FindDoubts = func(ctx context.Context, view *store.View) error {
+	gap.FindDoubts = func(ctx context.Context, view *store.Snapshot) error {
 		_, err := r.findDoubts(ctx, ledger, view, box)
 		return err
 	}
 	if !readSlot {
 		return gap
 	}
-	gap.OnlyInSlot = func(ctx context.Context, view *store.View) (count int64, err error) {
+	gap.OnlyInSlot = func(ctx context.Context, view *store.Snapshot) (count int64, err error) {
 		guard, err := newGuard(r.cfg, box)
 		if err != nil {
 			return 0, err

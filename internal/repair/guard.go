@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -141,14 +141,14 @@ func readUnsent(stream *replication.Stream, decoder *decode.Decoder, progress *e
 // guard tells the slot's events that the table could give again from those of which the slot holds the only copy.
 type guard struct {
 	cfg     config.Config
-	box     *outbox.Outbox
+	box     *preflight.Outbox
 	router  *route.Router
-	matcher *outbox.Matcher
+	matcher *preflight.Matcher
 	// doubtsResent is set if the rows in doubt are published from the table.
 	doubtsResent bool
 }
 
-func newGuard(cfg config.Config, box *outbox.Outbox) (g *guard, err error) {
+func newGuard(cfg config.Config, box *preflight.Outbox) (g *guard, err error) {
 	g = &guard{cfg: cfg, box: box}
 	if g.router, err = box.NewRouter(cfg); err != nil {
 		return nil, err
@@ -159,7 +159,7 @@ func newGuard(cfg config.Config, box *outbox.Outbox) (g *guard, err error) {
 
 // onlyCopies returns those of the slot's records that no row of the view can stand in for. It may reuse the slice.
 // A row with the same id is not enough: the id may have been used again, and a row in doubt is not sent.
-func (g *guard) onlyCopies(ctx context.Context, view *store.View, records []*event.Record) ([]*event.Record, error) {
+func (g *guard) onlyCopies(ctx context.Context, view *store.Snapshot, records []*event.Record) ([]*event.Record, error) {
 	byID := map[string][]*event.Record{}
 	var ids []string
 	for _, record := range records {
@@ -218,7 +218,7 @@ func (g *guard) eachBatch(ctx context.Context, db replication.Querier, visit fun
 
 // onlyCopiesNow is onlyCopies in a view of its own, so that reading a long slot keeps no migration waiting.
 func (g *guard) onlyCopiesNow(ctx context.Context, ledger *store.Store, records []*event.Record) ([]*event.Record, error) {
-	view, err := ledger.ViewAt(ctx, g.box.Rows, nil)
+	view, err := ledger.OpenSnapshot(ctx, g.box.Rows, nil)
 	if err != nil {
 		return nil, err
 	}

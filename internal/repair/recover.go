@@ -8,7 +8,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
@@ -152,7 +152,7 @@ func (r *recovery) run(ctx context.Context) error {
 }
 
 func (r *recovery) examine(ctx context.Context) error {
-	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (r *recovery) countMissed(ctx context.Context) error {
 	if r.Head.State == store.StateAdopting {
 		return r.CheckState() // The unlisted rows include all that the earlier reader sent.
 	}
-	view, err := r.ledger.ViewAt(ctx, r.Rows, nil)
+	view, err := r.ledger.OpenSnapshot(ctx, r.Rows, nil)
 	if err != nil {
 		return err
 	}
@@ -233,7 +233,7 @@ func (r *recovery) lock(ctx context.Context) (bool, error) {
 	if r.Unattended {
 		return r.ledger.TryLock(ctx)
 	}
-	err := r.ledger.Seize(ctx)
+	err := r.ledger.ForceLock(ctx)
 	return err == nil, err
 }
 
@@ -278,7 +278,7 @@ func (r *recovery) mend(ctx context.Context) error {
 // examineDetached publishes the missed rows of the partitions that left the outbox during the gap.
 // The relay does that by itself as soon as it streams, so an unattended recovery leaves it to the relay.
 func (r *recovery) examineDetached(ctx context.Context) error {
-	box, err := outbox.Open(ctx, r.ledger, r.cfg)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil || r.Unattended || len(box.Changes().Departed) == 0 {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/evidence"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -55,7 +55,7 @@ func Release(ctx context.Context, cfg config.Config, consent Consent) (Released,
 }
 
 func (r *release) run(ctx context.Context) error {
-	box, err := outbox.Open(ctx, r.reader, r.cfg)
+	box, err := preflight.Open(ctx, r.reader, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (r *release) run(ctx context.Context) error {
 	if box.Rows.OrderColumn == "" && !r.consent.Unordered {
 		return r.consent.check("cdcrelay release", r.result.Inexact)
 	}
-	if err := r.ledger.Seize(ctx); err != nil {
+	if err := r.ledger.ForceLock(ctx); err != nil {
 		return err
 	}
 	if err := r.ledger.Claim(ctx); err != nil {
@@ -80,7 +80,7 @@ func (r *release) run(ctx context.Context) error {
 }
 
 func (r *release) dropSlot(ctx context.Context) error {
-	box, err := outbox.Open(ctx, r.reader, r.cfg)
+	box, err := preflight.Open(ctx, r.reader, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (r *release) park(ctx context.Context, guard *guard, all bool) error {
 }
 
 // ConcessionsAfterSlotLoss says why a recovery might not be exact, if the slot were lost now.
-func ConcessionsAfterSlotLoss(ctx context.Context, ledger *store.Store, box *outbox.Outbox) ([]Concession, error) {
+func ConcessionsAfterSlotLoss(ctx context.Context, ledger *store.Store, box *preflight.Outbox) ([]Concession, error) {
 	concessions := []Concession{}
 	if box.Rows.OrderColumn == "" {
 		concessions = append(concessions, unordered)

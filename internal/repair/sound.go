@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 )
@@ -31,7 +31,7 @@ func (r *recovery) reconcile(ctx context.Context) error {
 		return err
 	}
 	for announced := false; ; announced = true {
-		head, err := outbox.RequireHead(ctx, r.ledger, r.cfg)
+		head, err := preflight.RequireHead(ctx, r.ledger, r.cfg)
 		switch {
 		case err != nil:
 			return err

@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish/kafka"
@@ -142,7 +142,7 @@ func beforeSending(ctx context.Context, err error) error {
 }
 
 func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
-	box, err := outbox.Open(ctx, ledger, r.cfg)
+	box, err := preflight.Open(ctx, ledger, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
 }
 
 // awaitScope takes snapshots until the relay has delivered the range, or has had its time to.
-func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store.Rows) error {
+func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store.OutboxTable) error {
 	for deadline := time.Now().Add(catchUpLimit); ; time.Sleep(catchUpPause) {
 		if err := r.takeSnapshot(ctx, ledger, rows); err != nil {
 			return err
@@ -185,13 +185,13 @@ func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store
 	}
 }
 
-func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows store.Rows) (err error) {
-	r.excerpt = store.Excerpt{Topics: r.Topics}
-	if r.view, err = ledger.ViewAt(ctx, rows, nil); err != nil {
+func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows store.OutboxTable) (err error) {
+	r.excerpt = store.Range{Topics: r.Topics}
+	if r.view, err = ledger.OpenSnapshot(ctx, rows, nil); err != nil {
 		return err
 	}
 	// The view has the Store's connection, so these read its snapshot too.
-	if r.head, err = outbox.RequireHead(ctx, ledger, r.cfg); err != nil {
+	if r.head, err = preflight.RequireHead(ctx, ledger, r.cfg); err != nil {
 		return err
 	}
 	if r.spans, err = ledger.Spans(ctx, r.head.Pruned); err != nil {

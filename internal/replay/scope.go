@@ -13,11 +13,11 @@ import (
 
 // scope is the range that was asked for, held against one snapshot of the database.
 type scope struct {
-	view    *store.View
+	view    *store.Snapshot
 	head    *store.Head
 	now     store.ServerNow
 	spans   []store.Span
-	excerpt store.Excerpt
+	excerpt store.Range
 }
 
 func (s *scope) resolve(ctx context.Context, from, to Bound) (err error) {

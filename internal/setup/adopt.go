@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
@@ -26,13 +26,13 @@ func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier
 	if err != nil {
 		return err
 	}
-	if err := outbox.CheckAdoptableSlot(i.cfg, slot); err != nil {
+	if err := preflight.CheckAdoptableSlot(i.cfg, slot); err != nil {
 		return err
 	}
-	if active := outbox.CheckReaderStopped(slot); active != nil {
+	if active := preflight.CheckReaderStopped(slot); active != nil {
 		return active
 	}
-	if err := outbox.CheckAdoptablePublication(ctx, db, i.cfg, table); err != nil || i.NoSlot {
+	if err := preflight.CheckAdoptablePublication(ctx, db, i.cfg, table); err != nil || i.NoSlot {
 		return err
 	}
 	return i.cfg.RequireBrokers()

@@ -13,7 +13,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/sqltext"
@@ -166,15 +166,15 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 }
 
 // doOwnersPart is one transaction after any migration, so that a refusal leaves nothing half made.
-func (i *initializer) doOwnersPart(ctx context.Context) (*outbox.Outbox, error) {
+func (i *initializer) doOwnersPart(ctx context.Context) (*preflight.Outbox, error) {
 	if err := i.migrate(ctx); err != nil {
 		return nil, err
 	}
 	var head *store.Head
-	var box *outbox.Outbox
+	var box *preflight.Outbox
 	err := pgx.BeginFunc(ctx, i.ledger.Conn(), func(tx pgx.Tx) (err error) {
 		// Before any look at the catalog: waiting for an advisory lock does not refresh the session's cache of it.
-		if _, err := tx.Exec(ctx, "SELECT "+store.TakeTurnSQL); err != nil {
+		if _, err := tx.Exec(ctx, "SELECT "+store.SchemaLockSQL); err != nil {
 			return err
 		}
 		if head, err = i.ledger.Head(ctx); err != nil {
@@ -193,7 +193,7 @@ func (i *initializer) doOwnersPart(ctx context.Context) (*outbox.Outbox, error) 
 				return err
 			}
 		}
-		if box, err = outbox.Open(ctx, i.ledger, i.cfg); err != nil {
+		if box, err = preflight.Open(ctx, i.ledger, i.cfg); err != nil {
 			return err
 		}
 		return i.grant(ctx, tx)
@@ -265,11 +265,11 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 	if unfit := table.CheckStreamable(); unfit != nil {
 		return unfit
 	}
-	rows, err := outbox.MapColumns(i.cfg, table)
+	rows, err := preflight.MapColumns(i.cfg, table)
 	if err != nil {
 		return err
 	}
-	if _, err := outbox.Declarations(ctx, tx, i.cfg); err != nil {
+	if _, err := preflight.Declarations(ctx, tx, i.cfg); err != nil {
 		return err
 	}
 	if i.cfg.AdoptSlot {
@@ -299,7 +299,7 @@ func (i *initializer) checkUnbroken(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	box, err := outbox.Open(ctx, i.ledger, i.cfg)
+	box, err := preflight.Open(ctx, i.ledger, i.cfg)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -28,7 +28,7 @@ func (i *initializer) checkSettings(ctx context.Context) error {
 		return err
 	}
 	if head != nil {
-		_, err := outbox.Open(ctx, i.ledger, i.cfg)
+		_, err := preflight.Open(ctx, i.ledger, i.cfg)
 		return err
 	}
 	table, err := replication.InspectTable(ctx, i.ledger.Conn(), i.cfg.Table)

@@ -80,8 +80,8 @@ func (s script) findOutbox() string {
 	return sqltext.OnUserPath("outbox := " + s.tableName() + "::regclass;")
 }
 
-func (s script) rows() store.Rows {
-	return store.Rows{Table: s.cfg.Table, IDColumn: s.cfg.Routing.IDColumn}
+func (s script) rows() store.OutboxTable {
+	return store.OutboxTable{Table: s.cfg.Table, IDColumn: s.cfg.Routing.IDColumn}
 }
 
 // createsTable is false for a table that the user named, so that a typo cannot give a relay that carries nothing.
@@ -90,7 +90,7 @@ func (s script) createsTable() bool {
 }
 
 const prelude = `-- Two of these at once would collide in the catalog.
-PERFORM ` + store.TakeTurnSQL + `;`
+PERFORM ` + store.SchemaLockSQL + `;`
 
 func (s script) table() string {
 	body := prelude

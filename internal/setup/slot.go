@@ -7,17 +7,17 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/evidence"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
 
 // makeSlot leaves the relay ready if no row from before the slot is left to publish. Otherwise a backfill is pending.
 func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) error {
-	if err := i.ledger.Seize(ctx); err != nil {
+	if err := i.ledger.ForceLock(ctx); err != nil {
 		return err
 	}
-	box, err := outbox.Open(ctx, i.ledger, i.cfg)
+	box, err := preflight.Open(ctx, i.ledger, i.cfg)
 	if err != nil || box.Head.State != store.StateNew {
 		return err
 	}
@@ -43,7 +43,7 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 
 	var start event.LSN
 	err = i.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		start, err = i.createAndLook(ctx, server, box)
+		start, err = i.createSlotAndCompare(ctx, server, box)
 		return err
 	})
 	if err != nil || i.result.BackfillPending {
@@ -52,8 +52,8 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	return i.ledger.Resume(ctx, start, catalog, nil)
 }
 
-// createAndLook makes the slot, and looks at the rows that services wrote up to that very moment.
-func (i *initializer) createAndLook(ctx context.Context, server *replication.Conn, box *outbox.Outbox) (event.LSN, error) {
+// createSlotAndCompare makes the slot, and looks at the rows that services wrote up to that very moment.
+func (i *initializer) createSlotAndCompare(ctx context.Context, server *replication.Conn, box *preflight.Outbox) (event.LSN, error) {
 	reader, err := database.Connect(ctx, i.cfg)
 	if err != nil {
 		return 0, err
@@ -70,7 +70,7 @@ func (i *initializer) createAndLook(ctx context.Context, server *replication.Con
 			return 0, err
 		}
 	}
-	view, err := i.ledger.On(reader).ViewAt(ctx, box.Rows, &snapshot)
+	view, err := i.ledger.On(reader).OpenSnapshot(ctx, box.Rows, &snapshot)
 	if errors.Is(err, store.ErrSnapshotStale) {
 		i.result.BackfillPending = true // The backfill takes a snapshot of its own.
 		return 0, nil

@@ -7,7 +7,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/sqltext"
@@ -95,7 +95,7 @@ func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (
 	if err := t.Confirm(plan); err != nil {
 		return plan, err
 	}
-	if err := t.ledger.Seize(ctx); err != nil {
+	if err := t.ledger.ForceLock(ctx); err != nil {
 		return plan, err
 	}
 	if plan, err = t.planLocked(ctx); err != nil {
@@ -130,11 +130,11 @@ func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
 
 // plan reads the slot too, unless a relay may be using it. With the lock held, none can be.
 func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
-	head, err := outbox.RequireHead(ctx, ledger, t.cfg)
+	head, err := preflight.RequireHead(ctx, ledger, t.cfg)
 	if err != nil {
 		return Removal{}, err
 	}
-	belongings, err := ledger.Belongings(ctx)
+	belongings, err := ledger.OwnedObjects(ctx)
 	if err != nil {
 		return Removal{}, err
 	}
@@ -154,7 +154,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 	if plan.DropsSlot && head.SlotAdopted {
 		plan.DropsSlot, plan.KeepsSlot = false, true
 		// A sound slot still has the unpublished events, for whoever reads it next.
-		box := outbox.Outbox{Head: head}
+		box := preflight.Outbox{Head: head}
 		if head.State == store.StateAdopting && !slot.Lost || box.CheckState() == nil && box.CheckSlot(t.cfg.Slot, slot) == nil {
 			return plan, nil
 		}
@@ -163,7 +163,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 	if err != nil {
 		return plan, err
 	}
-	if err := t.countUnpublished(ctx, ledger, &outbox.Outbox{Head: head, Table: table}, &plan); err != nil {
+	if err := t.countUnpublished(ctx, ledger, &preflight.Outbox{Head: head, Table: table}, &plan); err != nil {
 		return plan, err
 	}
 	if t.Force || plan.Undelivered() != "" || !plan.DropsSlot {
@@ -179,7 +179,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 }
 
 // countUnpublished goes by the head, so that a teardown needs none of the relay's settings but its slot.
-func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box *outbox.Outbox, plan *Removal) error {
+func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box *preflight.Outbox, plan *Removal) error {
 	if box.Table == nil {
 		return nil
 	}
@@ -189,12 +189,12 @@ func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box
 		return err
 	}
 	plan.Unreconciled = len(detached)+len(changes.Detaching) > 0
-	columns, err := outbox.InspectColumns(ctx, ledger.Conn(), box.Head, box.Table)
+	columns, err := preflight.InspectColumns(ctx, ledger.Conn(), box.Head, box.Table)
 	idColumn := columns.Follow(box.Head.Routing.IDColumn)
 	if err != nil || box.Table.Column(idColumn) == nil {
 		return err
 	}
-	view, err := ledger.ViewAt(ctx, store.Rows{Table: box.Table.Name, IDColumn: idColumn}, nil)
+	view, err := ledger.OpenSnapshot(ctx, store.OutboxTable{Table: box.Table.Name, IDColumn: idColumn}, nil)
 	if err != nil {
 		return err
 	}

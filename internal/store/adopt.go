@@ -11,10 +11,10 @@ import (
 )
 
 // rememberedRows is where RememberUnlisted leaves ids. It lasts as long as the connection.
-var rememberedRows = Rows{Table: sqltext.TableName{Schema: "pg_temp", Name: "cdcrelay_snapshot"}, IDColumn: "id"}
+var rememberedRows = OutboxTable{Table: sqltext.TableName{Schema: "pg_temp", Name: "cdcrelay_snapshot"}, IDColumn: "id"}
 
-// PassOver counts everything that committed below lsn as settled: an adopted slot's earlier reader has confirmed it.
-func (s *Store) PassOver(ctx context.Context, progress event.Progress, lsn event.LSN) error {
+// SkipTo counts everything that committed below lsn as settled: an adopted slot's earlier reader has confirmed it.
+func (s *Store) SkipTo(ctx context.Context, progress event.Progress, lsn event.LSN) error {
 	progress.Confirmable = lsn
 	if progress.Next.LSN < lsn {
 		progress.Next = event.Position{Epoch: progress.Next.Epoch, LSN: lsn}
@@ -26,7 +26,7 @@ func (s *Store) PassOver(ctx context.Context, progress event.Progress, lsn event
 // RememberUnlisted keeps the unlisted rows' ids for FinishAdoption on the same connection, which has to
 // compare them with entries that the view cannot see.
 // It leaves out the rows of some tables.
-func (v *View) RememberUnlisted(ctx context.Context, except []replication.Relation) error {
+func (v *Snapshot) RememberUnlisted(ctx context.Context, except []replication.Relation) error {
 	rows := v.rows
 	rows.only = "tableoid NOT IN (0"
 	for _, table := range except {

@@ -94,7 +94,7 @@ WHERE slot = %[1]s;`, slot, idColumn, CountersSQL(replication.FamilySQL("SELECT 
 }
 
 // ReadCounters reads the statistics of these tables. Call it outside a transaction, within which Postgres caches them.
-func (s *Store) ReadCounters(ctx context.Context, rows Rows, tables []uint32) (Counters, error) {
+func (s *Store) ReadCounters(ctx context.Context, rows OutboxTable, tables []uint32) (Counters, error) {
 	var c Counters
 	var tally Tally
 	err := s.conn.QueryRow(ctx, "SELECT "+CountersSQL("SELECT unnest($2::oid[])")+", inserts_known, deletes_known, deletes_matched FROM cdcrelay.head WHERE slot = $1",
@@ -182,7 +182,7 @@ type Deletions struct {
 }
 
 // Deletions holds the newest entries of the ledger against the outbox, or all if entries is nil.
-func (v *View) Deletions(ctx context.Context, entries *int) (d Deletions, err error) {
+func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH head AS (SELECT * FROM cdcrelay.head WHERE slot = $1), gone AS MATERIALIZED (
 			SELECT committed, seq FROM (
@@ -205,7 +205,7 @@ func (v *View) Deletions(ctx context.Context, entries *int) (d Deletions, err er
 }
 
 // HasPages reports whether any of the outbox's tables takes up room, which shows that it has held a row.
-func (v *View) HasPages(ctx context.Context) (found bool, err error) {
+func (v *Snapshot) HasPages(ctx context.Context) (found bool, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT coalesce(sum(pg_relation_size(oid)), 0) > 0 FROM ("+replication.FamilySQL("to_regclass($1)")+") family",
 		v.rows.Table.String()).Scan(&found)
 	return found, err

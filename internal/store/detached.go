@@ -56,10 +56,10 @@ func (t DetachedTable) column(outbox *replication.Table, column replication.Colu
 	return ""
 }
 
-// Rows reads the table as if it were the outbox, which rows describes. It fails if the table has no id column.
+// OutboxTable reads the table as if it were the outbox, which rows describes. It fails if the table has no id column.
 // With beforeDetach, it leaves out what was written to the table after it had left, which was never in the outbox.
-func (t DetachedTable) Rows(outbox *replication.Table, rows Rows, beforeDetach bool) (_ Rows, ok bool) {
-	detached := Rows{Table: t.Name}
+func (t DetachedTable) Rows(outbox *replication.Table, rows OutboxTable, beforeDetach bool) (_ OutboxTable, ok bool) {
+	detached := OutboxTable{Table: t.Name}
 	var list []string
 	for _, column := range outbox.Columns {
 		name := t.column(outbox, column)

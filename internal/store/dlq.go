@@ -16,22 +16,22 @@ import (
 )
 
 const (
-	// letterPositionSQL is a position as operators see and type it.
-	letterPositionSQL = `concat(nullif(epoch, 0) || ':', lsn, '#', index)`
-	// letterNameSQL gives an event without an id a name too.
-	letterNameSQL = `coalesce(event_id, ` + letterPositionSQL + `)`
-	// laneSQL is the window over the letters of one topic and key. Keys can be long, and their hashes sort faster.
-	laneSQL = `PARTITION BY topic COLLATE "C", sha256(key)`
+	// parkedPositionSQL is a position as operators see and type it.
+	parkedPositionSQL = `concat(nullif(epoch, 0) || ':', lsn, '#', index)`
+	// parkedNameSQL gives an event without an id a name too.
+	parkedNameSQL = `coalesce(event_id, ` + parkedPositionSQL + `)`
+	// sameKeySQL is the window over the letters of one topic and key. Keys can be long, and their hashes sort faster.
+	sameKeySQL = `PARTITION BY topic COLLATE "C", sha256(key)`
 	// filterSQL takes LetterFilter.args.
-	filterSQL = `(@names::text[] IS NULL OR event_id = ANY (@names) OR ` + letterPositionSQL + ` = ANY (@names))
+	filterSQL = `(@names::text[] IS NULL OR event_id = ANY (@names) OR ` + parkedPositionSQL + ` = ANY (@names))
 		AND (@topic::text IS NULL OR topic = @topic)
 		AND (@key::bytea IS NULL OR key = @key OR convert_to('\x' || encode(key, 'hex'), 'UTF8') = @key)
 		AND (@cause = '' OR cause = @cause)
 		AND (@held OR cause <> 'held')`
 )
 
-// LetterFilter picks the dead letters that match all of its parts. Its zero value picks all but the held ones.
-type LetterFilter struct {
+// ParkedFilter picks the dead letters that match all of its parts. Its zero value picks all but the held ones.
+type ParkedFilter struct {
 	// Names are ids or positions. A named letter is picked even if it is held.
 	Names []string
 	// Topic and Key are nil for any, since both can be empty. Key is spelled as in ParkedEvent.
@@ -41,11 +41,11 @@ type LetterFilter struct {
 }
 
 // Narrows reports whether a topic, a key or a cause is given.
-func (f LetterFilter) Narrows() bool {
+func (f ParkedFilter) Narrows() bool {
 	return f.Topic != nil || f.Key != nil || f.Cause != ""
 }
 
-func (f LetterFilter) args(slot string) pgx.NamedArgs {
+func (f ParkedFilter) args(slot string) pgx.NamedArgs {
 	var names []string
 	for _, name := range f.Names {
 		names = append(names, spellings(name)...)
@@ -73,9 +73,9 @@ func spellings(name string) []string {
 	return []string{name, trimmed}
 }
 
-// LetterGroup is the dead letters of one cause and topic.
+// ParkedGroup is the dead letters of one cause and topic.
 // Its cause is event.Held only for letters with nothing left ahead of them, which are on their way out.
-type LetterGroup struct {
+type ParkedGroup struct {
 	Cause event.Cause `json:"cause"`
 	Topic string      `json:"topic"`
 	// Events have this cause themselves. Held wait behind them.
@@ -86,16 +86,16 @@ type LetterGroup struct {
 	Detail string    `json:"detail"`
 }
 
-// LetterGroups sums up the dead letters, oldest group first. Of the filter, only Topic, Key and Cause apply.
-func (s *Store) LetterGroups(ctx context.Context, filter LetterFilter) ([]LetterGroup, error) {
-	args := LetterFilter{Topic: filter.Topic, Key: filter.Key, IncludeHeld: true}.args(s.slot)
+// ParkedGroups sums up the dead letters, oldest group first. Of the filter, only Topic, Key and Cause apply.
+func (s *Store) ParkedGroups(ctx context.Context, filter ParkedFilter) ([]ParkedGroup, error) {
+	args := ParkedFilter{Topic: filter.Topic, Key: filter.Key, IncludeHeld: true}.args(s.slot)
 	args["groupCause"] = string(filter.Cause)
 	rows, _ := s.conn.Query(ctx, `
 		WITH lanes AS (
 		  -- The greatest array is the nearest letter at or ahead of this one that has a cause of its own.
 		  SELECT topic, cause, parked_at, ARRAY[epoch, lsn - '0/0', index] AS position,
 		         (max(ARRAY[lpad(epoch::text, 10), lpad((lsn - '0/0')::text, 20), lpad(index::text, 10), cause] COLLATE "C")
-		           FILTER (WHERE cause <> 'held') OVER (`+laneSQL+` ORDER BY epoch, lsn, index))[4] AS blamed
+		           FILTER (WHERE cause <> 'held') OVER (`+sameKeySQL+` ORDER BY epoch, lsn, index))[4] AS blamed
 		  FROM cdcrelay.dead_letters WHERE slot = @slot AND `+filterSQL+`
 		), groups AS (
 		  SELECT coalesce(blamed, 'held') AS cause, topic, min(position) AS first, min(parked_at) AS since,
@@ -106,7 +106,7 @@ func (s *Store) LetterGroups(ctx context.Context, filter LetterFilter) ([]Letter
 		FROM groups g JOIN cdcrelay.dead_letters
 		  ON (slot, epoch, lsn, index) = (@slot, first[1]::integer, '0/0'::pg_lsn + first[2], first[3]::bigint)
 		WHERE @groupCause IN ('', g.cause) ORDER BY first`, args)
-	groups, err := pgx.CollectRows(rows, pgx.RowToStructByPos[LetterGroup])
+	groups, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ParkedGroup])
 	if err != nil {
 		return nil, fmt.Errorf("grouping the dead letters: %w", err)
 	}
@@ -133,18 +133,18 @@ type ParkedEvent struct {
 	at event.Position
 }
 
-// LetterPage is a part of the dead letters, oldest first.
-type LetterPage struct {
+// ParkedPage is a part of the dead letters, oldest first.
+type ParkedPage struct {
 	Events []ParkedEvent `json:"events"`
 	// Next is what to give as after for the next page. It is empty on the last.
 	Next string `json:"next,omitempty"`
 }
 
 // ParkedEvents lists at most limit dead letters that come after a position, or from the start if that is empty.
-func (s *Store) ParkedEvents(ctx context.Context, filter LetterFilter, after string, limit int) (page LetterPage, err error) {
+func (s *Store) ParkedEvents(ctx context.Context, filter ParkedFilter, after string, limit int) (page ParkedPage, err error) {
 	var from event.Position
 	if after != "" {
-		if from, err = parseLetterPosition(after); err != nil {
+		if from, err = parsePosition(after); err != nil {
 			return page, err
 		}
 		from = from.Successor()
@@ -152,7 +152,7 @@ func (s *Store) ParkedEvents(ctx context.Context, filter LetterFilter, after str
 	args := filter.args(s.slot)
 	args["epoch"], args["lsn"], args["index"], args["limit"] = from.Epoch, from.LSN, from.Index, limit
 	rows, _ := s.conn.Query(ctx, `
-		SELECT `+letterNameSQL+`, `+letterPositionSQL+`, cause, detail, topic, key, size,
+		SELECT `+parkedNameSQL+`, `+parkedPositionSQL+`, cause, detail, topic, key, size,
 		       committed_at, parked_at, tried_at, coalesce(request, ''), epoch, lsn, index
 		FROM cdcrelay.dead_letters WHERE slot = @slot AND (epoch, lsn, index) >= (@epoch, @lsn, @index) AND `+filterSQL+`
 		ORDER BY epoch, lsn, index LIMIT @limit::numeric + 1`, args)
@@ -172,7 +172,7 @@ func (s *Store) ParkedEvents(ctx context.Context, filter LetterFilter, after str
 	return page, nil
 }
 
-func parseLetterPosition(text string) (at event.Position, err error) {
+func parsePosition(text string) (at event.Position, err error) {
 	full := strings.TrimSpace(text)
 	if !strings.Contains(full, ":") {
 		full = "0:" + full
@@ -197,8 +197,8 @@ func asText(value []byte) *string {
 	return new(string(value))
 }
 
-// LetterDetail is one dead letter, and its place among those of its topic and key.
-type LetterDetail struct {
+// ParkedDetail is one dead letter, and its place among those of its topic and key.
+type ParkedDetail struct {
 	ParkedEvent
 	// WaitsFor names the oldest letter of its key, unless that is this one.
 	WaitsFor string `json:"waits_for,omitempty"`
@@ -206,23 +206,23 @@ type LetterDetail struct {
 }
 
 // ParkedEvent finds the dead letter with this id or position.
-func (s *Store) ParkedEvent(ctx context.Context, name string) (LetterDetail, error) {
-	page, err := s.ParkedEvents(ctx, LetterFilter{Names: []string{name}}, "", 2)
+func (s *Store) ParkedEvent(ctx context.Context, name string) (ParkedDetail, error) {
+	page, err := s.ParkedEvents(ctx, ParkedFilter{Names: []string{name}}, "", 2)
 	switch {
 	case err != nil:
-		return LetterDetail{}, err
+		return ParkedDetail{}, err
 	case len(page.Events) == 0:
-		return LetterDetail{}, notParked(name)
+		return ParkedDetail{}, notParked(name)
 	case len(page.Events) > 1:
-		return LetterDetail{}, problem.New(problem.Setup, "several parked events have the id %q", name).
+		return ParkedDetail{}, problem.New(problem.Setup, "several parked events have the id %q", name).
 			WithFix("name one by its position, such as %s or %s", page.Events[0].Position, page.Events[1].Position)
 	}
-	found := LetterDetail{ParkedEvent: page.Events[0]}
+	found := ParkedDetail{ParkedEvent: page.Events[0]}
 	err = s.conn.QueryRow(ctx, `
 		WITH lane AS (
 		  SELECT event_id, epoch, lsn, index FROM cdcrelay.dead_letters WHERE slot = $1
 		    AND (topic, key) = (SELECT topic, key FROM cdcrelay.dead_letters WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)))
-		SELECT coalesce((SELECT `+letterNameSQL+` FROM lane WHERE (epoch, lsn, index) < ($2, $3, $4) ORDER BY epoch, lsn, index LIMIT 1), ''),
+		SELECT coalesce((SELECT `+parkedNameSQL+` FROM lane WHERE (epoch, lsn, index) < ($2, $3, $4) ORDER BY epoch, lsn, index LIMIT 1), ''),
 		       (SELECT count(*) FROM lane WHERE (epoch, lsn, index) > ($2, $3, $4))`,
 		s.slot, found.at.Epoch, found.at.LSN, found.at.Index).Scan(&found.WaitsFor, &found.Behind)
 	return found, err
@@ -236,7 +236,7 @@ func notParked(name string) error {
 // ParkedRow is the copy of the event's outbox row, payload included, by column. NULL is nil.
 func (s *Store) ParkedRow(ctx context.Context, parked ParkedEvent) (map[string]*string, error) {
 	row := map[string]*string{}
-	err := s.LettersAt(ctx, []event.Position{parked.at}, func(letter Letter) error {
+	err := s.EachParkedAt(ctx, []event.Position{parked.at}, func(letter ParkedCopy) error {
 		for i, column := range letter.Layout.Columns {
 			row[column.Name] = asText(letter.Values[i])
 		}

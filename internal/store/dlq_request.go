@@ -29,10 +29,10 @@ func (s Selection) Picked() int { return len(s.picked) }
 // Behind is the number of others that wait behind those.
 func (s Selection) Behind() int { return len(s.behind) }
 
-// SelectLetters fails if one of the filter's names is not that of a dead letter.
-func (s *Store) SelectLetters(ctx context.Context, filter LetterFilter) (selection Selection, err error) {
+// SelectParked fails if one of the filter's names is not that of a dead letter.
+func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (selection Selection, err error) {
 	rows, _ := s.conn.Query(ctx, `
-		SELECT epoch, lsn, index, picked, `+letterNameSQL+`, `+letterPositionSQL+` FROM (
+		SELECT epoch, lsn, index, picked, `+parkedNameSQL+`, `+parkedPositionSQL+` FROM (
 		  SELECT *, keyed AND bool_or(picked) OVER (PARTITION BY topic, hash ORDER BY epoch, lsn, index) AS follows FROM (
 		    SELECT epoch, lsn, index, event_id, topic COLLATE "C", sha256(key) AS hash, key IS NOT NULL AS keyed, (`+filterSQL+`) IS TRUE AS picked
 		    FROM cdcrelay.dead_letters WHERE slot = @slot) letters
@@ -65,22 +65,22 @@ func (s *Store) SelectLetters(ctx context.Context, filter LetterFilter) (selecti
 	return selection, nil
 }
 
-// Ticket follows a request that has been stored.
-type Ticket struct {
+// RequestHandle follows a request that has been stored.
+type RequestHandle struct {
 	// watched begins with the picked letters.
 	watched []event.Position
-	// doomed is how many at the start of watched were asked to be discarded.
-	doomed int
-	since  time.Time
+	// discards is how many at the start of watched were asked to be discarded.
+	discards int
+	since    time.Time
 	// lastEntry is the ledger's latest before the request.
 	lastEntry int64
 }
 
-// Ask stores a request for the relay, running or not. A discard that is already stored stands.
-func (s *Store) Ask(ctx context.Context, request event.Request, selection Selection) (Ticket, error) {
-	ticket := Ticket{watched: slices.Concat(selection.picked, selection.behind)}
+// SubmitRequest stores a request for the relay, running or not. A discard that is already stored stands.
+func (s *Store) SubmitRequest(ctx context.Context, request event.Request, selection Selection) (RequestHandle, error) {
+	ticket := RequestHandle{watched: slices.Concat(selection.picked, selection.behind)}
 	if request == event.Discard {
-		ticket.doomed = len(selection.picked)
+		ticket.discards = len(selection.picked)
 	}
 	at := columnsOf(selection.picked)
 	err := s.atomically(ctx, func() error {
@@ -115,8 +115,8 @@ type Failure struct {
 	Detail string `json:"detail"`
 }
 
-// Answer is what has become of a request's letters, and of those that were behind them.
-type Answer struct {
+// RequestStatus is what has become of a request's letters, and of those that were behind them.
+type RequestStatus struct {
 	RelayRunning bool      `json:"relay_running"`
 	Published    int       `json:"published"`
 	Discarded    int       `json:"discarded"`
@@ -128,11 +128,11 @@ type Answer struct {
 	ToDiscard int `json:"to_discard"`
 }
 
-// AwaitAnswer returns once nothing is pending, no relay is running, or the limit is over.
-func (s *Store) AwaitAnswer(ctx context.Context, ticket Ticket, limit time.Duration) (Answer, error) {
+// AwaitRequest returns once nothing is pending, no relay is running, or the limit is over.
+func (s *Store) AwaitRequest(ctx context.Context, ticket RequestHandle, limit time.Duration) (RequestStatus, error) {
 	for deadline := time.Now().Add(limit); ; {
 		began := time.Now()
-		answer, err := s.Answer(ctx, ticket)
+		answer, err := s.RequestStatus(ctx, ticket)
 		if err != nil || answer.Pending == 0 || !answer.RelayRunning || !time.Now().Before(deadline) {
 			return answer, err
 		}
@@ -146,11 +146,11 @@ func (s *Store) AwaitAnswer(ctx context.Context, ticket Ticket, limit time.Durat
 	}
 }
 
-// Answer does not wait.
-func (s *Store) Answer(ctx context.Context, ticket Ticket) (Answer, error) {
+// RequestStatus does not wait.
+func (s *Store) RequestStatus(ctx context.Context, ticket RequestHandle) (RequestStatus, error) {
 	holder, err := s.LockHolder(ctx)
 	if err != nil {
-		return Answer{}, err
+		return RequestStatus{}, err
 	}
 	at := columnsOf(ticket.watched)
 	// One statement, so that a letter which leaves meanwhile is counted once. FULL JOIN rules out a nested loop,
@@ -176,12 +176,12 @@ func (s *Store) Answer(ctx context.Context, ticket Ticket) (Answer, error) {
 		)
 		-- Cleanup may already have taken a letter that left off the ledger.
 		SELECT coalesce(state, outcome, CASE WHEN doomed THEN 'discarded' ELSE 'published' END), coalesce(cause, ''), coalesce(topic, ''),
-		       count(*), min(ARRAY[`+letterNameSQL+`, coalesce(detail, '')] COLLATE "C")
+		       count(*), min(ARRAY[`+parkedNameSQL+`, coalesce(detail, '')] COLLATE "C")
 		FROM watched FULL JOIN parked USING (epoch, lsn, index) FULL JOIN recorded USING (epoch, lsn, index)
 		GROUP BY 1, 2, 3, doomed IS NULL HAVING bool_and(doomed IS NOT NULL) ORDER BY 3, 2`,
-		s.slot, at.epochs, at.lsns, at.indexes, ticket.doomed, ticket.since, ticket.lastEntry)
+		s.slot, at.epochs, at.lsns, at.indexes, ticket.discards, ticket.since, ticket.lastEntry)
 
-	answer := Answer{RelayRunning: holder != 0, Failed: []Failure{}}
+	answer := RequestStatus{RelayRunning: holder != 0, Failed: []Failure{}}
 	var state string
 	var group Failure
 	var example []string
@@ -196,7 +196,7 @@ func (s *Store) Answer(ctx context.Context, ticket Ticket) (Answer, error) {
 	return answer, nil
 }
 
-func (a *Answer) add(state string, group Failure) {
+func (a *RequestStatus) add(state string, group Failure) {
 	switch state {
 	case "published":
 		a.Published += group.Events

@@ -63,7 +63,7 @@ const writtenAfterSQL = "(age(o.xmin) < age(l.recorded_by::xid) OR l.recorded_by
 
 // FindChanged gives the ids of the listed rows for which differs is true to found, some thousands at a time.
 // It leaves out rows that are parked or in doubt already. Only found may use the View.
-func (v *View) FindChanged(ctx context.Context, filter ListedFilter, differs func(ListedRow) (bool, error), found func(ids []string) error) error {
+func (v *Snapshot) FindChanged(ctx context.Context, filter ListedFilter, differs func(ListedRow) (bool, error), found func(ids []string) error) error {
 	// The first join reads only ids, and is usually empty, which spares the second.
 	_, err := v.tx.Exec(ctx, fmt.Sprintf(`DECLARE listed NO SCROLL CURSOR FOR
 		WITH suspect AS MATERIALIZED (
@@ -136,33 +136,33 @@ func parseLines(text []byte) ([]Line, error) {
 }
 
 // Doubt records that the rows with these ids are in doubt.
-func (v *View) Doubt(ctx context.Context, reason DoubtReason, ids []string) error {
+func (v *Snapshot) Doubt(ctx context.Context, reason DoubtReason, ids []string) error {
 	_, err := v.tx.Exec(ctx, "INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, unnest($2::text[]), $3 ON CONFLICT DO NOTHING",
 		v.slot, ids, reason)
 	return err
 }
 
 // DoubtUnlisted records that all the unlisted rows are in doubt.
-func (v *View) DoubtUnlisted(ctx context.Context, reason DoubtReason) error {
+func (v *Snapshot) DoubtUnlisted(ctx context.Context, reason DoubtReason) error {
 	_, err := v.tx.Exec(ctx, fmt.Sprintf("INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, %s, $2 %s ON CONFLICT DO NOTHING",
 		v.rows.idTextSQL(), v.rows.UnlistedSQL(v.slot)), v.slot, reason)
 	return err
 }
 
 // IDsLost reports whether the ledger lists ids that no row can have under the id column's present type.
-func (v *View) IDsLost(ctx context.Context) (bool, error) {
+func (v *Snapshot) IDsLost(ctx context.Context) (bool, error) {
 	var ids []string
 	err := v.tx.QueryRow(ctx, "SELECT ARRAY(SELECT ids[1] FROM cdcrelay.ledger WHERE slot = $1 AND ids[1] <> '' ORDER BY seq LIMIT $2)", v.slot, EntrySize).Scan(&ids)
 	return len(v.rows.possibleIDs(ids)) < len(ids), err
 }
 
 // InDoubt returns those of the ids that are in doubt.
-func (v *View) InDoubt(ctx context.Context, ids []string) (map[string]bool, error) {
+func (v *Snapshot) InDoubt(ctx context.Context, ids []string) (map[string]bool, error) {
 	return idSet(ctx, v.tx.Conn(), "SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 AND event_id = ANY ($2)", v.slot, ids)
 }
 
 // Doubts counts the rows that are recorded as in doubt and still exist, and names at most that many.
-func (v *View) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
+func (v *Snapshot) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH doubt AS MATERIALIZED (
 			SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 AND EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1)
@@ -188,15 +188,15 @@ func (s *Store) CountDoubts(ctx context.Context) (count int64, err error) {
 }
 
 // LastSeq is that of the newest ledger entry in the view, or 0.
-func (v *View) LastSeq(ctx context.Context) (seq int64, err error) {
+func (v *Snapshot) LastSeq(ctx context.Context) (seq int64, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1", v.slot).Scan(&seq)
 	return seq, err
 }
 
-// SettleDoubts follows the Close of a view that recorded doubts, and takes the view's LastSeq. It drops the doubts
+// ResolveDoubts follows the Close of a view that recorded doubts, and takes the view's LastSeq. It drops the doubts
 // about ids that were listed while the view was open, since those ledger writes could not see them yet, and about
 // rows that are gone. With SkipDoubts it records all the others as skipped, and returns their number.
-func (s *Store) SettleDoubts(ctx context.Context, rows Rows, lastSeq int64, action DoubtAction) (skipped int64, err error) {
+func (s *Store) ResolveDoubts(ctx context.Context, rows OutboxTable, lastSeq int64, action DoubtAction) (skipped int64, err error) {
 	if count, err := s.CountDoubts(ctx); count == 0 {
 		return 0, err
 	}

@@ -11,8 +11,8 @@ import (
 	"cdcrelay/event"
 )
 
-// Heading is a ledger entry without its lines.
-type Heading struct {
+// EntryInfo is a ledger entry without its lines.
+type EntryInfo struct {
 	Seq     int64
 	Outcome event.Outcome
 	Age     time.Duration
@@ -24,11 +24,11 @@ type Heading struct {
 // commit sooner than queries do. Transaction ids above all of today's come from before a restore.
 const visibleSQL = `(recorded_by < pg_snapshot_xmin(pg_current_snapshot()) OR recorded_by > pg_snapshot_xmax(pg_current_snapshot()))`
 
-// HeadingAfter returns the first entry above seq, or nil.
-func (s *Store) HeadingAfter(ctx context.Context, seq int64) (*Heading, error) {
+// EntryAfter returns the first entry above seq, or nil.
+func (s *Store) EntryAfter(ctx context.Context, seq int64) (*EntryInfo, error) {
 	rows, _ := s.conn.Query(ctx, `SELECT seq, outcome, clock_timestamp() - recorded_at, `+visibleSQL+`
 		FROM cdcrelay.ledger WHERE slot = $1 AND seq > $2 ORDER BY seq LIMIT 1`, s.slot, seq)
-	heading, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[Heading])
+	heading, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[EntryInfo])
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -73,7 +73,7 @@ func extentOf(line Line) extent {
 
 // entry is a ledger entry with its lines.
 type entry struct {
-	Heading
+	EntryInfo
 	epoch uint32
 	lines []Line
 	// holes are the events whose lines have left it, or the entries after it, because others deleted their rows.
@@ -91,9 +91,9 @@ func (e *entry) ids() []string {
 	return ids
 }
 
-func (s *Store) readEntry(ctx context.Context, heading Heading) (*entry, error) {
+func (s *Store) readEntry(ctx context.Context, heading EntryInfo) (*entry, error) {
 	var (
-		e                      = &entry{Heading: heading}
+		e                      = &entry{EntryInfo: heading}
 		ids                    []string
 		lsns, indexes          []int64
 		commitTimes            []time.Time

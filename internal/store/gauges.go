@@ -41,8 +41,8 @@ func (s *Store) OthersExpireRows(ctx context.Context) (expire bool, err error) {
 	return expire, err
 }
 
-// LetterCount is the number of dead letters, held ones included. Before `init` there are none.
-func (s *Store) LetterCount(ctx context.Context) (count int64, err error) {
+// CountParked is the number of dead letters, held ones included. Before `init` there are none.
+func (s *Store) CountParked(ctx context.Context) (count int64, err error) {
 	if installed, err := s.installed(ctx); !installed {
 		return 0, err
 	}

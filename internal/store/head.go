@@ -165,8 +165,8 @@ func (s *Store) SetCluster(ctx context.Context, id string) error {
 	return s.updateHead(ctx, "cluster_id = $3", id)
 }
 
-// SetSurroundings records the catalog and the settings that the relay is about to stream with.
-func (s *Store) SetSurroundings(ctx context.Context, catalog Catalog, routing route.Settings, history route.History, exactlyOnce bool) error {
+// RecordStartup records the catalog and the settings that the relay is about to stream with.
+func (s *Store) RecordStartup(ctx context.Context, catalog Catalog, routing route.Settings, history route.History, exactlyOnce bool) error {
 	return s.atomically(ctx, func() error {
 		return cmp.Or(s.SetCatalog(ctx, catalog), s.setRouting(ctx, routing, history), s.updateHead(ctx, "exactly_once = $3", exactlyOnce))
 	})

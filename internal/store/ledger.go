@@ -46,7 +46,7 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 		if err := writeHead(); err != nil {
 			return err
 		}
-		if err := s.changeLetters(ctx, changes); err != nil {
+		if err := s.changeParked(ctx, changes); err != nil {
 			return fmt.Errorf("writing dead letters: %w", err)
 		}
 		return s.appendEntries(ctx, event.Published, changes.Published)

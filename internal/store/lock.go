@@ -18,8 +18,8 @@ import (
 const (
 	// lockClass keeps the relay's advisory locks apart from the services'. It spells "cdcr".
 	lockClass = 0x63646372
-	// seizeLimit leaves time for the server to end the session of a frozen holder.
-	seizeLimit = 50 * time.Second
+	// forceLockLimit leaves time for the server to end the session of a frozen holder.
+	forceLockLimit = 50 * time.Second
 	// heldLockSQL selects the holder of the lock ($1, $2) from pg_locks.
 	heldLockSQL = `locktype = 'advisory' AND granted AND classid = $1 AND objid = $2 AND objsubid = 2
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
@@ -56,9 +56,9 @@ func (s *Store) evictFrozenHolder(ctx context.Context) error {
 	return err
 }
 
-// Seize takes the lock from a running relay, which settles what it has in flight and then stands by.
-func (s *Store) Seize(ctx context.Context) error {
-	for deadline := time.Now().Add(seizeLimit); time.Now().Before(deadline); {
+// ForceLock takes the lock from a running relay, which settles what it has in flight and then stands by.
+func (s *Store) ForceLock(ctx context.Context) error {
+	for deadline := time.Now().Add(forceLockLimit); time.Now().Before(deadline); {
 		if locked, err := s.TryLock(ctx); locked || err != nil {
 			return err
 		}

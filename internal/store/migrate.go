@@ -19,8 +19,8 @@ import (
 // formatVersion is the format of the schema that this release reads and writes.
 const formatVersion = 2
 
-// TakeTurnSQL waits until no other transaction creates, migrates or drops the schema, or adds a relay to it.
-const TakeTurnSQL = "pg_advisory_xact_lock(hashtext('cdcrelay init'))"
+// SchemaLockSQL waits until no other transaction creates, migrates or drops the schema, or adds a relay to it.
+const SchemaLockSQL = "pg_advisory_xact_lock(hashtext('cdcrelay init'))"
 
 const (
 	migrateFix     = "run `cdcrelay init --no-slot` with the relay's settings as the role %s, or give a DBA the output of `cdcrelay init --no-slot --print-sql`"
@@ -52,7 +52,7 @@ ELSIF stored_format > %[2]d THEN
 ELSIF stored_format > 0 THEN
 %[4]s
 END IF;
-`, TakeTurnSQL, formatVersion, laterFormatFix, lockSchemaSQL())
+`, SchemaLockSQL, formatVersion, laterFormatFix, lockSchemaSQL())
 	for format := 1; format <= formatVersion; format++ {
 		fmt.Fprintf(&body, "\nIF stored_format < %d THEN\n%sEND IF;\n", format, migrationTo(format))
 	}

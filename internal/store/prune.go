@@ -29,7 +29,7 @@ type Pruning struct {
 }
 
 // Expire deletes the entry's rows, and takes off the lines of all that are gone, in one transaction.
-func (p *Pruner) Expire(ctx context.Context, heading Heading) (result Pruning, err error) {
+func (p *Pruner) Expire(ctx context.Context, heading EntryInfo) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
 		entry, err := p.readEntry(ctx, heading)
 		if err != nil {
@@ -48,7 +48,7 @@ func (p *Pruner) Expire(ctx context.Context, heading Heading) (result Pruning, e
 		if err != nil {
 			return err
 		}
-		result, err = p.takeOff(ctx, entry, deletion.tried, present)
+		result, err = p.pruneEntry(ctx, entry, deletion.tried, present)
 		result.Refusal, result.Changed = deletion.refusal, deletion.changed
 		return err
 	})
@@ -56,7 +56,7 @@ func (p *Pruner) Expire(ctx context.Context, heading Heading) (result Pruning, e
 }
 
 // Forget takes off the lines whose rows somebody else has deleted.
-func (p *Pruner) Forget(ctx context.Context, heading Heading) (result Pruning, err error) {
+func (p *Pruner) Forget(ctx context.Context, heading EntryInfo) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
 		entry, err := p.readEntry(ctx, heading)
 		if err != nil {
@@ -64,7 +64,7 @@ func (p *Pruner) Forget(ctx context.Context, heading Heading) (result Pruning, e
 		}
 		present, err := p.present(ctx, entry.ids())
 		if err == nil {
-			result, err = p.takeOff(ctx, entry, nil, present)
+			result, err = p.pruneEntry(ctx, entry, nil, present)
 		}
 		return err
 	})
@@ -72,7 +72,7 @@ func (p *Pruner) Forget(ctx context.Context, heading Heading) (result Pruning, e
 }
 
 // Sample looks for a run of up to n of a visible entry's rows, from a random place, and counts those that are gone.
-func (p *Pruner) Sample(ctx context.Context, entry Heading, n int) (gone int, err error) {
+func (p *Pruner) Sample(ctx context.Context, entry EntryInfo, n int) (gone int, err error) {
 	err = p.onOutbox(ctx, func() error {
 		var ids []string
 		err := p.conn.QueryRow(ctx, `
@@ -93,7 +93,7 @@ func (p *Pruner) Sample(ctx context.Context, entry Heading, n int) (gone int, er
 }
 
 // NoteDeletes records that others have deleted this many of the entry's rows, whose lines stay for now.
-func (s *Store) NoteDeletes(ctx context.Context, entry Heading, rows int) error {
+func (s *Store) NoteDeletes(ctx context.Context, entry EntryInfo, rows int) error {
 	var committed time.Time
 	if err := s.conn.QueryRow(ctx, "SELECT min_commit FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2", s.slot, entry.Seq).Scan(&committed); err != nil {
 		return err
@@ -144,8 +144,8 @@ func (p *Pruner) checkReconciled(ctx context.Context) error {
 	return nil
 }
 
-// takeOff keeps the lines whose rows are present, or may only be invisible.
-func (p *Pruner) takeOff(ctx context.Context, entry *entry, deleted, present map[string]bool) (result Pruning, err error) {
+// pruneEntry keeps the lines whose rows are present, or may only be invisible.
+func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present map[string]bool) (result Pruning, err error) {
 	var (
 		staying         []int32
 		byRelay, others extent

@@ -20,7 +20,7 @@ import (
 // Pruner removes outbox rows and their ledger lines, one entry at a time.
 type Pruner struct {
 	*Store
-	rows Rows
+	rows OutboxTable
 	// Match tells whether a row is the event of one of these lines. Expire needs it.
 	Match func(row event.Event, lines ...Line) (event.Match, error)
 	// Indexed is set if rows can be found by id without reading the whole table.
@@ -33,7 +33,7 @@ type Pruner struct {
 }
 
 // Pruner reads the catalog only.
-func (s *Store) Pruner(ctx context.Context, rows Rows) (*Pruner, error) {
+func (s *Store) Pruner(ctx context.Context, rows OutboxTable) (*Pruner, error) {
 	p := &Pruner{Store: s, rows: rows}
 	err := s.conn.QueryRow(ctx, `
 		SELECT count(*) > 0, coalesce(bool_or(indisunique AND indnkeyatts = 1), false),
@@ -69,7 +69,7 @@ var sharersSQL = `FROM cdcrelay.head own, cdcrelay.head h WHERE own.slot = $1 AN
 
 // RelayBehind names another relay of the same table that may not have published the entry's rows yet, or is "".
 // Its position proves that it has only while it can have missed nothing.
-func (p *Pruner) RelayBehind(ctx context.Context, entry Heading) (slot string, err error) {
+func (p *Pruner) RelayBehind(ctx context.Context, entry EntryInfo) (slot string, err error) {
 	err = p.conn.QueryRow(ctx, `SELECT coalesce(min(h.slot), '') `+sharersSQL+` AND h.slot <> own.slot AND (
 		h.state = 'ready' AND h.system_id IN (own.system_id, '') AND `+reconciledSQL+`
 		AND h.publication_mark = (SELECT `+replication.MarkSQL+` FROM pg_publication p JOIN pg_class c ON c.oid = h.table_oid

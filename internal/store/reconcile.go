@@ -127,12 +127,12 @@ type MissedRows struct {
 }
 
 // HoldMissed copies the rows that EachMissed would visit. The copy is made by the view's Close, and can be used after it.
-func (s *Store) HoldMissed(ctx context.Context, view *View, doubts DoubtAction) (_ *MissedRows, err error) {
+func (s *Store) HoldMissed(ctx context.Context, view *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
 	m := &MissedRows{store: s, reader: rowReader{conn: s.conn, extra: 1}}
 	if m.lastSeq, err = view.LastSeq(ctx); err != nil {
 		return nil, err
 	}
-	if _, m.end, err = view.Moment(ctx); err != nil {
+	if _, m.end, err = view.Bounds(ctx); err != nil {
 		return nil, err
 	}
 	_, err = view.tx.Exec(ctx, "DECLARE missed SCROLL CURSOR WITH HOLD FOR "+view.rows.missedSQL(view.slot, doubts))
@@ -190,9 +190,9 @@ func (m *MissedRows) Close(ctx context.Context) error {
 	return err
 }
 
-// EndIfInTheWay ends the session with this process id if another waits for a table that it has locked, and
+// TerminateIfBlocking ends the session with this process id if another waits for a table that it has locked, and
 // reports whether it did. A waiting ALTER TABLE holds up every insert that comes after it.
-func (s *Store) EndIfInTheWay(ctx context.Context, pid int32) (ended bool, err error) {
+func (s *Store) TerminateIfBlocking(ctx context.Context, pid int32) (ended bool, err error) {
 	err = s.conn.QueryRow(ctx, `
 		SELECT CASE WHEN EXISTS (SELECT FROM pg_locks WHERE locktype = 'relation' AND NOT granted AND $1 = ANY (pg_blocking_pids(pid)))
 			THEN pg_terminate_backend($1) ELSE false END`, pid).Scan(&ended)

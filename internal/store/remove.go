@@ -11,8 +11,8 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// Belongings is what a relay has in the schema, and what it shares with others there.
-type Belongings struct {
+// OwnedObjects is what a relay has in the schema, and what it shares with others there.
+type OwnedObjects struct {
 	Parked int64
 	// Last is set if no other relay uses the schema.
 	Last bool
@@ -22,8 +22,8 @@ type Belongings struct {
 	MayDropPublication bool
 }
 
-// Belongings needs the head to exist.
-func (s *Store) Belongings(ctx context.Context) (b Belongings, err error) {
+// OwnedObjects needs the head to exist.
+func (s *Store) OwnedObjects(ctx context.Context) (b OwnedObjects, err error) {
 	err = s.conn.QueryRow(ctx, `
 		SELECT (SELECT count(*) FROM cdcrelay.dead_letters WHERE slot = $1), NOT EXISTS (SELECT FROM cdcrelay.head WHERE slot <> $1),
 		       p.oid IS NOT NULL AND NOT publication_adopted AND NOT EXISTS (SELECT FROM cdcrelay.head WHERE slot <> $1 AND publication = pubname),
@@ -40,13 +40,13 @@ func (s *Store) Retire(ctx context.Context) error {
 }
 
 // Remove deletes the relay's state and its own publication, all or nothing. It returns what there was.
-func (s *Store) Remove(ctx context.Context, publication string) (b Belongings, err error) {
+func (s *Store) Remove(ctx context.Context, publication string) (b OwnedObjects, err error) {
 	err = s.atomically(ctx, func() error {
 		// The lock is init's, so that no relay is added to a schema that is being dropped.
-		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '20s'; SELECT "+TakeTurnSQL); err != nil {
+		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '20s'; SELECT "+SchemaLockSQL); err != nil {
 			return err
 		}
-		if b, err = s.Belongings(ctx); err != nil {
+		if b, err = s.OwnedObjects(ctx); err != nil {
 			return err
 		}
 		for _, table := range namesOf(object.holdsRecords) {
@@ -76,7 +76,7 @@ func (s *Store) Remove(ctx context.Context, publication string) (b Belongings, e
 func (s *Store) DropSchema(ctx context.Context) (keptBecause string, err error) {
 	_, err = s.conn.Exec(ctx, `DO $$ BEGIN
 		SET LOCAL lock_timeout = '20s';
-		PERFORM `+TakeTurnSQL+`;
+		PERFORM `+SchemaLockSQL+`;
 		IF EXISTS (SELECT FROM cdcrelay.head) THEN
 			RAISE dependent_objects_still_exist USING MESSAGE = 'another relay uses it';
 		END IF;

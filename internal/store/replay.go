@@ -39,13 +39,13 @@ type ServerNow struct {
 }
 
 // Now is no earlier than any commit that the View sees, or any pg_current_wal_lsn() from before it.
-func (v *View) Now(ctx context.Context) (now ServerNow, err error) {
+func (v *Snapshot) Now(ctx context.Context) (now ServerNow, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT clock_timestamp(), pg_current_wal_insert_lsn()").Scan(&now.Time, &now.LSN)
 	return now, err
 }
 
 // EpochsWithCommit lists the epochs in which a listed event has exactly this LSN.
-func (v *View) EpochsWithCommit(ctx context.Context, lsn event.LSN) ([]uint32, error) {
+func (v *Snapshot) EpochsWithCommit(ctx context.Context, lsn event.LSN) ([]uint32, error) {
 	rows, _ := v.tx.Query(ctx, `
 		SELECT DISTINCT epoch FROM cdcrelay.ledger WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn AND $3 = ANY (lsns)`,
 		v.slot, lsn, int64(lsn))
@@ -53,15 +53,15 @@ func (v *View) EpochsWithCommit(ctx context.Context, lsn event.LSN) ([]uint32, e
 }
 
 // SettledAfter reports whether an event that committed after the time lies below the position.
-func (v *View) SettledAfter(ctx context.Context, committed time.Time, below event.Position) (found bool, err error) {
+func (v *Snapshot) SettledAfter(ctx context.Context, committed time.Time, below event.Position) (found bool, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM cdcrelay.ledger WHERE slot = $1 AND max_commit > $2 AND (epoch, max_lsn) < ($3, $4))`,
 		v.slot, committed, below.Epoch, below.LSN).Scan(&found)
 	return found, err
 }
 
-// Excerpt picks the events that lie within both of its ranges, ends included.
-type Excerpt struct {
+// Range picks the events that lie within both of its ranges, ends included.
+type Range struct {
 	From, To event.Position
 	// Since and Until bound the commit time. Nil is no bound.
 	Since, Until *time.Time
@@ -86,12 +86,12 @@ const selectedEventsSQL = `FROM (
 	  AND ($10::text[] IS NULL OR topics && $10)
 ) listed WHERE ` + selectedSQL
 
-func (s Excerpt) args(slot string, last any) []any {
+func (s Range) args(slot string, last any) []any {
 	return []any{slot, s.From.Epoch, int64(s.From.LSN), s.From.Index, s.To.Epoch, int64(s.To.LSN), s.To.Index, s.Since, s.Until, s.Topics, last}
 }
 
 // CountParked counts the selected dead letters that have one of the keys, or any key if that is nil.
-func (v *View) CountParked(ctx context.Context, excerpt Excerpt, keys [][]byte) (count int64, err error) {
+func (v *Snapshot) CountParked(ctx context.Context, excerpt Range, keys [][]byte) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT count(*) FROM (
 			SELECT epoch, (lsn - '0/0')::bigint AS lsn, index, committed_at, topic, key FROM cdcrelay.dead_letters WHERE slot = $1
@@ -100,14 +100,14 @@ func (v *View) CountParked(ctx context.Context, excerpt Excerpt, keys [][]byte) 
 }
 
 // CountDiscarded counts the selected events that an operator gave up.
-func (v *View) CountDiscarded(ctx context.Context, excerpt Excerpt) (count int64, err error) {
+func (v *Snapshot) CountDiscarded(ctx context.Context, excerpt Range) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT count(*) "+selectedEventsSQL, excerpt.args(v.slot, event.Discarded)...).Scan(&count)
 	return count, err
 }
 
 // CountHoles counts the published events that may lie within the excerpt, and have left the ledger because others
 // deleted their rows. Only the span of each run of them is known, and not their topics.
-func (v *View) CountHoles(ctx context.Context, excerpt Excerpt) (count int64, err error) {
+func (v *Snapshot) CountHoles(ctx context.Context, excerpt Range) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT coalesce(sum(holes), 0) FROM cdcrelay.ledger WHERE slot = $1 AND holes > 0
 		AND (epoch, holes_max_lsn - '0/0') >= ($2::bigint, $3::bigint) AND (epoch, holes_min_lsn - '0/0') <= ($4::bigint, $5::bigint)
@@ -118,7 +118,7 @@ func (v *View) CountHoles(ctx context.Context, excerpt Excerpt) (count int64, er
 
 // EachPublished visits the selected receipts in the order of their publishing, some thousands at a time.
 // The visitor may use the View, and must not keep the slice. Compare the ledger with the outbox before, not after.
-func (v *View) EachPublished(ctx context.Context, excerpt Excerpt, visit func([]event.Receipt) error) error {
+func (v *Snapshot) EachPublished(ctx context.Context, excerpt Range, visit func([]event.Receipt) error) error {
 	// Left alone, the planner scans a middling outbox once for each chunk, and sorts the whole ledger on disk.
 	_, err := v.tx.Exec(ctx, "SET LOCAL enable_nestloop = on; SET LOCAL enable_seqscan = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off")
 	if err == nil {
@@ -143,7 +143,7 @@ func (v *View) EachPublished(ctx context.Context, excerpt Excerpt, visit func([]
 	}
 }
 
-func (v *View) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]event.Receipt, error) {
+func (v *Snapshot) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]event.Receipt, error) {
 	var (
 		receipt         event.Receipt
 		epoch, checksum int32
@@ -164,7 +164,7 @@ func (v *View) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]eve
 }
 
 // EachRowOf visits the receipts in order, each with its event as the table has it now, or nil if the row is gone.
-func (v *View) EachRowOf(ctx context.Context, receipts []event.Receipt, visit func(i int, row *event.Event) error) error {
+func (v *Snapshot) EachRowOf(ctx context.Context, receipts []event.Receipt, visit func(i int, row *event.Event) error) error {
 	var ids []string
 	var places []int
 	for i := range receipts {

@@ -8,7 +8,7 @@ import (
 )
 
 // IDsStartedAfresh reports whether an outbox with integer ids has rows, and all below an id that the ledger lists.
-func (s *Store) IDsStartedAfresh(ctx context.Context, rows Rows) (afresh bool, err error) {
+func (s *Store) IDsStartedAfresh(ctx context.Context, rows OutboxTable) (afresh bool, err error) {
 	// An earlier table may have had ids of another type.
 	err = s.conn.QueryRow(ctx, fmt.Sprintf(`
 		SELECT coalesce((SELECT max(%s) FROM %s) < (

@@ -14,8 +14,8 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// Rows is what queries need to know of the outbox, or of a part of it.
-type Rows struct {
+// OutboxTable is what queries need to know of the outbox, or of a part of it.
+type OutboxTable struct {
 	Table    sqltext.TableName
 	IDColumn string
 	// IDType is the id's base type, spelled for a cast, and IDEquals is its equality operator.
@@ -30,12 +30,12 @@ type Rows struct {
 }
 
 // idTextSQL is the id of the outbox row o as the stream prints it. A cast to text differs for char(n), inet and bool.
-func (r Rows) idTextSQL() string {
+func (r OutboxTable) idTextSQL() string {
 	return `pg_catalog.concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
 }
 
 // onlySQL is the condition that narrows the rows. Its column names are bare, so the table must be alone in its FROM.
-func (r Rows) onlySQL() string {
+func (r OutboxTable) onlySQL() string {
 	if r.only == "" {
 		return "true"
 	}
@@ -43,14 +43,14 @@ func (r Rows) onlySQL() string {
 }
 
 // HasIntegerIDs reports whether the ids are of the kind that a sequence gives, and can give again after a restart.
-func (r Rows) HasIntegerIDs() bool {
+func (r OutboxTable) HasIntegerIDs() bool {
 	return integerBits[r.IDType] > 0
 }
 
 var integerBits = map[string]int{"smallint": 16, "integer": 32, "bigint": 64}
 
 // canHoldID is false for an id from before the column's type was changed, which a cast to today's type would refuse.
-func (r Rows) canHoldID(id string) bool {
+func (r OutboxTable) canHoldID(id string) bool {
 	switch {
 	case r.HasIntegerIDs():
 		_, err := strconv.ParseInt(id, 10, integerBits[r.IDType])
@@ -62,25 +62,25 @@ func (r Rows) canHoldID(id string) bool {
 }
 
 // possibleIDs leaves out the ids that no row can have.
-func (r Rows) possibleIDs(ids []string) []string {
+func (r OutboxTable) possibleIDs(ids []string) []string {
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !r.canHoldID(id) })
 }
 
 // UnlistedSQL is the FROM and WHERE of the outbox rows o that are not in the ledger, not parked and not in doubt.
 // The script of init runs it, and the statements that skip rows, on the user's search path.
-func (r Rows) UnlistedSQL(slot string) string {
+func (r OutboxTable) UnlistedSQL(slot string) string {
 	return r.absentFromSQL(slot, `SELECT pg_catalog.unnest(ids) FROM cdcrelay.ledger WHERE slot = %[1]s
     UNION ALL SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = %[1]s`)
 }
 
 // unlistedOrInDoubtSQL is UnlistedSQL with the rows in doubt.
-func (r Rows) unlistedOrInDoubtSQL(slot string) string {
+func (r OutboxTable) unlistedOrInDoubtSQL(slot string) string {
 	return r.absentFromSQL(slot, `SELECT id FROM cdcrelay.ledger l, unnest(ids) id WHERE l.slot = %[1]s
     AND NOT EXISTS (SELECT FROM cdcrelay.doubts d WHERE d.slot = %[1]s AND d.event_id = id)`)
 }
 
 // absentFromSQL selects the rows that are not parked, and whose ids the query does not give. The query takes the slot as %[1]s.
-func (r Rows) absentFromSQL(slot, idsQuery string) string {
+func (r OutboxTable) absentFromSQL(slot, idsQuery string) string {
 	return fmt.Sprintf(`FROM %[2]s o WHERE %[4]s AND NOT EXISTS (
   SELECT FROM (
     `+idsQuery+`
@@ -90,7 +90,7 @@ func (r Rows) absentFromSQL(slot, idsQuery string) string {
 
 // wholeRowSQL joins each address (u.part, u.place) with its row, as "whole". Sorts and joins with the ledger
 // handle only addresses, so that no payload spills to temporary files.
-func (r Rows) wholeRowSQL() string {
+func (r OutboxTable) wholeRowSQL() string {
 	columns := r.columns
 	if columns == "" {
 		columns = "*"
@@ -99,7 +99,7 @@ func (r Rows) wholeRowSQL() string {
 }
 
 // missedSQL selects the rows to publish, by the order column. Each is followed by its id.
-func (r Rows) missedSQL(slot string, doubts DoubtAction) string {
+func (r OutboxTable) missedSQL(slot string, doubts DoubtAction) string {
 	// Without an order column, the rows' places on disk are the best guess.
 	order := "o.ctid"
 	if r.OrderColumn != "" {
@@ -117,16 +117,16 @@ func (r Rows) missedSQL(slot string, doubts DoubtAction) string {
 const hashJoinsOnly = "SET LOCAL enable_nestloop = off;"
 
 // SkipUnlistedSQL records as skipped every row that is not listed yet.
-func (r Rows) SkipUnlistedSQL(slot string) string {
+func (r OutboxTable) SkipUnlistedSQL(slot string) string {
 	return r.skipSQL(slot, r.UnlistedSQL(slot))
 }
 
 // SkipSentSQL records as skipped, in a ledger that is still empty, every row for which unsent is false.
-func (r Rows) SkipSentSQL(slot string, unsent sqltext.Condition) string {
+func (r OutboxTable) SkipSentSQL(slot string, unsent sqltext.Condition) string {
 	return r.skipSQL(slot, fmt.Sprintf("FROM (SELECT * FROM %s WHERE %s IS FALSE) o", r.Table, unsent))
 }
 
-func (r Rows) skipSQL(slot, from string) string {
+func (r OutboxTable) skipSQL(slot, from string) string {
 	return fmt.Sprintf(`INSERT INTO cdcrelay.ledger (slot, outcome, ids)
 SELECT %s, 'skipped', pg_catalog.array_agg(id) FROM (
   SELECT %s, row_number() OVER () / %d %s

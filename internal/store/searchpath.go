@@ -11,7 +11,7 @@ import (
 // idEqualsSQL is the id of the outbox row with this alias, followed by its type's own "=", which its index
 // answers. That operator may be outside pg_catalog, as citext's is. The cast makes the types fit it exactly,
 // so that no other operator in its schema can be chosen. Compare with a value of IDType.
-func (r Rows) idEqualsSQL(alias string) string {
+func (r OutboxTable) idEqualsSQL(alias string) string {
 	return alias + "." + sqltext.Identifier(r.IDColumn) + "::" + r.IDType + " " + r.IDEquals
 }
 

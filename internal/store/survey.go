@@ -18,14 +18,14 @@ type Horizon struct {
 	IDs []string
 }
 
-// Moment returns the view's own horizon, and an LSN below which all that it sees has committed.
-func (v *View) Moment(ctx context.Context) (horizon Horizon, end event.LSN, err error) {
+// Bounds returns the view's own horizon, and an LSN below which all that it sees has committed.
+func (v *Snapshot) Bounds(ctx context.Context) (horizon Horizon, end event.LSN, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text, pg_current_wal_insert_lsn()").Scan(&horizon.XID, &end)
 	return horizon, end, err
 }
 
 // EachUnlistedID visits the unlisted rows in no order, and says of each whether the horizon stands for it.
-func (v *View) EachUnlistedID(ctx context.Context, horizon Horizon, visit func(id string, within bool)) error {
+func (v *Snapshot) EachUnlistedID(ctx context.Context, horizon Horizon, visit func(id string, within bool)) error {
 	var id string
 	var within bool
 	// The age of a row over two billion transactions old can be negative.
@@ -60,7 +60,7 @@ type Totals struct {
 }
 
 // Totals names at most that many discarded and parked events.
-func (v *View) Totals(ctx context.Context, named int) (t Totals, err error) {
+func (v *Snapshot) Totals(ctx context.Context, named int) (t Totals, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT coalesce(sum(cardinality(indexes)) FILTER (WHERE outcome = 'published'), 0),
 		       coalesce(sum(cardinality(ids)) FILTER (WHERE outcome = 'skipped'), 0),
@@ -73,8 +73,8 @@ func (v *View) Totals(ctx context.Context, named int) (t Totals, err error) {
 	return t, err
 }
 
-// Fate is a row of the function cdcrelay.trace.
-type Fate struct {
+// TraceResult is a row of the function cdcrelay.trace.
+type TraceResult struct {
 	ID string `json:"id"`
 	// Status is published, discarded, skipped, parked, pending or unknown.
 	Status      string     `json:"status"`
@@ -86,9 +86,9 @@ type Fate struct {
 }
 
 // Trace says what became of an event.
-func (s *Store) Trace(ctx context.Context, id string) (Fate, error) {
+func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 	rows, _ := s.conn.Query(ctx, "SELECT id, status, lsn::text, committed_at, recorded_at, topic, detail FROM cdcrelay.trace($1, $2)", id, s.slot)
-	fate, err := pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[Fate])
+	fate, err := pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[TraceResult])
 	if err != nil {
 		return fate, err
 	}

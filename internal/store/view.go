@@ -15,24 +15,24 @@ import (
 // ErrSnapshotStale means that a migration changed the outbox between a slot's snapshot and the lock. Take another.
 var ErrSnapshotStale = errors.New("the outbox was rewritten, or its partitions changed, just after the snapshot")
 
-// View is the outbox and the ledger as they were at one moment. It has its Store's connection until Close or Discard.
+// Snapshot is the outbox and the ledger as they were at one moment. It has its Store's connection until Close or Discard.
 //
 // A table that is rewritten or truncated looks empty to every older snapshot, and a partition that is detached
 // vanishes from it. So a View locks the table first, and takes its snapshot afterwards.
-type View struct {
+type Snapshot struct {
 	tx   pgx.Tx
 	slot string
-	rows Rows
+	rows OutboxTable
 }
 
-// ViewAt sees the database as a new slot's snapshot does, or as it is now if snapshot is nil.
+// OpenSnapshot sees the database as a new slot's snapshot does, or as it is now if snapshot is nil.
 // A slot's snapshot is older than the lock, so with one it can fail with ErrSnapshotStale.
-func (s *Store) ViewAt(ctx context.Context, rows Rows, snapshot *replication.Snapshot) (*View, error) {
+func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *replication.Snapshot) (*Snapshot, error) {
 	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
 		return nil, err
 	}
-	v := &View{tx: tx, slot: s.slot, rows: rows}
+	v := &Snapshot{tx: tx, slot: s.slot, rows: rows}
 	// A view waits for Kafka as long as it takes. Neither SET nor LOCK takes a snapshot.
 	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + fmt.Sprintf("LOCK TABLE %s IN ACCESS SHARE MODE", rows.Table)
 	if snapshot != nil {
@@ -49,7 +49,7 @@ func (s *Store) ViewAt(ctx context.Context, rows Rows, snapshot *replication.Sna
 }
 
 // checkStorage holds the catalog's tables, which the snapshot reads, against its functions, which read the latest state.
-func (v *View) checkStorage(ctx context.Context) error {
+func (v *Snapshot) checkStorage(ctx context.Context) error {
 	var same bool
 	err := v.tx.QueryRow(ctx, `
 		WITH latest AS (SELECT to_regclass($1)::oid AS oid UNION SELECT relid FROM pg_partition_tree(to_regclass($1))),
@@ -65,18 +65,18 @@ func (v *View) checkStorage(ctx context.Context) error {
 }
 
 // Close ends the view, and commits what it has recorded.
-func (v *View) Close(ctx context.Context) error {
+func (v *Snapshot) Close(ctx context.Context) error {
 	return v.tx.Commit(ctx)
 }
 
 // Discard ends the view, and undoes what it has recorded. After Close it does nothing.
-func (v *View) Discard(ctx context.Context) {
+func (v *Snapshot) Discard(ctx context.Context) {
 	_ = v.tx.Rollback(ctx) // If this fails, pgx closes the connection.
 }
 
 // Within is the same view of only these tables of the outbox's family.
 // They are read through the outbox, because the relay's role may have no rights on a partition.
-func (v *View) Within(ctx context.Context, tables []replication.Relation) (*View, error) {
+func (v *Snapshot) Within(ctx context.Context, tables []replication.Relation) (*Snapshot, error) {
 	oids := make([]uint32, len(tables))
 	for i, table := range tables {
 		oids[i] = table.OID
@@ -91,19 +91,19 @@ func (v *View) Within(ctx context.Context, tables []replication.Relation) (*View
 }
 
 // IsEmpty reports whether the view has no rows.
-func (v *View) IsEmpty(ctx context.Context) (empty bool, err error) {
+func (v *Snapshot) IsEmpty(ctx context.Context) (empty bool, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT FROM %s WHERE %s)", v.rows.Table, v.rows.onlySQL())).Scan(&empty)
 	return empty, err
 }
 
 // CountRows is the number of rows in the view.
-func (v *View) CountRows(ctx context.Context) (count int64, err error) {
+func (v *Snapshot) CountRows(ctx context.Context) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s", v.rows.Table, v.rows.onlySQL())).Scan(&count)
 	return count, err
 }
 
 // CountUnlisted is the number of rows that were never published, parked or skipped, and are not in doubt.
-func (v *View) CountUnlisted(ctx context.Context) (count int64, err error) {
+func (v *Snapshot) CountUnlisted(ctx context.Context) (count int64, err error) {
 	if err = v.tx.QueryRow(ctx, "SELECT count(*) "+v.rows.UnlistedSQL(v.slot)).Scan(&count); err != nil {
 		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
 	}
@@ -111,7 +111,7 @@ func (v *View) CountUnlisted(ctx context.Context) (count int64, err error) {
 }
 
 // CountListed is the number of rows that are in the ledger or parked, and not in doubt.
-func (v *View) CountListed(ctx context.Context) (int64, error) {
+func (v *Snapshot) CountListed(ctx context.Context) (int64, error) {
 	var others int64
 	if err := v.tx.QueryRow(ctx, "SELECT count(*) "+v.rows.unlistedOrInDoubtSQL(v.slot)).Scan(&others); err != nil {
 		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
@@ -121,20 +121,20 @@ func (v *View) CountListed(ctx context.Context) (int64, error) {
 }
 
 // SkipUnlisted records the unlisted rows as skipped.
-func (v *View) SkipUnlisted(ctx context.Context) error {
+func (v *Snapshot) SkipUnlisted(ctx context.Context) error {
 	_, err := v.tx.Exec(ctx, v.rows.SkipUnlistedSQL(v.slot))
 	return err
 }
 
 // EachMissed visits the unlisted rows by the order column, as events without a position or a time.
 // With ResendDoubts, the rows in doubt are among them.
-func (v *View) EachMissed(ctx context.Context, doubts DoubtAction, visit func(event.Event) error) error {
+func (v *Snapshot) EachMissed(ctx context.Context, doubts DoubtAction, visit func(event.Event) error) error {
 	reader := rowReader{conn: v.tx.Conn(), extra: 1}
 	return reader.each(ctx, func(row event.Event, _ [][]byte) error { return visit(row) }, v.rows.missedSQL(v.slot, doubts))
 }
 
 // EachWithID visits the rows that have one of the ids, in no order.
-func (v *View) EachWithID(ctx context.Context, ids []string, visit func(id string, row event.Event) error) error {
+func (v *Snapshot) EachWithID(ctx context.Context, ids []string, visit func(id string, row event.Event) error) error {
 	list, err := textArray(v.tx.Conn(), v.rows.possibleIDs(ids))
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func (v *View) EachWithID(ctx context.Context, ids []string, visit func(id strin
 
 // ListedByRecovery returns those of the ids that are parked, or in an entry that reaches this LSN and that a
 // recovery wrote. A recovery's LSNs are odd, which no commit's is.
-func (v *View) ListedByRecovery(ctx context.Context, ids []string, from event.LSN) (map[string]bool, error) {
+func (v *Snapshot) ListedByRecovery(ctx context.Context, ids []string, from event.LSN) (map[string]bool, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}

@@ -11,8 +11,8 @@ import (
 
 // eventPage has a Letter for a parked event, a Fate for any other, and neither before an id is given.
 type eventPage struct {
-	Fate   *store.Fate
-	Letter *store.LetterDetail
+	Fate   *store.TraceResult
+	Letter *store.ParkedDetail
 	// Row is read only when it is asked for.
 	Row map[string]*string
 	// namesakes are several letters with the id.
@@ -21,12 +21,12 @@ type eventPage struct {
 
 // Itself picks the letter by its position, which no other shares.
 func (p eventPage) Itself() scope {
-	return scope{store.LetterFilter{Names: []string{p.Letter.Position}}}
+	return scope{store.ParkedFilter{Names: []string{p.Letter.Position}}}
 }
 
 // Lane picks the letters with the same topic and key.
 func (p eventPage) Lane() scope {
-	return scope{store.LetterFilter{Topic: &p.Letter.Topic, Key: p.Letter.Key, IncludeHeld: true}}
+	return scope{store.ParkedFilter{Topic: &p.Letter.Topic, Key: p.Letter.Key, IncludeHeld: true}}
 }
 
 // Clipped reports whether the page shows only the start of a column.
@@ -62,7 +62,7 @@ func (c *console) showEvent(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (p *eventPage) find(ctx context.Context, ledger *store.Store, id string) error {
-	named := store.LetterFilter{Names: []string{id}}
+	named := store.ParkedFilter{Names: []string{id}}
 	parked, err := ledger.ParkedEvents(ctx, named, "", 1)
 	switch {
 	case err != nil:

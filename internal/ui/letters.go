@@ -18,10 +18,10 @@ const (
 )
 
 // scope is a filter that travels in an address. A form's field would not do: browsers rewrite its line ends.
-type scope struct{ store.LetterFilter }
+type scope struct{ store.ParkedFilter }
 
 func scopeOf(query url.Values) scope {
-	s := scope{store.LetterFilter{Names: query["id"], Cause: event.Cause(query.Get("cause")), IncludeHeld: query.Has("held")}}
+	s := scope{store.ParkedFilter{Names: query["id"], Cause: event.Cause(query.Get("cause")), IncludeHeld: query.Has("held")}}
 	if query.Has("topic") {
 		s.Topic = new(query.Get("topic"))
 	}
@@ -61,7 +61,7 @@ func (s scope) Held(include bool) scope {
 }
 
 type topicSummary struct {
-	store.LetterGroup
+	store.ParkedGroup
 	Scope scope
 }
 
@@ -75,7 +75,7 @@ type causeSummary struct {
 }
 
 // summarise keeps the causes in the order of their oldest letters.
-func summarise(groups []store.LetterGroup, within scope) (causes []causeSummary) {
+func summarise(groups []store.ParkedGroup, within scope) (causes []causeSummary) {
 	for _, group := range groups {
 		within.Cause, within.IncludeHeld = group.Cause, false
 		at := slices.IndexFunc(causes, func(c causeSummary) bool { return c.Scope.Cause == group.Cause })
@@ -95,7 +95,7 @@ func summarise(groups []store.LetterGroup, within scope) (causes []causeSummary)
 }
 
 type letterList struct {
-	store.LetterPage
+	store.ParkedPage
 	Scope scope
 	// Later pages leave out Causes, which take a pass over all the letters.
 	Later  bool
@@ -106,11 +106,11 @@ func (c *console) showLetters(w http.ResponseWriter, r *http.Request) error {
 	after := r.FormValue("after")
 	list := letterList{Scope: scopeOf(r.URL.Query()), Later: after != ""}
 	err := c.withStore(r, func(ctx context.Context, letters *store.Store) (err error) {
-		list.LetterPage, err = letters.ParkedEvents(ctx, list.Scope.LetterFilter, after, pageSize)
+		list.ParkedPage, err = letters.ParkedEvents(ctx, list.Scope.ParkedFilter, after, pageSize)
 		if err != nil || list.Later || len(list.Scope.Names) > 0 {
 			return err
 		}
-		groups, err := letters.LetterGroups(ctx, list.Scope.LetterFilter)
+		groups, err := letters.ParkedGroups(ctx, list.Scope.ParkedFilter)
 		list.Causes = summarise(groups, list.Scope)
 		return err
 	})

@@ -13,7 +13,6 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/display"
-	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/problem"
 )
 
@@ -37,8 +36,8 @@ var pages = template.Must(template.New("").Funcs(template.FuncMap{
 	"count":    humanize.Comma,
 	"wide":     func(n int) int64 { return int64(n) },
 	"events":   spellEvents,
-	"bytes":    inspect.SpellBytes,
-	"seconds":  inspect.SpellSeconds,
+	"bytes":    display.FormatBytes,
+	"seconds":  display.FormatSeconds,
 	"ago":      humanize.Time,
 	"moment":   func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
 }).ParseFS(files, "pages/*.html"))

@@ -32,10 +32,10 @@ type request struct {
 
 	mu sync.Mutex // guards ticket, and makes a double click one request
 	// ticket is nil until the request is stored for the relay.
-	ticket *store.Ticket
+	ticket *store.RequestHandle
 }
 
-func (q *request) stored() *store.Ticket {
+func (q *request) stored() *store.RequestHandle {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.ticket
@@ -84,7 +84,7 @@ func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Reques
 	}
 	q.Scope.IncludeHeld = q.Scope.IncludeHeld || kind == event.Retry
 	err := c.withStore(r, func(ctx context.Context, letters *store.Store) (err error) {
-		switch q.Selection, err = letters.SelectLetters(ctx, q.Scope.LetterFilter); {
+		switch q.Selection, err = letters.SelectParked(ctx, q.Scope.ParkedFilter); {
 		case err != nil:
 			return err
 		case q.Selection.Picked() == 0:
@@ -92,7 +92,7 @@ func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Reques
 		case kind == event.Retry:
 			return c.store(ctx, letters, q)
 		}
-		first, err := letters.ParkedEvents(ctx, q.Scope.LetterFilter, "", min(examplesShown, q.Selection.Picked()))
+		first, err := letters.ParkedEvents(ctx, q.Scope.ParkedFilter, "", min(examplesShown, q.Selection.Picked()))
 		q.Examples = first.Events
 		return err
 	})
@@ -120,7 +120,7 @@ func (c *console) store(ctx context.Context, letters *store.Store, q *request) e
 	if q.ticket != nil {
 		return nil
 	}
-	ticket, err := letters.Ask(ctx, q.Kind, q.Selection)
+	ticket, err := letters.SubmitRequest(ctx, q.Kind, q.Selection)
 	if err == nil {
 		q.ticket = &ticket
 		c.log.Info("request stored", "request", q.Kind, "events", q.Selection.Picked())
@@ -130,7 +130,7 @@ func (c *console) store(ctx context.Context, letters *store.Store, q *request) e
 
 type answerPage struct {
 	Request *request
-	store.Answer
+	store.RequestStatus
 	// MoreFailed counts the causes and topics that Failed leaves out.
 	MoreFailed int
 }
@@ -146,7 +146,7 @@ func (c *console) showRequest(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	return c.withStore(r, func(ctx context.Context, letters *store.Store) error {
-		answer, err := letters.AwaitAnswer(ctx, *ticket, answerWait)
+		answer, err := letters.AwaitRequest(ctx, *ticket, answerWait)
 		if err == nil {
 			more := max(0, len(answer.Failed)-topicsShown)
 			answer.Failed = answer.Failed[:len(answer.Failed)-more]

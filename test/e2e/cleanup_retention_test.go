@@ -214,12 +214,12 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	Must(t, err)
 	defer conn.Release()
 	ledger := store.New(conn.Conn(), r.Slot)
-	pruner, err := ledger.Pruner(t.Context(), store.Rows{Table: sqltext.TableName{Schema: "public", Name: "outbox"}, IDColumn: "id", IDType: "uuid", IDEquals: "="})
+	pruner, err := ledger.Pruner(t.Context(), store.OutboxTable{Table: sqltext.TableName{Schema: "public", Name: "outbox"}, IDColumn: "id", IDType: "uuid", IDEquals: "="})
 	Must(t, err)
 	pruner.Match = func(event.Event, ...store.Line) (event.Match, error) { return event.Same, nil }
-	var entry *store.Heading
+	var entry *store.EntryInfo
 	Eventually(t, "the entry's rows are visible", func() bool {
-		entry, err = ledger.HeadingAfter(t.Context(), 0)
+		entry, err = ledger.EntryAfter(t.Context(), 0)
 		Must(t, err)
 		return entry.Visible
 	})

@@ -30,7 +30,7 @@ func TestStaleInstanceCanWriteNothingToTheLedger(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	ctx, stale, current := t.Context(), ledgerOnNewSession(r), ledgerOnNewSession(r)
-	Must(t, stale.Seize(ctx))
+	Must(t, stale.ForceLock(ctx))
 	Must(t, stale.Claim(ctx))
 	if locked, err := current.TryLock(ctx); locked || err != nil {
 		t.Fatalf("a second session got the lock: %t, %v", locked, err)

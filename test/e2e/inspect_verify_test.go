@@ -22,7 +22,7 @@ func verdictWithExit(r *Rig, code int, flags ...string) (verdict inspect.Verdict
 	return verdict
 }
 
-func tracedFate(r *Rig, id string) (fate store.Fate) {
+func tracedFate(r *Rig, id string) (fate store.TraceResult) {
 	r.T.Helper()
 	Must(r.T, json.Unmarshal([]byte(r.Run("trace", "--json", id).Stdout), &fate))
 	return fate

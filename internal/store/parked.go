@@ -10,8 +10,8 @@ import (
 	"cdcrelay/event"
 )
 
-// Letter is a parked event, with the place that it was routed to then.
-type Letter struct {
+// ParkedCopy is a parked event, with the place that it was routed to then.
+type ParkedCopy struct {
 	event.Event
 	Fault event.Fault
 	Topic string
@@ -36,11 +36,11 @@ func sendInBatches[T any](ctx context.Context, conn *pgx.Conn, items []T, queue 
 	return nil
 }
 
-func (s *Store) changeLetters(ctx context.Context, changes event.Changes) error {
+func (s *Store) changeParked(ctx context.Context, changes event.Changes) error {
 	if err := sendInBatches(ctx, s.conn, changes.Parked, s.queuePark); err != nil {
 		return err
 	}
-	if err := sendInBatches(ctx, s.conn, changes.FailedAgain, s.queueBlame); err != nil {
+	if err := sendInBatches(ctx, s.conn, changes.FailedAgain, s.queueRetryFailure); err != nil {
 		return err
 	}
 	if len(changes.Unparked) > 0 {
@@ -73,11 +73,11 @@ func (s *Store) queuePark(batch *pgx.Batch, record *event.Record) {
 		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table)
 }
 
-func (s *Store) queueBlame(batch *pgx.Batch, blame event.RetryFailure) {
+func (s *Store) queueRetryFailure(batch *pgx.Batch, failure event.RetryFailure) {
 	batch.Queue(`
 		UPDATE cdcrelay.dead_letters SET cause = $5, detail = $6, tried_at = clock_timestamp(), request = nullif(request, 'retry')
 		WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)`,
-		s.slot, blame.Position.Epoch, blame.Position.LSN, blame.Position.Index, blame.Fault.Cause, blame.Fault.Detail)
+		s.slot, failure.Position.Epoch, failure.Position.LSN, failure.Position.Index, failure.Fault.Cause, failure.Fault.Detail)
 }
 
 func (s *Store) discard(ctx context.Context, positions []event.Position) error {
@@ -94,18 +94,18 @@ func (s *Store) discard(ctx context.Context, positions []event.Position) error {
 	return s.appendEntries(ctx, event.Discarded, receipts)
 }
 
-// LettersFrom visits at most limit dead letters from this position on, oldest first, holding one in memory at a time.
-func (s *Store) LettersFrom(ctx context.Context, from event.Position, limit int, visit func(Letter) error) error {
-	return s.visitLetters(ctx, limit, visit, "slot = $1 AND (epoch, lsn, index) >= ($2, $3, $4)", s.slot, from.Epoch, from.LSN, from.Index)
+// EachParkedFrom visits at most limit dead letters from this position on, oldest first, holding one in memory at a time.
+func (s *Store) EachParkedFrom(ctx context.Context, from event.Position, limit int, visit func(ParkedCopy) error) error {
+	return s.eachParked(ctx, limit, visit, "slot = $1 AND (epoch, lsn, index) >= ($2, $3, $4)", s.slot, from.Epoch, from.LSN, from.Index)
 }
 
-// LettersAt visits the dead letters at these positions, oldest first.
-func (s *Store) LettersAt(ctx context.Context, positions []event.Position, visit func(Letter) error) error {
+// EachParkedAt visits the dead letters at these positions, oldest first.
+func (s *Store) EachParkedAt(ctx context.Context, positions []event.Position, visit func(ParkedCopy) error) error {
 	at := columnsOf(positions)
-	return s.visitLetters(ctx, len(positions), visit, atPositionsSQL, s.slot, at.epochs, at.lsns, at.indexes)
+	return s.eachParked(ctx, len(positions), visit, atPositionsSQL, s.slot, at.epochs, at.lsns, at.indexes)
 }
 
-func (s *Store) visitLetters(ctx context.Context, limit int, visit func(Letter) error, where string, args ...any) error {
+func (s *Store) eachParked(ctx context.Context, limit int, visit func(ParkedCopy) error, where string, args ...any) error {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT epoch, lsn, index, committed_at, cause, detail, topic, key, column_names, column_types, row_values,
 		       column_modifiers, coalesce(table_oid, 0)
@@ -114,7 +114,7 @@ func (s *Store) visitLetters(ctx context.Context, limit int, visit func(Letter) 
 
 	layout := &event.Layout{}
 	for rows.Next() {
-		var l Letter
+		var l ParkedCopy
 		var names []string
 		var types []uint32
 		var stored event.Layout

@@ -9,7 +9,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -33,8 +33,8 @@ type awaitedSlot struct {
 	Flushed        event.LSN
 }
 
-// sighting is all that Postgres shows of a relay at one moment, and what follows from it.
-type sighting struct {
+// observation is all that Postgres shows of a relay at one moment, and what follows from it.
+type observation struct {
 	at       time.Time
 	database string
 	walEnd   event.LSN
@@ -49,24 +49,24 @@ type sighting struct {
 	wait  *Wait
 }
 
-func (s sighting) streaming() bool {
+func (s observation) streaming() bool {
 	return s.holder.pid != 0 && s.slot != nil && s.slot.ActivePID != 0 && s.head.State == store.StateReady
 }
 
-func (s sighting) lagBytes() int64 {
+func (s observation) lagBytes() int64 {
 	if s.head.Progress.Confirmable == 0 {
 		return 0 // There has been no slot yet.
 	}
 	return max(0, int64(s.walEnd)-int64(s.head.Progress.Confirmable))
 }
 
-func look(ctx context.Context, ledger *store.Store, cfg config.Config) (s sighting, err error) {
+func observe(ctx context.Context, ledger *store.Store, cfg config.Config) (s observation, err error) {
 	db := ledger.Conn()
 	// The slot is read before the head, which a running relay always moves first.
 	if s.slot, err = replication.InspectSlot(ctx, db, cfg.Slot); err != nil {
 		return s, err
 	}
-	if s.head, err = outbox.RequireHead(ctx, ledger, cfg); err != nil {
+	if s.head, err = preflight.RequireHead(ctx, ledger, cfg); err != nil {
 		return s, err
 	}
 	if s.delay, err = ledger.Delay(ctx); err != nil {

@@ -1,5 +1,5 @@
-// Package outbox holds the settings against the catalog, and the catalog and the slot against the ledger's head.
-package outbox
+// Package preflight holds the settings against the catalog, and the catalog and the slot against the ledger's head.
+package preflight
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ import (
 type Outbox struct {
 	Head    *store.Head
 	Table   *replication.Table
-	Rows    store.Rows
+	Rows    store.OutboxTable
 	Columns Columns
 	// Declared is for route.New.
 	Declared []event.ColumnDef
@@ -87,7 +87,7 @@ func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Tabl
 }
 
 // MapColumns refuses a table that lacks a column that the settings name, or whose stream would lack it.
-func MapColumns(cfg config.Config, table *replication.Table) (store.Rows, error) {
+func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
 	routing := cfg.Routing
 	var uses []columnUse
 	for _, column := range routing.Required() {
@@ -100,17 +100,17 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.Rows, error)
 		columnUse{routing.TraceColumn, "trace-column", false})
 	for _, use := range uses {
 		if err := use.check(table); err != nil {
-			return store.Rows{}, err
+			return store.OutboxTable{}, err
 		}
 	}
 
 	id := table.Column(routing.IDColumn)
-	rows := store.Rows{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
+	rows := store.OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
 	switch {
 	case table.Column(cfg.OrderColumn) != nil:
 		rows.OrderColumn = cfg.OrderColumn
 	case cfg.OrderColumn != "" && cfg.IsSet("order-column"):
-		return store.Rows{}, missingColumn(table, cfg.OrderColumn, "order-column")
+		return store.OutboxTable{}, missingColumn(table, cfg.OrderColumn, "order-column")
 	case id.Integer && !cfg.IsSet("order-column"):
 		rows.OrderColumn = id.Name
 	}

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/outbox"
+	"cdcrelay/internal/display"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 )
@@ -21,32 +22,32 @@ const (
 	frozenAfter = 10 * time.Second
 	// suspicionLimit is how long a standstill that only Postgres shows is watched before it counts.
 	suspicionLimit = 5 * time.Second
-	lookInterval   = 100 * time.Millisecond
+	pollInterval   = 100 * time.Millisecond
 	// unreadWAL is well over what an idle relay leaves unrecorded, and unreadAfter what decoding a large transaction takes.
 	unreadWAL   = 1 << 20
 	unreadAfter = 30 * time.Second
 )
 
 // watchDelivery looks once, and goes on looking while what it sees could be either a moment or a standstill.
-func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) (sighting, error) {
-	first, err := look(ctx, ledger, cfg)
-	for now := first; err == nil; now, err = look(ctx, ledger, cfg) {
+func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) (observation, error) {
+	first, err := observe(ctx, ledger, cfg)
+	for now := first; err == nil; now, err = observe(ctx, ledger, cfg) {
 		var certain bool
-		now.state, now.wait, certain = judge(cfg.Slot, first, now)
+		now.state, now.wait, certain = classify(cfg.Slot, first, now)
 		if certain || now.at.Sub(first.at) >= suspicionLimit {
 			return now, nil
 		}
-		if err := pause(ctx, lookInterval); err != nil {
+		if err := pause(ctx, pollInterval); err != nil {
 			return now, err
 		}
 	}
-	return sighting{}, err
+	return observation{}, err
 }
 
-// judge is not certain of a verdict that holds only if nothing moves between first and a later look.
-func judge(slotName string, first, now sighting) (state State, wait *Wait, certain bool) {
+// classify is not certain of a verdict that holds only if nothing moves between first and a later look.
+func classify(slotName string, first, now observation) (state State, wait *Wait, certain bool) {
 	if !now.streaming() {
-		state, wait = judgeInactive(slotName, now)
+		state, wait = classifyInactive(slotName, now)
 		// A relay takes the lock a moment before the slot, and lets go of it a moment sooner.
 		return state, wait, state == Blocked || now.holder.pid == 0 && (now.slot == nil || now.slot.ActivePID == 0)
 	}
@@ -77,19 +78,19 @@ func judge(slotName string, first, now sighting) (state State, wait *Wait, certa
 	if unmoved(first, now) && first.lagBytes() >= unreadWAL && (now.head.ProgressedAt == nil || now.at.Sub(*now.head.ProgressedAt) >= unreadAfter) {
 		return Stalled, &Wait{
 			For:    "postgres",
-			Detail: fmt.Sprintf("the relay waits for Postgres to send %s of WAL", SpellBytes(now.lagBytes())),
+			Detail: fmt.Sprintf("the relay waits for Postgres to send %s of WAL", display.FormatBytes(now.lagBytes())),
 			Fix:    "a very large transaction is sent only once it is decoded; if there is none, see the logs of Postgres and the relay",
 		}, false
 	}
 	return Healthy, nil, true
 }
 
-func unmoved(first, now sighting) bool {
+func unmoved(first, now observation) bool {
 	return first.head.Progress.Confirmable == now.head.Progress.Confirmable && first.head.Progress.Next == now.head.Progress.Next
 }
 
-func judgeInactive(slotName string, now sighting) (State, *Wait) {
-	box := outbox.Outbox{Head: now.head}
+func classifyInactive(slotName string, now observation) (State, *Wait) {
+	box := preflight.Outbox{Head: now.head}
 	pid := now.holder.pid
 	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
 		if now.delay.For == string(relay.ForStandby) {
@@ -143,7 +144,7 @@ func absentStandby(awaited []awaitedSlot) *Wait {
 }
 
 // laggingStandby names one that has yet to get what the primary had at the first look.
-func laggingStandby(first, now sighting) (State, *Wait) {
+func laggingStandby(first, now observation) (State, *Wait) {
 	for _, slot := range now.awaited {
 		if slot.Flushed >= first.walEnd {
 			continue
@@ -154,7 +155,7 @@ func laggingStandby(first, now sighting) (State, *Wait) {
 		}
 		return state, &Wait{
 			For:    string(relay.ForStandby),
-			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, SpellBytes(int64(now.walEnd)-int64(slot.Flushed))),
+			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, display.FormatBytes(int64(now.walEnd)-int64(slot.Flushed))),
 			Fix:    "mend that standby, or take it off synchronized_standby_slots",
 		}
 	}
@@ -162,7 +163,7 @@ func laggingStandby(first, now sighting) (State, *Wait) {
 }
 
 // standstill is a wait inside Postgres that has not ended since the first look.
-func standstill(first, now sighting) *Wait {
+func standstill(first, now observation) *Wait {
 	switch {
 	case !unmoved(first, now):
 	case now.holder.awaitsStandby:
