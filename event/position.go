@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"database/sql/driver"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -95,6 +96,40 @@ func (p Position) Successor() Position {
 	return p
 }
 
+// PositionParts says which of its optional parts the text of a position has. The whole syntax is epoch:LSN#index.
+type PositionParts struct{ Epoch, Index bool }
+
+// String prints the position as operators see and type it. It leaves out the epoch 0, which most relays never leave.
 func (p Position) String() string {
-	return fmt.Sprintf("%s#%d", p.LSN, p.Index)
+	return p.Text(PositionParts{Epoch: p.Epoch > 0, Index: true})
+}
+
+// Text prints the LSN and the given parts.
+func (p Position) Text(parts PositionParts) string {
+	text := p.LSN.String()
+	if parts.Epoch {
+		text = fmt.Sprintf("%d:%s", p.Epoch, text)
+	}
+	if parts.Index {
+		text = fmt.Sprintf("%s#%d", text, p.Index)
+	}
+	return text
+}
+
+var positionSyntax = regexp.MustCompile(`^(?:(\d+):)?([[:xdigit:]]+/[[:xdigit:]]+)(?:#(\d+))?$`)
+
+// ParsePosition reads what Text prints. A part that is left out is 0.
+// As in strconv, the error is strconv.ErrSyntax, or strconv.ErrRange if a number is too large.
+func ParsePosition(text string) (Position, PositionParts, error) {
+	match := positionSyntax.FindStringSubmatch(strings.TrimSpace(text))
+	if match == nil {
+		return Position{}, PositionParts{}, strconv.ErrSyntax
+	}
+	epoch, epochErr := strconv.ParseUint("0"+match[1], 10, 31) // Postgres stores it as a signed integer.
+	lsn, lsnErr := ParseLSN(match[2])
+	index, indexErr := strconv.ParseUint("0"+match[3], 10, 32)
+	if epochErr != nil || lsnErr != nil || indexErr != nil {
+		return Position{}, PositionParts{}, strconv.ErrRange
+	}
+	return Position{Epoch: uint32(epoch), LSN: lsn, Index: uint32(index)}, PositionParts{Epoch: match[1] != "", Index: match[3] != ""}, nil
 }

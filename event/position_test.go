@@ -1,6 +1,8 @@
 package event
 
 import (
+	"errors"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,6 +18,29 @@ func TestParseLSN(t *testing.T) {
 	for _, text := range []string{"", "16", "/1", "1/", "1/2/3", "100000000/0", "0/100000000", "-1/0", "0x1/0", "1/2 3", "G/0"} {
 		if got, err := ParseLSN(text); err == nil {
 			t.Errorf("%q: got %s, want an error", text, got)
+		}
+	}
+}
+
+func TestPositionReadsBackAsItIsPrinted(t *testing.T) {
+	for text, want := range map[string]Position{
+		"0/10": {LSN: 16}, "0/10#0": {LSN: 16}, "0:0/10": {LSN: 16}, "2:A/10#7": {Epoch: 2, LSN: 0xA_00000010, Index: 7},
+	} {
+		if got, parts, err := ParsePosition(text); got != want || err != nil || got.Text(parts) != text {
+			t.Errorf("%q: got %#v, %v, which prints as %q", text, got, err, got.Text(parts))
+		}
+		if got, _, err := ParsePosition(want.String()); got != want || err != nil {
+			t.Errorf("%#v prints as %s, which reads as %#v, %v", want, want, got, err)
+		}
+	}
+	for want, texts := range map[error][]string{
+		strconv.ErrSyntax: {"", "16", ":0/1", "0/1#", "0/1#-1", "1:2:0/1", "0/1#2 3"},
+		strconv.ErrRange:  {"2147483648:0/1", "100000000/0", "0/1#4294967296"},
+	} {
+		for _, text := range texts {
+			if _, _, err := ParsePosition(text); !errors.Is(err, want) {
+				t.Errorf("%q: got %v, want %v", text, err, want)
+			}
 		}
 	}
 }

@@ -2,7 +2,6 @@ package replay
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
@@ -34,8 +33,7 @@ type Bound struct {
 }
 
 var (
-	positionSyntax = regexp.MustCompile(`^(?:(\d+):)?([[:xdigit:]]+/[[:xdigit:]]+)(?:#(\d+))?$`)
-	timeSyntax     = regexp.MustCompile(`(?i)^(\d{4}-\d\d-\d\d)(?:T|\s+)(\d\d:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$`)
+	timeSyntax = regexp.MustCompile(`(?i)^(\d{4}-\d\d-\d\d)(?:T|\s+)(\d\d:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$`)
 
 	errNotBound = errors.New("not an LSN, a time with a numeric zone or none, a date, an age or earliest")
 )
@@ -46,8 +44,11 @@ func ParseBound(text string) (Bound, error) {
 	if strings.EqualFold(text, "earliest") {
 		return Bound{kind: earliest}, nil
 	}
-	if parts := positionSyntax.FindStringSubmatch(text); parts != nil {
-		return parsePosition(parts[1], parts[2], parts[3])
+	if position, parts, err := event.ParsePosition(text); !errors.Is(err, strconv.ErrSyntax) {
+		if err != nil || position.LSN > endOfTime.LSN {
+			return Bound{}, errors.New("too large for an LSN")
+		}
+		return Bound{kind: atPosition, position: position, hasEpoch: parts.Epoch, hasIndex: parts.Index}, nil
 	}
 	if parts := timeSyntax.FindStringSubmatch(text); parts != nil {
 		return parseTime(parts[1], parts[2], parts[3], parts[4])
@@ -59,19 +60,6 @@ func ParseBound(text string) (Bound, error) {
 		return Bound{kind: ago, age: age}, nil
 	}
 	return Bound{}, errNotBound
-}
-
-func parsePosition(epochText, lsnText, indexText string) (Bound, error) {
-	lsn, lsnErr := event.ParseLSN(lsnText)
-	epoch, epochErr := strconv.ParseUint("0"+epochText, 10, 31)
-	index, indexErr := strconv.ParseUint("0"+indexText, 10, 32)
-	if errors.Join(lsnErr, epochErr, indexErr) != nil || lsn > endOfTime.LSN {
-		return Bound{}, errors.New("too large for an LSN")
-	}
-	return Bound{
-		kind: atPosition, position: event.Position{Epoch: uint32(epoch), LSN: lsn, Index: uint32(index)},
-		hasEpoch: epochText != "", hasIndex: indexText != "",
-	}, nil
 }
 
 func parseTime(date, minute, second, zone string) (Bound, error) {
@@ -107,14 +95,7 @@ var endOfTime = event.Position{Epoch: math.MaxInt32, LSN: math.MaxInt64, Index: 
 
 // spellPosition is what ParseBound reads back. The epoch is left out for a relay that has had only one.
 func spellPosition(position event.Position, currentEpoch uint32) string {
-	text := position.LSN.String()
-	if position.Index > 0 && position.Index < endOfTime.Index {
-		text = position.String()
-	}
-	if currentEpoch > 0 {
-		return fmt.Sprintf("%d:%s", position.Epoch, text)
-	}
-	return text
+	return position.Text(event.PositionParts{Epoch: currentEpoch > 0, Index: position.Index > 0 && position.Index < endOfTime.Index})
 }
 
 func spellTime(moment time.Time) string {

@@ -173,16 +173,11 @@ func (s *Store) ParkedEvents(ctx context.Context, filter ParkedFilter, after str
 }
 
 func parsePosition(text string) (at event.Position, err error) {
-	full := strings.TrimSpace(text)
-	if !strings.Contains(full, ":") {
-		full = "0:" + full
-	}
-	var high, low uint32
-	if _, err := fmt.Sscanf(full+"\n", "%d:%X/%X#%d\n", &at.Epoch, &high, &low, &at.Index); err != nil {
+	at, parts, err := event.ParsePosition(text)
+	if err != nil || !parts.Index {
 		return at, problem.New(problem.Usage, "%q is not a position such as 16/B374D848#0", text).
 			WithFix("take the one that ends the previous page")
 	}
-	at.LSN = event.LSN(high)<<32 | event.LSN(low)
 	return at, nil
 }
 
