@@ -31,7 +31,7 @@ func TestBackfillUnderWriteLoadSendsEachRowOnce(t *testing.T) {
 	stopWriting()
 	r.Complete()
 	relay.Stop()
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestBackfillKilledHalfwayIsFinishedByTheNextCommand(t *testing.T) {
@@ -49,6 +49,7 @@ func TestBackfillKilledHalfwayIsFinishedByTheNextCommand(t *testing.T) {
 	relay := r.StartRelay()
 	stopWriting()
 	relay.Stop()
+	r.AllowDuplicates("the killed init may have sent events that it had not recorded")
 	resumeAndAudit(r)
 }
 

@@ -116,6 +116,7 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		h.waitMoreRows()
 		stopWriting()
 
+		h.AllowDuplicates("each side sends again what the other had not confirmed")
 		duplicates, rows, relayed := h.Complete(), len(h.Outbox()), h.sentByRelay()
 		t.Logf("%d rows, %d records from the relay; %d duplicates on the way there, and %d on the way back", rows, relayed, there, duplicates-there)
 		if relayed < 100 || duplicates >= 100 {
@@ -139,8 +140,9 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		relay.Stop()
 		h.InsertMany(Load{Rows: 30, Keys: 10, PerTransaction: 5})
 		h.handBack()
-		if duplicates, relayed := h.Complete(), h.sentByRelay(); duplicates != 0 || relayed != 60 {
-			t.Errorf("%d duplicates and %d records from the relay, want 0 and 60", duplicates, relayed)
+		h.Complete()
+		if relayed := h.sentByRelay(); relayed != 60 {
+			t.Errorf("%d records are from the relay, want 60", relayed)
 		}
 	})
 
@@ -156,6 +158,7 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		h.MustRun("teardown", "--yes")
 		Must(t, worker.Request(http.MethodDelete, "/connectors/"+h.Name+"/offsets", nil, nil))
 		h.startDebezium()
+		h.AllowDuplicates("Debezium had not confirmed its last transaction")
 		if duplicates := h.Complete(); duplicates > 10 {
 			t.Errorf("%d duplicates, and only Debezium's last transaction, of 10, was unconfirmed", duplicates)
 		}

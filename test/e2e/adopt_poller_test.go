@@ -106,7 +106,10 @@ func TestSwitchFromAPollerUnderWriteLoadLeavesNoGap(t *testing.T) {
 			relay.Stop()
 
 			sentByBoth := Value[int](r, `SELECT count(*) FROM outbox WHERE status = 'SENT'`) - len(skipped)
-			if duplicates := r.Complete(); duplicates != sentByBoth || stoppedFirst && duplicates != 0 || len(skipped) < 60 {
+			if !stoppedFirst {
+				r.AllowDuplicates("the poller and the relay both send the rows that come while both run")
+			}
+			if duplicates := r.Complete(); duplicates != sentByBoth || len(skipped) < 60 {
 				t.Errorf("got %d duplicates and %d skipped rows; the poller marked %d others", duplicates, len(skipped), sentByBoth)
 			}
 		})

@@ -55,6 +55,7 @@ func TestRelayDoesNotHoldUpAFastShutdown(t *testing.T) {
 	Must(t, r.Postgres.Start())
 	r.KafkaLink.Heal()
 	r.Insert("order", "a", `{"n": 3}`)
+	r.AllowDuplicates("Postgres stopped while an event was on its way to Kafka")
 	r.Complete()
 }
 
@@ -71,9 +72,7 @@ func TestServicesCanStillUpdateAndDeleteWithoutPrimaryKeys(t *testing.T) {
 	r.Exec(`UPDATE outbox SET payload = '"changed"'; DELETE FROM outbox; TRUNCATE outbox; UPDATE visits SET n = 2; DELETE FROM visits`)
 
 	r.Insert("order", "a", `{"n": 2}`)
-	if duplicates := r.Delivered(append(want, r.Outbox()...)); duplicates != 0 {
-		t.Errorf("Kafka has %d duplicates", duplicates)
-	}
+	r.Delivered(append(want, r.Outbox()...))
 }
 
 func TestRelayRefusesToBeASynchronousStandby(t *testing.T) {
@@ -110,7 +109,7 @@ func TestSilentPostgresLinkIsNoticed(t *testing.T) {
 	r.PostgresLink.DropSilently()
 	r.Insert("order", "a", `{"n": 2}`)
 	Within(t, 30*time.Second, "the relay notices", func() bool { return len(relay.Logs("interrupted; reconnecting")) > 0 })
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestTerminatedWalsenderIsReplacedAndAQuietOneIsLeftAlone(t *testing.T) {
@@ -121,6 +120,7 @@ func TestTerminatedWalsenderIsReplacedAndAQuietOneIsLeftAlone(t *testing.T) {
 	r.Exec(`SELECT pg_terminate_backend($1)`, r.WalsenderPID())
 	r.Insert("order", "a", `{}`)
 	Within(t, 30*time.Second, "the relay reconnects", func() bool { return len(relay.Logs("streaming")) == 2 })
+	r.AllowDuplicates("the dying walsender may still have sent the event")
 	r.Complete()
 
 	Throughout(t, 32*time.Second, "the relay keeps its quiet link", func() bool { return len(relay.Logs("streaming")) == 2 && relay.Running() })

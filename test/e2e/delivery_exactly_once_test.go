@@ -25,13 +25,6 @@ func ledgerTopicOf(r *Rig) string {
 	return Value[string](r, `SELECT 'cdcrelay.ledger.' || relay_id FROM cdcrelay.head`)
 }
 
-func requireEachOnce(r *Rig) {
-	r.T.Helper()
-	if duplicates := r.Complete(); duplicates > 0 {
-		r.T.Fatalf("%d duplicates", duplicates)
-	}
-}
-
 // killBeforeLedger has the relay commit to Kafka what write inserts, and die before Postgres records it.
 // A table lock takes no transaction id, so other tests' slots are not held up.
 func killBeforeLedger(r *Rig, relay *Process, write func(), records int) {
@@ -66,7 +59,7 @@ func TestExactlyOnceSurvivesAKillBetweenKafkaAndTheLedger(t *testing.T) {
 			r := newExactlyOnceRig(t, Options{})
 			relay := r.StartRelay()
 			r.Insert("order", "first", `1`)
-			requireEachOnce(r)
+			r.Complete()
 			killBeforeLedger(r, relay, func() { r.InsertMany(Load{Rows: 3000, Keys: 20, PerTransaction: 100}) }, 3001)
 			if liveLedgerEntries(r) == 0 {
 				t.Fatal("the ledger topic lists nothing")
@@ -81,6 +74,7 @@ func TestExactlyOnceSurvivesAKillBetweenKafkaAndTheLedger(t *testing.T) {
 				r.MustRun("recover")
 			case "switch modes":
 				other := r.StartRelay("--delivery", "at-least-once")
+				r.AllowDuplicates("an at-least-once relay does not read the ledger topic")
 				if r.Complete() == 0 {
 					t.Fatal("at-least-once sent nothing again, so the kill missed its moment")
 				}
@@ -117,7 +111,7 @@ func TestExactlyOnceSurvivesLostAnswersAndResets(t *testing.T) {
 	}
 	r.Complete()
 	relay.Stop()
-	requireEachOnce(r)
+	r.Complete()
 }
 
 func TestExactlyOnceFindsOutWhatBecameOfAnUnansweredCommit(t *testing.T) {
@@ -136,7 +130,7 @@ func TestExactlyOnceFindsOutWhatBecameOfAnUnansweredCommit(t *testing.T) {
 	r.KafkaLink.Reset()
 	awaitPublishedCount(r, 101)
 	relay.Stop()
-	requireEachOnce(r)
+	r.Complete()
 }
 
 func TestExactlyOnceAdoptsASlot(t *testing.T) {
@@ -147,9 +141,7 @@ func TestExactlyOnceAdoptsASlot(t *testing.T) {
 	sent := confirmAsForeignReader(r)
 	r.InsertMany(Load{Rows: 40, Keys: 5, PerTransaction: 10})
 	mustAdopt(r, sent)
-	if duplicates := auditAdoption(r, sent); duplicates != 0 {
-		t.Errorf("%d events were sent twice", duplicates)
-	}
+	auditAdoption(r, sent)
 }
 
 func TestExactlyOnceKeepsADatabaseTransactionWhole(t *testing.T) {
@@ -161,7 +153,7 @@ func TestExactlyOnceKeepsADatabaseTransactionWhole(t *testing.T) {
 	const perCommit, commits, oversized = 700, 8, 12_000
 	r.InsertMany(Load{Rows: perCommit * commits, Keys: 7, Padding: 500, PerTransaction: perCommit})
 	r.InsertMany(Load{Rows: oversized, Keys: 7, Padding: 500})
-	requireEachOnce(r)
+	r.Complete()
 
 	// A gap in the offsets is a transaction's marker.
 	records := r.Records()
@@ -200,7 +192,7 @@ func TestExactlyOnceParksAndRetries(t *testing.T) {
 	relay = r.StartRelay()
 	Eventually(t, "the dead letters have left", func() bool { return Value[int](r, `SELECT count(*) FROM cdcrelay.dead_letters`) == 0 })
 	relay.Stop()
-	requireEachOnce(r)
+	r.Complete()
 }
 
 func TestExactlyOnceFencesAFrozenInstance(t *testing.T) {
@@ -228,7 +220,7 @@ func TestExactlyOnceFencesAFrozenInstance(t *testing.T) {
 	r.InsertMany(Load{Rows: 20, Keys: 3})
 	r.Complete()
 	successor.Stop()
-	requireEachOnce(r)
+	r.Complete()
 }
 
 func TestExactlyOnceLosesNothingWhenARestoreReusesIDs(t *testing.T) {
@@ -276,7 +268,7 @@ func TestExactlyOnceRefusesADeletedLedgerTopic(t *testing.T) {
 
 	r.MustRun("init")
 	r.StartRelay()
-	requireEachOnce(r)
+	r.Complete()
 }
 
 func TestRepeatedRecoveryDoesNotResendARowThatWasDeletedSince(t *testing.T) {

@@ -68,7 +68,7 @@ func TestLedgerCommitsLocallyWhateverTheDatabaseSays(t *testing.T) {
 		CREATE TRIGGER note_mode AFTER UPDATE ON cdcrelay.head EXECUTE FUNCTION note_mode()`)
 	r.Insert("order", "key-0", "{}")
 	mustRecover(r, 1)
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 	if modes := Column[string](r, `SELECT DISTINCT mode FROM modes`); !slices.Equal(modes, []string{"local"}) {
 		t.Errorf("the ledger was written with synchronous_commit %q", modes)
 	}

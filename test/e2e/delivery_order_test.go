@@ -36,13 +36,6 @@ func awaitPublishedCount(r *Rig, n int) {
 	Eventually(r.T, fmt.Sprintf("the ledger lists %d events", n), func() bool { return publishedCount(r) >= n })
 }
 
-func completeExactlyOnce(r *Rig) {
-	r.T.Helper()
-	if duplicates := r.Complete(); duplicates != 0 {
-		r.T.Errorf("Kafka has %d duplicates", duplicates)
-	}
-}
-
 // awaitStatusUpdates waits until the relay has been sent all the WAL so far, and has then reported n times.
 func awaitStatusUpdates(r *Rig, n int) {
 	r.T.Helper()
@@ -85,6 +78,7 @@ func TestSlotStaysBeforeAnUnacknowledgedEventThroughOtherWrites(t *testing.T) {
 	r.KafkaLink.Reset()
 	r.KafkaLink.Heal()
 	r.StartRelay()
+	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	r.Complete()
 }
 
@@ -173,6 +167,7 @@ func TestKillInTheMiddleOfATransactionLosesNothing(t *testing.T) {
 
 	r.KafkaLink.Heal()
 	r.StartRelay()
+	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	r.Complete()
 	awaitPublishedCount(r, rows)
 	if recorded := publishedCount(r); recorded != rows {
@@ -195,7 +190,7 @@ func TestCleanRestartsNeitherLoseNorRepeat(t *testing.T) {
 	}
 	r.Complete()
 	relay.Stop()
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestKeysAndValuesStayPairedBehindASlowBroker(t *testing.T) {
@@ -229,7 +224,7 @@ func TestSlotThatGoesBackInACrashRepeatsNothing(t *testing.T) {
 	r.InsertMany(Load{Rows: 10, Keys: 10})
 	r.Complete()
 	relay.Stop()
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestBatchesFitASmallTopicLimit(t *testing.T) {
@@ -270,6 +265,7 @@ func TestStopWithKafkaSilentConfirmsOnlyWhatWasAcknowledged(t *testing.T) {
 	r.KafkaLink.Reset()
 	r.KafkaLink.Heal()
 	r.StartRelay()
+	r.AllowDuplicates("the relay stopped with records that Kafka had not answered")
 	r.Complete()
 }
 
@@ -301,5 +297,5 @@ func TestStopWithKafkaDownFromTheStart(t *testing.T) {
 
 	r.KafkaLink.Heal()
 	r.StartRelay()
-	completeExactlyOnce(r)
+	r.Complete()
 }

@@ -45,9 +45,7 @@ func TestParkedEventHoldsItsKeyThroughACrashUntilRetried(t *testing.T) {
 
 	r.SetTopicConfig("order", "max.message.bytes", "4194304")
 	dlqAsk(r, 0, "published 3", "retry", "--all")
-	if duplicates := r.Complete(); duplicates != 0 {
-		t.Errorf("%d duplicates", duplicates)
-	}
+	r.Complete()
 	r.MustExit(0, []string{"Nothing is parked"}, "dlq", "list")
 }
 
@@ -248,9 +246,7 @@ func TestBusyHeldKeyCatchesUpAfterRetry(t *testing.T) {
 	Throughout(t, time.Second, "the key's new events are not parked", func() bool { return dlqCount(r) == 0 })
 
 	writer.stop()
-	if duplicates := r.Complete(); duplicates != 0 {
-		t.Errorf("%d duplicates", duplicates)
-	}
+	r.Complete()
 }
 
 func TestRiskyTopicSettingsAreReportedAtStart(t *testing.T) {
@@ -318,9 +314,7 @@ func floodStallsNoOtherTopic(r *Rig) {
 	r.StartRelay()
 	r.Insert("absent", "key-1", `"after the restart"`)
 	r.CreateTopic("absent", 3, nil)
-	if duplicates := r.Complete(); duplicates != 0 {
-		r.T.Errorf("%d duplicates", duplicates)
-	}
+	r.Complete()
 	dlqWaitCount(r, 0)
 }
 

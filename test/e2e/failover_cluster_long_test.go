@@ -143,6 +143,7 @@ func keepsOrderThroughBrokerFaults(r *Rig) {
 	}
 	writer.waitFlowing(r)
 	writer.stop()
+	r.AllowDuplicates("a new leader may not know which records it already has")
 	r.T.Logf("%d duplicates", r.Complete())
 }
 
@@ -171,5 +172,6 @@ func waitsForFollowers(r *Rig) {
 	Must(r.T, leader.Start())
 
 	r.Insert("order", "a", `3`)
+	r.AllowDuplicates("the leader died with a record that it had not acknowledged")
 	r.Complete()
 }

@@ -81,6 +81,7 @@ func TestPromotionUndoesNoPublishedEvent(t *testing.T) {
 	Must(t, standby.Promote())
 	r.UsePostgres(standby)
 	r.Insert("order", "a", `2`)
+	r.AllowDuplicates("the standby may have missed the ledger's entry for the first event")
 	r.Complete()
 }
 

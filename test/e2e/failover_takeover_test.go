@@ -43,13 +43,12 @@ func TestStandbyTakesOverWhenTheActiveInstanceEnds(t *testing.T) {
 	first.Stop()
 	wantTakeover(r, second, 5*time.Second)
 	writer.stop()
-	if duplicates := r.Complete(); duplicates != 0 {
-		t.Errorf("a clean handover made %d duplicates", duplicates)
-	}
+	r.Complete()
 
 	third := startWaitingInstance(r)
 	writer = startSteadyWriter(r, "order", 7)
 	writer.waitFlowing(r)
+	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	second.Kill()
 	wantTakeover(r, third, 5*time.Second)
 	writer.waitFlowing(r)
@@ -76,6 +75,7 @@ func TestFrozenInstanceIsReplacedAndWakesAsAStandby(t *testing.T) {
 	frozen.WaitLog("standing by")
 	writer.waitFlowing(r)
 	writer.stop()
+	r.AllowDuplicates("the relay may have frozen with events that it had sent and not recorded")
 	r.Complete()
 	if Value[int](r, generationSQL) != generation || r.WalsenderPID() != walsender {
 		t.Error("the woken instance disturbed its successor")
@@ -117,6 +117,7 @@ func promoteUnderLoad(r *Rig, standby *stack.Postgres, relay *Process) {
 	relay.WaitLogCount("streaming", 2)
 	writer.waitFlowing(r)
 	writer.stop()
+	r.AllowDuplicates("the standby may have missed the ledger's last entries")
 	r.Complete()
 }
 

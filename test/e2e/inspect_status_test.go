@@ -105,6 +105,7 @@ func TestStatusTellsAnIdleRelayFromOneStuckOnKafka(t *testing.T) {
 	Eventually(t, "status names Kafka", func() bool { return statusNow(r).WaitingFor != nil })
 	r.KafkaLink.Heal()
 	waitStatus(r, inspect.Healthy, "", reader...)
+	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	r.Complete()
 }
 

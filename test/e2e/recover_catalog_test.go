@@ -111,7 +111,7 @@ func TestCatalogTrapsAreReportedAndRecovered(t *testing.T) {
 					r.MustExit(1, []string{recoverHint}, "run")
 				}
 				mustRecover(r, 2)
-				resumeWithoutDuplicates(r)
+				resumeAndAudit(r)
 			})
 		}
 	}
@@ -129,7 +129,7 @@ func TestNoEventOvertakesOneThatThePublicationLeftOut(t *testing.T) {
 
 	mustStopWith(r, relay, Patience, "was altered")
 	r.Runbook("recovery.md", "A changed publication or table").Run("A changed publication or table")
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestGeneratedKeyColumnStopsTheRelay(t *testing.T) {
@@ -155,7 +155,7 @@ func TestRecoverLeavesAnAdoptedPublicationToItsOwner(t *testing.T) {
 	r.MustExit(1, []string{"not the relay's own to alter"}, "recover")
 	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
 	mustRecover(r, 2)
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
@@ -189,7 +189,7 @@ func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
 				})
 				relay.Stop()
 			}
-			resumeWithoutDuplicates(r)
+			resumeAndAudit(r)
 		})
 	}
 }
@@ -202,5 +202,5 @@ func TestRenamedOutboxNeedsOnlyItsNewName(t *testing.T) {
 
 	r.Env["CDCRELAY_TABLE"] = "events"
 	r.Exec(`CREATE VIEW outbox AS SELECT * FROM events`) // for the test's own queries
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }

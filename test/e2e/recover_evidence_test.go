@@ -52,7 +52,7 @@ func TestTheTimeBeforeTheFirstSlotIsAGap(t *testing.T) {
 			// The slot was made, so nothing more is lost while an operator is found.
 			want := insertAndDelete(r, 2)
 			mustRecover(r, 2, "--allow-missing")
-			deliveredOnce(r, want)
+			r.Delivered(want)
 		})
 	}
 }
@@ -84,7 +84,7 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 	r.DropSlot()
 	r.Exec("DELETE FROM outbox WHERE id = $1", insertKept(r, 1)[0].ID)
 	mustNeedAllowMissing(r, "rows have been deleted")
-	deliveredOnce(r, want)
+	r.Delivered(want)
 }
 
 func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
@@ -96,7 +96,7 @@ func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
 	rollBackInsert(r)
 	r.InsertMany(Load{Rows: 4})
 	r.StartRelay("--on-slot-loss", "recover").Stop()
-	deliveredOnce(r, append(want, r.Outbox()...))
+	r.Delivered(append(want, r.Outbox()...))
 }
 
 func TestTruncateInAGapNeedsConsentAndARewriteDoesNot(t *testing.T) {

@@ -53,5 +53,5 @@ func TestRecoverAfterPgUpgrade(t *testing.T) {
 	waiting.WaitStderr("the slot was released")
 	waiting.Stop()
 	book.Run(section)
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }

@@ -35,7 +35,7 @@ func TestRecoverSendsExactlyWhatALostSlotMissed(t *testing.T) {
 			r.MustExit(1, []string{cause, recoverHint}, "run")
 			mustRecover(r, 10)
 			mustRecover(r, 0)
-			resumeWithoutDuplicates(r)
+			resumeAndAudit(r)
 		})
 	}
 }
@@ -54,7 +54,7 @@ func TestRecoverAfterPostgresInvalidatedTheSlot(t *testing.T) {
 		t.Error("the relay tried again")
 	}
 	mustRecover(r, 5)
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 const swapOutboxSQL = `ALTER TABLE outbox RENAME TO outbox_old; CREATE TABLE outbox (LIKE outbox_old INCLUDING ALL);`
@@ -70,7 +70,7 @@ func TestRecoverDrainsTheOldTableBeforeItsReplacement(t *testing.T) {
 	r.MustExit(1, []string{"replaced", recoverHint}, "run")
 	r.MustExit(1, []string{"cdcrelay release --allow-missing"}, "release")
 	mustRecover(r, 9)
-	resumeWithoutDuplicates(r, old...)
+	resumeAndAudit(r, old...)
 }
 
 func TestRunningRelayStopsWhenTheOutboxIsSwapped(t *testing.T) {
@@ -82,7 +82,7 @@ func TestRunningRelayStopsWhenTheOutboxIsSwapped(t *testing.T) {
 
 	mustStopWith(r, relay, 15*time.Second, "replaced", recoverHint)
 	mustRecover(r, 5)
-	resumeWithoutDuplicates(r, old...)
+	resumeAndAudit(r, old...)
 }
 
 func recoverAfterPublicationWasRemade(r *Rig) {
@@ -91,7 +91,7 @@ func recoverAfterPublicationWasRemade(r *Rig) {
 	r.Exec(`CREATE PUBLICATION ` + r.Slot + ` FOR TABLE outbox`)
 	r.MustExit(1, []string{"publication", "made anew", recoverHint}, "run")
 	mustRecover(r, 1)
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestRecoverAfterThePublicationWasRemade(t *testing.T) {
@@ -127,6 +127,7 @@ func TestRecoverAfterARestoreIntoLowerLSNs(t *testing.T) {
 	r.MustExit(1, []string{"another Postgres cluster", recoverHint}, "run")
 	killOnLogLine(r, "taking a snapshot", "recover")
 	r.Runbook("recovery.md", "Restore").Run("Restore")
+	r.AllowDuplicates("the killed recovery may have sent events that it had not recorded")
 	resumeAndAudit(r)
 	if now := r.CurrentLSN(); now >= oldLSN {
 		t.Errorf("the new cluster is at %s, which is not below the old one's %s", now, oldLSN)
@@ -150,7 +151,7 @@ func TestRecoverAfterAFailoverThatLeftTheSlotBehind(t *testing.T) {
 	relay := r.Start(book.Args("Failover")...)
 	relay.WaitLog("streaming")
 	relay.Stop()
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestRecoverKilledAtEachStepLosesNothing(t *testing.T) {
@@ -182,6 +183,7 @@ func TestRecoverKilledAtEachStepLosesNothing(t *testing.T) {
 			relay := r.StartRelay()
 			stopWriting()
 			relay.Stop()
+			r.AllowDuplicates("the killed recovery may have sent events that it had not recorded")
 			resumeAndAudit(r)
 		})
 	}
@@ -209,6 +211,7 @@ func TestRecoverKilledHalfwayGoesOnWhereItStopped(t *testing.T) {
 
 	r.MustRun("recover")
 	stopWriting()
+	r.AllowDuplicates("the killed recovery may have sent events that it had not recorded")
 	resumeAndAudit(r)
 }
 
@@ -227,6 +230,7 @@ func TestRecoverStopsCleanlyOnCtrlC(t *testing.T) {
 	r.KafkaLink.Heal()
 	r.MustExit(1, []string{recoverHint}, "run")
 	r.MustRun("recover")
+	r.AllowDuplicates("the interrupted recovery had records on their way to Kafka")
 	resumeAndAudit(r)
 }
 
@@ -258,7 +262,7 @@ func TestRecoverTakesNoSlotWhileKafkaIsDown(t *testing.T) {
 	r.KafkaLink.Heal()
 	relay.WaitLog("streaming")
 	relay.Stop()
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestRecoverCopesWithAManagerThatRemakesTheSlot(t *testing.T) {

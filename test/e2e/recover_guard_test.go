@@ -39,13 +39,6 @@ func insertKept(r *Rig, events int) (want []Expected) {
 	return want
 }
 
-func deliveredOnce(r *Rig, want []Expected) {
-	r.T.Helper()
-	if duplicates := r.Delivered(want); duplicates != 0 {
-		r.T.Errorf("%d events were sent twice", duplicates)
-	}
-}
-
 func TestReleaseKeepsTheEventsThatOnlyTheSlotHolds(t *testing.T) {
 	t.Parallel()
 	for name, kafkaDown := range map[string]bool{"stopped": false, "with Kafka down": true} {
@@ -68,7 +61,7 @@ func TestReleaseKeepsTheEventsThatOnlyTheSlotHolds(t *testing.T) {
 			want = append(want, insertKept(r, 2)...)
 			r.KafkaLink.Heal()
 			mustRecover(r, 8)
-			deliveredOnce(r, want)
+			r.Delivered(want)
 			r.MustRun("verify")
 		})
 	}
@@ -105,7 +98,7 @@ func TestRecoverPublishesWhatOnlyTheSlotHolds(t *testing.T) {
 	want = append(want, insertAndDelete(r, 1)...)
 	r.MustExit(1, []string{"rows have been deleted"}, "run", "--on-slot-loss", "recover")
 	r.Runbook("recovery.md", "Where recovery cannot be exact").Run("Where recovery cannot be exact")
-	deliveredOnce(r, want)
+	r.Delivered(want)
 }
 
 func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
@@ -120,7 +113,7 @@ func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
 			execForPublication(r, `ALTER TABLE outbox RENAME payload TO body;`+gap)
 
 			mustRecover(r, 3, "--header", "tenant=tenant", "--payload-column", "body", "--allow-changed")
-			deliveredOnce(r, want)
+			r.Delivered(want)
 			var tenants []string
 			for _, record := range r.Records() {
 				if string(record.Value) == "{}" {
@@ -161,6 +154,7 @@ func TestFailedRecoveryKeepsASlotThatHoldsOnlyCopies(t *testing.T) {
 
 	r.KafkaLink.Heal()
 	r.MustRun("recover", "--allow-missing")
+	r.AllowDuplicates("the interrupted recovery had records on their way to Kafka")
 	r.Delivered(want)
 }
 

@@ -67,8 +67,8 @@ func mustRecover(r *Rig, published int64, flags ...string) repair.Recovery {
 }
 
 // resumeAndAudit shows that the relay streams again, that Kafka has the earlier events and then the
-// outbox's rows, and that the ledger lists none twice. It returns the number of duplicates in Kafka.
-func resumeAndAudit(r *Rig, earlier ...Expected) int {
+// outbox's rows, and that the ledger lists none twice.
+func resumeAndAudit(r *Rig, earlier ...Expected) {
 	r.T.Helper()
 	relay := r.StartRelay()
 	r.Insert("order", "key-0", `{"resumed": true}`)
@@ -78,14 +78,7 @@ func resumeAndAudit(r *Rig, earlier ...Expected) int {
 	if listed := ledgerLists(r); listed != len(want) {
 		r.T.Errorf("the ledger lists %d events, want %d", listed, len(want))
 	}
-	return r.Delivered(want)
-}
-
-func resumeWithoutDuplicates(r *Rig, earlier ...Expected) {
-	r.T.Helper()
-	if duplicates := resumeAndAudit(r, earlier...); duplicates != 0 {
-		r.T.Errorf("%d events were sent twice", duplicates)
-	}
+	r.Delivered(want)
 }
 
 func mustStopWith(r *Rig, relay *Process, limit time.Duration, mentions ...string) {

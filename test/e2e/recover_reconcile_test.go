@@ -65,7 +65,7 @@ func TestRowsThatBypassTheStreamArePublishedWithNoCommand(t *testing.T) {
 				}
 				r.MustRun("verify", "--wait", "80s")
 				relay.Stop()
-				resumeWithoutDuplicates(r)
+				resumeAndAudit(r)
 			})
 		}
 	}
@@ -88,7 +88,7 @@ func TestReconciliationRepeatsNothingThatIsOnItsWay(t *testing.T) {
 	r.Exec("TRUNCATE outbox;" + twoRowsSQL("outbox", "order"))
 	r.MustRun("verify", "--wait", "80s")
 	relay.Stop()
-	deliveredOnce(r, append(want, r.Outbox()...))
+	r.Delivered(append(want, r.Outbox()...))
 	if len(relay.Logs("letting go of the slot")) > 0 {
 		t.Error("recover stopped a relay whose slot was sound")
 	}
@@ -110,7 +110,7 @@ func TestReconciliationGoesOnAfterACrashWithoutDuplicates(t *testing.T) {
 	relay = r.StartRelay()
 	relay.WaitLog("reconciled")
 	relay.Stop()
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 // detachDuringSlowInsert writes 100 rows to the partition "late", most of them after its concurrent detach has begun.
@@ -154,7 +154,7 @@ func TestRowsWrittenDuringAConcurrentDetachArrive(t *testing.T) {
 	r.Exec(rowsSQL("late", "late", 5)) // These were never in the outbox.
 	r.MustRun("verify", "--wait", "80s")
 	relay.Stop()
-	deliveredOnce(r, want)
+	r.Delivered(want)
 }
 
 func TestRelayNamesADetachedTableThatItMayNotRead(t *testing.T) {
@@ -174,7 +174,7 @@ func TestRelayNamesADetachedTableThatItMayNotRead(t *testing.T) {
 	r.MustExit(1, []string{"not proven"}, "verify")
 	r.Exec("GRANT SELECT ON late TO " + role)
 	r.StartRelay()
-	deliveredOnce(r, want)
+	r.Delivered(want)
 }
 
 func TestRecoverPublishesFromAPartitionThatLeftDuringTheGap(t *testing.T) {
@@ -185,7 +185,7 @@ func TestRecoverPublishesFromAPartitionThatLeftDuringTheGap(t *testing.T) {
 	want := r.Outbox()
 	r.Exec("ALTER TABLE outbox DETACH PARTITION orders")
 	mustRecover(r, 4)
-	deliveredOnce(r, want)
+	r.Delivered(want)
 }
 
 func TestRowsOfAPartitionThatComesBackAreInDoubt(t *testing.T) {
@@ -204,7 +204,7 @@ func TestRowsOfAPartitionThatComesBackAreInDoubt(t *testing.T) {
 	r.MustExit(0, []string{"skipped: 3"}, "recover", "--skip-changed")
 	r.MustRun("verify", "--wait", "80s")
 	relay.Stop()
-	deliveredOnce(r, r.Outbox())
+	r.Delivered(r.Outbox())
 }
 
 const serialOutboxSQL = `CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload jsonb)`
@@ -282,7 +282,7 @@ func TestRecoverSeesRowsThatAreRewrittenAsItMakesItsSlot(t *testing.T) {
 		t.Fatalf("recover ended with %+v", result)
 	}
 	recovery.WaitLog("taking another snapshot")
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }
 
 func TestVerifyWaitsForARewriteAndThenSeesItsRows(t *testing.T) {
@@ -322,5 +322,5 @@ func TestReconciliationGivesWayToAMigration(t *testing.T) {
 	Must(t, blocker.Rollback(t.Context()))
 	relay.WaitLog("reconciled")
 	relay.Stop()
-	resumeWithoutDuplicates(r)
+	resumeAndAudit(r)
 }

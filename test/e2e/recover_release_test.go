@@ -39,6 +39,7 @@ func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 	book.Run(section)
 	stopWriting()
 	r.Insert("order", "key-0", "{}")
+	r.AllowDuplicates("the release ended a relay that had records on their way to Kafka")
 	r.Complete()
 	if slices.ContainsFunc(instances, func(instance *Process) bool { return !instance.Running() }) {
 		t.Error("an instance exited")
@@ -60,5 +61,6 @@ func TestReleaseInterruptsAnUnattendedRecoveryThatWaitsForKafka(t *testing.T) {
 	r.KafkaLink.Heal()
 	r.MustRun("recover")
 	relay.WaitLog("streaming")
+	r.AllowDuplicates("the release ended a recovery that had records on their way to Kafka")
 	r.Complete()
 }

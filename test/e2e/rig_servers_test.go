@@ -34,6 +34,7 @@ func TestHarnessHoldsOneKafkaLinkAndReadsBack(t *testing.T) {
 	r.KafkaLink.Heal()
 
 	r.WaitRecords(2)
+	r.AllowDuplicates("the test sent the record twice")
 	if duplicates := r.Complete(); duplicates != 1 {
 		t.Errorf("counted %d duplicates, want 1", duplicates)
 	}

@@ -40,11 +40,12 @@ func grantDocumented(r *Rig, purpose, resource string) {
 func relaysAndReplays(r *Rig) {
 	r.T.Helper()
 	relaysSome(r).Stop()
-	before := r.Complete()
+	r.Complete()
 	r.MustExit(1, []string{"DescribeConfigs"}, "replay", "--from=earliest")
 	grantDocumented(r, "`replay`, to check for compaction", "Topic")
 	r.MustRun("replay", "--from=earliest")
-	if replayed := r.Complete() - before; replayed != len(r.Outbox()) {
+	r.AllowDuplicates("a replay sends every event again")
+	if replayed := r.Complete(); replayed != len(r.Outbox()) {
 		r.T.Errorf("%d of %d events were replayed", replayed, len(r.Outbox()))
 	}
 }

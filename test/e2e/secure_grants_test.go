@@ -56,7 +56,7 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	connectAsRole(r, url.User(roles.relay))
 	relay := r.StartRelay()
 	roles.insertAsService(r, `{}`)
-	completeExactlyOnce(r)
+	r.Complete()
 	roles.insertAsService(r, `"no object"`)
 	dlqWaitCount(r, 1)
 	dlqAsk(r, 1, "failed bad_headers", "retry", "--all")
@@ -69,6 +69,7 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	relay.WaitLogCount("streaming", 2)
 	want = append(want, r.Outbox()[3])
 	r.MustRun("replay", "--from", "earliest")
+	r.AllowDuplicates("a replay sends every event again")
 	if copies := r.Delivered(want); copies != len(want) {
 		t.Errorf("replay sent %d events, want %d", copies, len(want))
 	}
@@ -106,7 +107,7 @@ func TestPrintedMigrationStaysWithinItsTransaction(t *testing.T) {
 	connectAsRole(r, url.User(roles.relay))
 	r.StartRelay()
 	r.Insert("order", "a", `{}`)
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestRowsFromBeforeTheSlotNeedAnOrderOrConsent(t *testing.T) {
@@ -118,7 +119,7 @@ func TestRowsFromBeforeTheSlotNeedAnOrderOrConsent(t *testing.T) {
 	r.MustExit(1, []string{"--unordered"}, "run")
 	r.MustRun("init", "--no-slot", "--unordered")
 	r.StartRelay()
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestEventsOutsideTheAllowedTopicsWaitUntilTheListIsWidened(t *testing.T) {
@@ -137,7 +138,7 @@ func TestEventsOutsideTheAllowedTopicsWaitUntilTheListIsWidened(t *testing.T) {
 	r.Env["CDCRELAY_ALLOW_TOPICS"] = r.Topic("order") + "," + r.Topic("invoice")
 	r.StartRelay("--on-slot-loss", "recover")
 	dlqAsk(r, 0, "published 2", "retry", "--all")
-	completeExactlyOnce(r)
+	r.Complete()
 	r.MustExit(1, []string{"nothing was sent"}, "replay", "--from", "earliest", "--allow-topics", r.Topic("order"))
 }
 

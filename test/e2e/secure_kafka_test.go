@@ -136,6 +136,7 @@ func (k securedKafka) passwordRotates(t *testing.T) {
 	relay := relaysSome(r)
 
 	k.setPassword(r, kadm.ScramSha256, "new-"+plantedSecret)
+	r.AllowDuplicates("the relay may lose its session before it has recorded what it sent")
 	// A new session, whose publisher has never been let in, must be as patient as the old one.
 	r.Exec(`SELECT pg_terminate_backend($1)`, r.WalsenderPID())
 	relay.WaitStderr("a wrong user name or password")

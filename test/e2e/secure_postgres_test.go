@@ -75,6 +75,7 @@ func (p securedPostgres) variablesAndPassFile(t *testing.T) {
 
 	r.Exec("ALTER ROLE " + r.Name + " PASSWORD 'new-" + plantedSecret + "'")
 	replaceSecret(t, passFile, "*:*:*:*:new-"+plantedSecret+"\n")
+	r.AllowDuplicates("the relay may lose its session before it has recorded what it sent")
 	disconnectRole(r, r.Name)
 	relay.WaitLogCount("streaming", 2)
 	r.InsertMany(Load{Rows: 5})
@@ -87,6 +88,7 @@ func (p securedPostgres) passwordFileRotates(t *testing.T) {
 	relay := relaysSome(r, "--database-password-file", file)
 
 	r.Exec("ALTER ROLE " + r.Name + " PASSWORD 'new " + plantedSecret + "'")
+	r.AllowDuplicates("the relay may lose its session before it has recorded what it sent")
 	disconnectRole(r, r.Name)
 	relay.WaitStderr("rejected the password")
 	r.InsertMany(Load{Rows: 5})
@@ -115,6 +117,7 @@ func (p securedPostgres) certificateRotates(t *testing.T) {
 
 	r.Exec("ALTER ROLE " + oldRole + " NOLOGIN")
 	replaceSecret(t, certificate, after.CertPEM)
+	r.AllowDuplicates("the relay may lose its session before it has recorded what it sent")
 	disconnectRole(r, oldRole)
 	relay.WaitStderr("the files that it names")
 	r.InsertMany(Load{Rows: 5})

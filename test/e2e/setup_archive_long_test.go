@@ -41,5 +41,5 @@ func TestAnUnpackedArchiveRelays(t *testing.T) {
 	r.MustRun("init")
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 100, Keys: 5})
-	completeExactlyOnce(r)
+	r.Complete()
 }

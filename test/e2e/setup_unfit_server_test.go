@@ -120,7 +120,7 @@ func TestEachObstacleToASlotHasItsOwnMessage(t *testing.T) {
 	r.MustRun("init")
 	r.StartRelay()
 	r.Insert("order", "a", `{"n": 2}`)
-	completeExactlyOnce(r)
+	r.Complete()
 }
 
 func TestWrongDatabaseOrRoleIsNamed(t *testing.T) {

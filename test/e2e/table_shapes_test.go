@@ -132,9 +132,7 @@ func TestPartitionsWithOtherColumnOrders(t *testing.T) {
 	want := r.Outbox()
 	r.Exec(`DROP TABLE orders`)
 	r.StartRelay()
-	if duplicates := r.Delivered(want); duplicates != 0 {
-		t.Errorf("Kafka has %d duplicates", duplicates)
-	}
+	r.Delivered(want)
 }
 
 func TestOnlyCommittedInsertsArriveHoweverTheyAreWritten(t *testing.T) {
@@ -162,9 +160,7 @@ func TestOnlyCommittedInsertsArriveHoweverTheyAreWritten(t *testing.T) {
 	for id := range strings.SplitSeq("123456789", "") {
 		want = append(want, Expected{ID: id, Topic: r.Topic("order"), Key: "a"})
 	}
-	if duplicates := r.Delivered(want); duplicates != 0 {
-		t.Errorf("Kafka has %d duplicates", duplicates)
-	}
+	r.Delivered(want)
 }
 
 func TestTableCanBeAlteredUnderARunningRelay(t *testing.T) {
@@ -187,7 +183,7 @@ func TestTableCanBeAlteredUnderARunningRelay(t *testing.T) {
 	r.Complete()
 	relay.Stop()
 	relay = r.StartRelay()
-	completeExactlyOnce(r)
+	r.Complete()
 
 	r.Exec(`ALTER TABLE outbox RENAME payload TO body`)
 	if result := relay.WaitExit(Patience); result.Code != 1 || !strings.Contains(result.Stderr, "--payload-column") {

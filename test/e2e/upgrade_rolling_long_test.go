@@ -71,7 +71,7 @@ func TestRollingUpgradeUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 			}
 			r.MustRun("verify")
 			successor.Stop()
-			completeExactlyOnce(r)
+			r.Complete()
 			Eventually(t, "the second relay has published and deleted its rows", func() bool { return Value[int](r, `SELECT count(*) FROM audit`) == 0 })
 			if strings.Contains(r.Postgres.Log(), "deadlock detected") {
 				t.Error("Postgres logged a deadlock")

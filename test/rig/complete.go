@@ -32,13 +32,23 @@ func (r *Rig) Complete() (duplicates int) {
 	return r.Delivered(r.Outbox())
 }
 
+// AllowDuplicates lets Complete and Delivered accept further copies of events for the rest of the
+// test. The reason says what the test did that can repeat an event, such as a crash or a replay.
+func (r *Rig) AllowDuplicates(reason string) {
+	r.T.Helper()
+	r.T.Log("duplicates are allowed from here on: " + reason)
+	r.mayRepeat = true
+}
+
 // Delivered waits until the rig's topics hold every wanted event, given in commit order. It ends
-// the test if one is missing or altered, if any other is there, or if a key's first copies are out
-// of order. It returns the number of further copies; stop the relay first if that must be final.
+// the test if one is missing or altered, if any other is there, if a key's first copies are out
+// of order, or if one is there twice without AllowDuplicates. It returns the number of further copies.
+//
+// It sees only what has been sent so far. Stop the relay first to be sure that no copy follows.
 func (r *Rig) Delivered(want []Expected) (duplicates int) {
 	r.T.Helper()
 	a := newAudit(want)
-	a.keysMayMove = r.KeysMayMove
+	a.keysMayMove, a.mayRepeat = r.KeysMayMove, r.mayRepeat
 	complete := r.consume(func(record *kgo.Record) {
 		r.T.Helper()
 		Must(r.T, a.add(record))
@@ -53,12 +63,12 @@ func (r *Rig) Delivered(want []Expected) (duplicates int) {
 
 // audit compares records with the events that were committed.
 type audit struct {
-	want                []Expected
-	rank                map[string]int // by id, the index in want
-	arrived             []bool
-	latest              map[TopicKey]firstCopy
-	keysMayMove         bool
-	missing, duplicates int
+	want                   []Expected
+	rank                   map[string]int // by id, the index in want
+	arrived                []bool
+	latest                 map[TopicKey]firstCopy
+	keysMayMove, mayRepeat bool
+	missing, duplicates    int
 }
 
 // TopicKey is a key within a topic, the unit in which order is promised.
@@ -94,6 +104,9 @@ func (a *audit) add(record *kgo.Record) error {
 		return fmt.Errorf("altered event in Kafka: got %+v, want %+v", got, a.want[rank])
 	}
 	if a.arrived[rank] {
+		if !a.mayRepeat {
+			return fmt.Errorf("duplicate event in Kafka: number %d, %+v", rank+1, got)
+		}
 		a.duplicates++
 		return nil
 	}

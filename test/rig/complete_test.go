@@ -21,6 +21,7 @@ func TestHarnessCatchesWrongDeliveries(t *testing.T) {
 	moved.Partition = 1
 	for complaint, wrong := range map[string]*kgo.Record{
 		"out of order": recordOf("1", "t", "a", "x"),
+		"duplicate":    recordOf("2", "t", "a", "x"),
 		"split":        moved,
 		"unexpected":   recordOf("4", "t", "a", "x"),
 		"altered":      recordOf("3", "t", "a", "y"),

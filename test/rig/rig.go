@@ -57,6 +57,8 @@ type Rig struct {
 
 	// Binary returns the path of the cdcrelay that the rig runs. A test may put another in its place.
 	Binary func() (string, error)
+
+	mayRepeat bool // set by AllowDuplicates
 }
 
 var rigCount atomic.Int64
