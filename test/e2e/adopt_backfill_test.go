@@ -22,25 +22,25 @@ func rigWithExistingRows(t *testing.T, options Options, rows int) *Rig {
 func TestBackfillUnderWriteLoadSendsEachRowOnce(t *testing.T) {
 	t.Parallel()
 	r := rigWithExistingRows(t, Options{}, 500)
-	stopWriting := keepServicesWriting(r)
+	stopWriting := r.KeepServicesWriting()
 	r.MustRun("init", "--existing", "publish")
-	if listed := ledgerLists(r); listed < 500 {
+	if listed := r.Published(); listed < 500 {
 		t.Errorf("init published %d rows, want at least 500", listed)
 	}
 	relay := r.StartRelay()
 	stopWriting()
 	r.Complete()
 	relay.Stop()
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }
 
 func TestBackfillKilledHalfwayIsFinishedByTheNextCommand(t *testing.T) {
 	t.Parallel()
-	r := rigWithExistingRows(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{}), PlainBinary: true}, rowsForSeveralLedgerWrites)
-	stopWriting := keepServicesWriting(r)
-	killOnLogLine(r, "taking a snapshot", "init", "--existing", "publish")
+	r := rigWithExistingRows(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{}), PlainBinary: true}, RowsForSeveralLedgerWrites)
+	stopWriting := r.KeepServicesWriting()
+	r.KillOnLogLine("taking a snapshot", "init", "--existing", "publish")
 
-	waitPaused, resume := pauseLedgerEntries(r, 2)
+	waitPaused, resume := r.PauseLedgerEntries(2)
 	again := r.Start("init", "--existing", "publish")
 	waitPaused()
 	again.Kill()
@@ -50,7 +50,7 @@ func TestBackfillKilledHalfwayIsFinishedByTheNextCommand(t *testing.T) {
 	stopWriting()
 	relay.Stop()
 	r.AllowDuplicates("the killed init may have sent events that it had not recorded")
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }
 
 func TestSkippedRowsAreNeverSentAndLaterOnesAlwaysAre(t *testing.T) {
@@ -59,11 +59,11 @@ func TestSkippedRowsAreNeverSentAndLaterOnesAlwaysAre(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := rigWithExistingRows(t, Options{PostgresLink: true}, 100)
-			stopWriting := keepServicesWriting(r)
+			stopWriting := r.KeepServicesWriting()
 			if killed {
 				r.PostgresLink.Delay(30 * time.Millisecond) // so that it is still at work once its slot shows
 				first := r.Start("init", "--existing", "skip")
-				Eventually(t, "init makes its slot", func() bool { return slotsInDatabase(r) > 0 })
+				Eventually(t, "init makes its slot", func() bool { return r.Slots() > 0 })
 				first.Kill()
 				r.PostgresLink.Heal()
 			}

@@ -28,7 +28,7 @@ type handover struct {
 func startHandover(t *testing.T, worker *stack.Connect) handover {
 	h := handover{Rig: New(t, Options{}), worker: worker}
 	h.Slot = "dbz_" + h.Name
-	h.Exec(`CREATE TABLE outbox ` + adoptedOutboxColumns)
+	h.Exec(`CREATE TABLE outbox ` + AdoptedOutboxColumns)
 	h.CreateTopic("order", 6, nil)
 	h.connector = stack.OutboxConnector(h.Postgres, h.Name, h.Slot)
 	h.connector["transforms.outbox.route.topic.replacement"] = h.Topic("${routedByValue}")
@@ -101,7 +101,7 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 	t.Run("under write load nothing is lost or reordered", func(t *testing.T) {
 		h := startHandover(t, worker)
 		h.startDebezium()
-		stopWriting := keepServicesWriting(h.Rig)
+		stopWriting := h.Rig.KeepServicesWriting()
 		h.WaitRecords(300)
 		h.MustExit(1, []string{"still active"}, "init")
 		h.stopDebezium()
@@ -133,7 +133,7 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		h.WaitConfirmed(h.CurrentLSN())
 		h.stopDebezium()
 		h.InsertMany(Load{Rows: 30, Keys: 10, PerTransaction: 5})
-		mustAdopt(h.Rig, 50)
+		h.Rig.MustAdopt(50)
 		relay := h.StartRelay()
 		h.InsertMany(Load{Rows: 30, Keys: 10, PerTransaction: 5})
 		h.Complete()

@@ -75,7 +75,7 @@ func TestSwitchFromAPollerUnderWriteLoadLeavesNoGap(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := rigWithPolledOutbox(t, 100)
-			stopPoller, stopWriting := startOldPoller(r), keepServicesWriting(r)
+			stopPoller, stopWriting := startOldPoller(r), r.KeepServicesWriting()
 			Eventually(t, "the poller sends", func() bool { return Value[int](r, `SELECT count(*) FROM outbox WHERE status = 'SENT'`) >= 60 })
 			book := r.Runbook("tables.md", switchingHeading)
 			book.Step(switchingHeading)
@@ -102,7 +102,7 @@ func TestSwitchFromAPollerUnderWriteLoadLeavesNoGap(t *testing.T) {
 			r.InsertMany(Load{Rows: 10, Keys: 7})
 			stopWriting()
 			skipped := Column[string](r, skippedIDsSQL)
-			waitLedgerLists(r, len(r.Outbox())-len(skipped))
+			r.WaitPublished(len(r.Outbox()) - len(skipped))
 			relay.Stop()
 
 			sentByBoth := Value[int](r, `SELECT count(*) FROM outbox WHERE status = 'SENT'`) - len(skipped)
@@ -128,7 +128,7 @@ func TestUnsentConditionThatCannotDecideChangesNothing(t *testing.T) {
 	} {
 		r.MustExit(2, []string{cause}, "init", "--existing", "publish", "--unsent", condition)
 	}
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 	r.MustExit(0, []string{"Skipped 4 rows"}, "init", "--existing", "publish", "--unsent", "(status = 'PENDING') IS TRUE")
 	r.MustExit(0, []string{"--unsent is not applied"}, "init", "--existing", "publish", "--unsent", "true")
 	r.Delivered(r.Outbox()[4:])
@@ -138,7 +138,7 @@ func TestPrintedSQLSkipsOnlyTheRowsThatWereSent(t *testing.T) {
 	t.Parallel()
 	r := rigWithPolledOutbox(t, 6)
 	r.Exec(`UPDATE outbox SET status = CASE WHEN seq < 4 THEN '$$; -- it''s :sent' END WHERE seq < 5`)
-	runThroughPsql(r, r.MustRun("init", "--print-sql", "--existing", "publish", "--unsent", `outbox.status <> '$$; -- it''s :sent'`).Stdout)
+	r.RunPsql(r.MustRun("init", "--print-sql", "--existing", "publish", "--unsent", `outbox.status <> '$$; -- it''s :sent'`).Stdout)
 	r.StartRelay()
 	r.Delivered(slices.Delete(r.Outbox(), 0, 3))
 }

@@ -16,15 +16,6 @@ import (
 	"cdcrelay/test/stack"
 )
 
-func ledgerLines(r *Rig, outcome string) []string {
-	return Column[string](r, "SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $1 AND outcome = $2 ORDER BY 1", r.Slot, outcome)
-}
-
-func awaitLedgerLines(r *Rig, n int) {
-	r.T.Helper()
-	Eventually(r.T, "the ledger lists the expected number of published events", func() bool { return len(ledgerLines(r, "published")) == n })
-}
-
 func awaitOutboxIDs(r *Rig, want ...string) {
 	r.T.Helper()
 	slices.Sort(want)
@@ -35,17 +26,11 @@ func awaitOutboxIDs(r *Rig, want ...string) {
 
 func headSawDeletes(r *Rig) bool { return Value[bool](r, "SELECT deletes_seen FROM cdcrelay.head") }
 
-// tableWithoutRelay leaves the default table, so that a test can fill it before init.
-func tableWithoutRelay(r *Rig) {
-	r.MustRun("init")
-	r.MustRun("teardown", "--yes")
-}
-
 func TestRetentionDeletesPublishedRowsAtTheirAgeAndNoOthers(t *testing.T) {
 	t.Parallel()
 	// A cluster of its own, since a transaction that is open anywhere delays the finding of deleted rows.
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
-	tableWithoutRelay(r)
+	r.CreateOutbox()
 	skipped, skippedAndDeleted := r.Insert("order", "a", "{}"), r.Insert("order", "a", "{}")
 	r.MustRun("init", "--existing", "skip")
 	r.Exec("DELETE FROM outbox WHERE id = $1", skippedAndDeleted)
@@ -63,7 +48,7 @@ func TestRetentionDeletesPublishedRowsAtTheirAgeAndNoOthers(t *testing.T) {
 	r.WaitRecords(5000)
 
 	awaitOutboxIDs(r, skipped, parked)
-	if lines := ledgerLines(r, "published"); len(lines) != 0 {
+	if lines := r.LedgerLines("published"); len(lines) != 0 {
 		t.Errorf("%d lines outlived their rows", len(lines))
 	}
 	if !Value[bool](r, "SELECT min(at) > (SELECT max(created_at) FROM outbox) + interval '4 s' FROM deletions") {
@@ -73,7 +58,7 @@ func TestRetentionDeletesPublishedRowsAtTheirAgeAndNoOthers(t *testing.T) {
 	if pruned := Value[string](r, "SELECT pruned_lsn::text FROM cdcrelay.head"); pruned != Header(last, "lsn") {
 		t.Errorf("pruned up to %s, want %s", pruned, Header(last, "lsn"))
 	}
-	if lines := ledgerLines(r, "skipped"); !slices.Equal(lines, []string{skipped}) {
+	if lines := r.LedgerLines("skipped"); !slices.Equal(lines, []string{skipped}) {
 		t.Errorf("skipped lines: %v", lines)
 	}
 	if headSawDeletes(r) {
@@ -103,7 +88,7 @@ func TestRowsThatCannotBeDeletedStayListed(t *testing.T) {
 
 	relay := r.StartRelay("--retention", "0s")
 	awaitOutboxIDs(r, raises, ignores, referenced, locked)
-	awaitLedgerLines(r, 4)
+	r.WaitPublished(4)
 	relay.WaitStderr("they stay listed")
 	for _, record := range r.Records() {
 		if id := Header(record, "id"); id == referenced {
@@ -147,7 +132,7 @@ func TestCleanupSparesAnUnpublishedRowThatReusesAnID(t *testing.T) {
 	reused := r.Insert("order", "a", "{}")
 	r.Insert("order", "b", "{}")
 	relay := r.StartRelay()
-	awaitLedgerLines(r, 2)
+	r.WaitPublished(2)
 	relay.Stop()
 	r.Exec("DELETE FROM outbox WHERE id = $1", reused)
 	r.Exec("INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload) VALUES ($1, 'order', 'a', 'Again', '{}')", reused)
@@ -167,7 +152,7 @@ func TestLedgerFollowsTheServicesDeletesAndThenRests(t *testing.T) {
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 9000})
 	stays := r.Insert("order", "stays", "{}")
-	awaitLedgerLines(r, 9001)
+	r.WaitPublished(9001)
 	awaitCleanupRest(r)
 	if headSawDeletes(r) {
 		t.Fatal("deletes seen before any")
@@ -178,7 +163,7 @@ func TestLedgerFollowsTheServicesDeletesAndThenRests(t *testing.T) {
 	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'brief', 'Tested', '{}');
 		DELETE FROM outbox WHERE aggregateid = 'brief'`)
 	r.WaitRecords(9002)
-	Eventually(t, "only the remaining row is listed", func() bool { return slices.Equal(ledgerLines(r, "published"), []string{stays}) })
+	Eventually(t, "only the remaining row is listed", func() bool { return slices.Equal(r.LedgerLines("published"), []string{stays}) })
 	if !headSawDeletes(r) {
 		t.Error("the deletes were not noted")
 	}
@@ -234,7 +219,7 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 		_, err := pruner.Forget(t.Context(), *entry)
 		return errors.Is(err, store.ErrTableReplaced)
 	})
-	if len(ledgerLines(r, "published")) != 1 || headSawDeletes(r) {
+	if len(r.LedgerLines("published")) != 1 || headSawDeletes(r) {
 		t.Fatal("the ledger was changed")
 	}
 
@@ -243,7 +228,7 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	Must(t, ledger.Claim(t.Context()))
 	_, err = pruner.Forget(t.Context(), *entry)
 	Must(t, err)
-	if len(ledgerLines(r, "published")) != 0 || headSawDeletes(r) {
+	if len(r.LedgerLines("published")) != 0 || headSawDeletes(r) {
 		t.Error("the old table's rows are still listed, or were taken for deleted")
 	}
 }

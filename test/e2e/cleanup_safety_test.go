@@ -48,17 +48,17 @@ func TestRetentionWaitsForEveryRelayOfTheTable(t *testing.T) {
 
 	// The other relay can then still recover the row.
 	r.MustRun(append([]string{"release"}, other...)...)
-	mustRecover(r, 1, other...)
+	r.MustRecover(1, other...)
 	awaitOutboxIDs(r)
 	r.MustExit(0, []string{"published"}, append([]string{"trace", id}, other...)...)
 }
 
 func TestRetentionKeepsARowThatWasChangedAndDeletesOneThatWasOnlyMarked(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	changed := r.Outbox()[0].ID
 	r.Exec("UPDATE outbox SET created_at = now(), payload = CASE WHEN id = $1 THEN '{}' ELSE payload END", changed)
-	if doubts := verdictWithExit(r, 1).InDoubt; doubts.Count != 1 || doubts.IDs[0] != changed {
+	if doubts := r.Verify(1).InDoubt; doubts.Count != 1 || doubts.IDs[0] != changed {
 		t.Fatalf("verify names %+v", doubts)
 	}
 

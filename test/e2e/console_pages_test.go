@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -17,21 +16,10 @@ import (
 	. "cdcrelay/test/rig"
 )
 
-func consoleFetch(t testing.TB, method, address string) (status int, page string) {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), method, address, nil)
-	Must(t, err)
-	response, err := http.DefaultClient.Do(request)
-	Must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	Must(t, err)
-	return response.StatusCode, string(body)
-}
-
 func consoleWant(t testing.TB, method, address string, wantStatus int, texts ...string) (page string) {
 	t.Helper()
-	status, page := consoleFetch(t, method, address)
+	status, page, err := Fetch(t, method, address)
+	Must(t, err)
 	if status != wantStatus {
 		t.Fatalf("%s %s answered %d, want %d:\n%s", method, address, status, wantStatus, page)
 	}
@@ -69,12 +57,12 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.see("Delivery is healthy", "Nothing is parked", "0 events published", "Checks that passed")
 
 	published := r.Insert("order", "z", `1`)
-	large := r.Insert("order", "a", dlqIncompressible(4096))
+	large := r.Insert("order", "a", Incompressible(4096))
 	held := r.Insert("order", "a", `2`)
-	bad := []string{dlqInsertBadHeaders(r, "order", "b"), dlqInsertBadHeaders(r, "order", "c"), dlqInsertBadHeaders(r, "order", "d")}
+	bad := []string{r.InsertBadHeaders("order", "b"), r.InsertBadHeaders("order", "c"), r.InsertBadHeaders("order", "d")}
 	r.Insert("order", "b", `3`)
 	marked := r.Insert(topicMarkup, keyMarkup, `"`+payloadMarkup+`"`)
-	dlqWaitCount(r, 7)
+	r.WaitParked(7)
 	b.see("Dead letters 5 2 events held behind", "1 event published", "1 parked and 1 held")
 	b.wantNone(injected)
 
@@ -125,7 +113,7 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.see("Discard 1 event?", keyMarkup)
 	b.wantNone(injected)
 	late := r.Insert(topicMarkup, "late", `4`)
-	dlqWaitCount(r, 5)
+	r.WaitParked(5)
 	b.press("Discard 1 event")
 	b.see("Done", "Discarded 1")
 	b.wantNone(injected)
@@ -141,7 +129,7 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.press("Dead letters")
 	b.press("Retry too large in")
 	b.see("Done", "Published 2")
-	r.Delivered(dlqOutboxWithout(r, append(bad, marked, late)...))
+	r.Delivered(r.OutboxWithout(append(bad, marked, late)...))
 	b.lookUp(published)
 	b.see("Published Kafka has acknowledged it", topic)
 	b.lookUp(marked)

@@ -43,7 +43,7 @@ func TestRelayDoesNotHoldUpAFastShutdown(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "a", `{"n": 1}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 	Must(t, r.Postgres.StopFast(5*time.Second))
 	Must(t, r.Postgres.Start())
 	relay.WaitLogCount("streaming", 2)
@@ -104,7 +104,7 @@ func TestSilentPostgresLinkIsNoticed(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "a", `{"n": 1}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 
 	r.PostgresLink.DropSilently()
 	r.Insert("order", "a", `{"n": 2}`)
@@ -132,10 +132,10 @@ func TestEventArrivesAfterAnIdleKafkaLinkIsDroppedSilently(t *testing.T) {
 	r.MustRun("init")
 	r.StartRelay()
 	r.Insert("order", "a", `{"n": 1}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 
 	r.KafkaLink.DropSilently()
 	r.Insert("order", "a", `{"n": 2}`)
-	Within(t, 30*time.Second, "the event is published", func() bool { return publishedCount(r) == 2 })
+	Within(t, 30*time.Second, "the event is published", func() bool { return r.Published() == 2 })
 	r.Complete()
 }

@@ -21,36 +21,6 @@ func newExactlyOnceRig(t *testing.T, options Options) *Rig {
 	return r
 }
 
-func ledgerTopicOf(r *Rig) string {
-	return Value[string](r, `SELECT 'cdcrelay.ledger.' || relay_id FROM cdcrelay.head`)
-}
-
-// killBeforeLedger has the relay commit to Kafka what write inserts, and die before Postgres records it.
-// A table lock takes no transaction id, so other tests' slots are not held up.
-func killBeforeLedger(r *Rig, relay *Process, write func(), records int) {
-	r.T.Helper()
-	blocker, err := r.DB.Begin(r.T.Context())
-	Must(r.T, err)
-	_, err = blocker.Exec(r.T.Context(), `LOCK cdcrelay.ledger IN SHARE MODE`)
-	Must(r.T, err)
-	write()
-	r.WaitRecords(records)
-	relay.Kill()
-	Must(r.T, blocker.Rollback(r.T.Context()))
-}
-
-// liveLedgerEntries counts the keys of the ledger topic that have no tombstone.
-func liveLedgerEntries(r *Rig) int {
-	r.T.Helper()
-	live := map[string]bool{}
-	for _, record := range r.ReadTopic(ledgerTopicOf(r)) {
-		if live[string(record.Key)] = true; record.Value == nil {
-			delete(live, string(record.Key))
-		}
-	}
-	return len(live)
-}
-
 func TestExactlyOnceSurvivesAKillBetweenKafkaAndTheLedger(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"restart", "recover", "switch modes"} {
@@ -60,8 +30,8 @@ func TestExactlyOnceSurvivesAKillBetweenKafkaAndTheLedger(t *testing.T) {
 			relay := r.StartRelay()
 			r.Insert("order", "first", `1`)
 			r.Complete()
-			killBeforeLedger(r, relay, func() { r.InsertMany(Load{Rows: 3000, Keys: 20, PerTransaction: 100}) }, 3001)
-			if liveLedgerEntries(r) == 0 {
+			r.KillBeforeLedger(relay, func() { r.InsertMany(Load{Rows: 3000, Keys: 20, PerTransaction: 100}) }, 3001)
+			if r.LiveTopicEntries() == 0 {
 				t.Fatal("the ledger topic lists nothing")
 			}
 			r.InsertMany(Load{Rows: 50, Keys: 20})
@@ -84,7 +54,7 @@ func TestExactlyOnceSurvivesAKillBetweenKafkaAndTheLedger(t *testing.T) {
 			relay = r.StartRelay("--delivery", "exactly-once")
 			r.Insert("order", "last", `2`)
 			duplicates := r.Complete()
-			Eventually(t, "every entry has its tombstone", func() bool { return liveLedgerEntries(r) == 0 })
+			Eventually(t, "every entry has its tombstone", func() bool { return r.LiveTopicEntries() == 0 })
 			relay.Stop()
 			if mode == "switch modes" {
 				duplicates = len(r.Records()) - before - 1
@@ -120,28 +90,28 @@ func TestExactlyOnceFindsOutWhatBecameOfAnUnansweredCommit(t *testing.T) {
 	r.Insert("order", "first", `1`)
 	relay := r.StartRelay()
 	// With the last tombstone written, the next commit is that of the events.
-	awaitPublishedCount(r, 1)
-	Eventually(t, "every entry has its tombstone", func() bool { return liveLedgerEntries(r) == 0 })
+	r.WaitPublished(1)
+	Eventually(t, "every entry has its tombstone", func() bool { return r.LiveTopicEntries() == 0 })
 
 	r.KafkaLink.LoseCommitResponse()
 	r.InsertMany(Load{Rows: 100, Keys: 5})
 	r.WaitRecords(101)
-	Throughout(t, 1500*time.Millisecond, "the relay does not know of the commit", func() bool { return publishedCount(r) == 1 })
+	Throughout(t, 1500*time.Millisecond, "the relay does not know of the commit", func() bool { return r.Published() == 1 })
 	r.KafkaLink.Reset()
-	awaitPublishedCount(r, 101)
+	r.WaitPublished(101)
 	relay.Stop()
 	r.Complete()
 }
 
 func TestExactlyOnceAdoptsASlot(t *testing.T) {
 	t.Parallel()
-	r := rigWithForeignSlot(t, Options{})
+	r := NewWithForeignSlot(t, Options{})
 	r.Env["CDCRELAY_DELIVERY"] = "exactly-once"
 	r.InsertMany(Load{Rows: 10})
-	sent := confirmAsForeignReader(r)
+	sent := r.ConfirmAsForeignReader()
 	r.InsertMany(Load{Rows: 40, Keys: 5, PerTransaction: 10})
-	mustAdopt(r, sent)
-	auditAdoption(r, sent)
+	r.MustAdopt(sent)
+	r.AuditAdoption(sent)
 }
 
 func TestExactlyOnceKeepsADatabaseTransactionWhole(t *testing.T) {
@@ -188,7 +158,7 @@ func TestExactlyOnceParksAndRetries(t *testing.T) {
 	}
 
 	r.SetTopicConfig("order", "max.message.bytes", "1000000")
-	killBeforeLedger(r, relay, func() { r.Start("dlq", "retry", "--all") }, 7)
+	r.KillBeforeLedger(relay, func() { r.Start("dlq", "retry", "--all") }, 7)
 	relay = r.StartRelay()
 	Eventually(t, "the dead letters have left", func() bool { return Value[int](r, `SELECT count(*) FROM cdcrelay.dead_letters`) == 0 })
 	relay.Stop()
@@ -213,7 +183,7 @@ func TestExactlyOnceFencesAFrozenInstance(t *testing.T) {
 
 	successor := r.StartRelay("--brokers", r.Kafka.Addr())
 	r.WaitRecords(201)
-	Eventually(t, "the successor has forgotten them", func() bool { return liveLedgerEntries(r) == 0 })
+	Eventually(t, "the successor has forgotten them", func() bool { return r.LiveTopicEntries() == 0 })
 	r.KafkaLink.Heal()
 	frozen.Signal(syscall.SIGCONT)
 	frozen.WaitLog("standing by")
@@ -234,7 +204,7 @@ func TestExactlyOnceLosesNothingWhenARestoreReusesIDs(t *testing.T) {
 	}
 	backup, err := exec.CommandContext(t.Context(), r.Postgres.Tool("pg_dump"), "--no-publications", r.Postgres.URL(r.Name)).Output()
 	Must(t, err)
-	killBeforeLedger(r, r.StartRelay(), func() { insert("before the restore") }, 1)
+	r.KillBeforeLedger(r.StartRelay(), func() { insert("before the restore") }, 1)
 
 	r.DropSlot()
 	r.Exec(`DROP SCHEMA cdcrelay CASCADE; DROP TABLE outbox`)
@@ -256,7 +226,7 @@ func TestExactlyOnceLosesNothingWhenARestoreReusesIDs(t *testing.T) {
 func TestExactlyOnceRefusesADeletedLedgerTopic(t *testing.T) {
 	t.Parallel()
 	r := newExactlyOnceRig(t, Options{})
-	topic := ledgerTopicOf(r)
+	topic := r.LedgerTopic()
 	_, err := r.Admin.DeleteTopic(t.Context(), topic)
 	Must(t, err)
 	Eventually(t, "the topic is gone", func() bool {
@@ -282,7 +252,7 @@ func TestRepeatedRecoveryDoesNotResendARowThatWasDeletedSince(t *testing.T) {
 	r.MustRun("recover")
 	Eventually(t, "the row is published", func() bool { return len(r.Records()) == 1 })
 	relay := r.StartRelay()
-	Eventually(t, "Kafka has forgotten it", func() bool { return liveLedgerEntries(r) == 0 })
+	Eventually(t, "Kafka has forgotten it", func() bool { return r.LiveTopicEntries() == 0 })
 	relay.Stop()
 
 	// What a kill just after publishing the table's rows would have left.

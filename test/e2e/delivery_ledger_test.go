@@ -67,8 +67,8 @@ func TestLedgerCommitsLocallyWhateverTheDatabaseSays(t *testing.T) {
 		CREATE FUNCTION note_mode() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.modes DEFAULT VALUES; RETURN NULL; END';
 		CREATE TRIGGER note_mode AFTER UPDATE ON cdcrelay.head EXECUTE FUNCTION note_mode()`)
 	r.Insert("order", "key-0", "{}")
-	mustRecover(r, 1)
-	resumeAndAudit(r)
+	r.MustRecover(1)
+	r.ResumeAndAudit()
 	if modes := Column[string](r, `SELECT DISTINCT mode FROM modes`); !slices.Equal(modes, []string{"local"}) {
 		t.Errorf("the ledger was written with synchronous_commit %q", modes)
 	}
@@ -81,7 +81,7 @@ func TestIdleHeadMovesOnlyOnceTheWALHasClearlyGrown(t *testing.T) {
 	r.MustRun("init")
 	r.StartRelay()
 	r.Insert("order", "key-0", "{}")
-	waitLedgerLists(r, 1)
+	r.WaitPublished(1)
 	head := func() pglogrepl.LSN { return Value[pglogrepl.LSN](r, `SELECT confirmable::text FROM cdcrelay.head`) }
 	before := r.CurrentLSN()
 	r.Noise(1)
@@ -96,7 +96,7 @@ func TestIdleHeadMovesOnlyOnceTheWALHasClearlyGrown(t *testing.T) {
 
 func TestStreamClosesAsSoonAsTheSQLConnectionDies(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	relay := r.StartRelay()
 	walsender := r.WalsenderPID()
 	holder, err := ledgerOnNewSession(r).LockHolder(t.Context())

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -24,17 +23,6 @@ import (
 
 // stopPromise is how soon the relay exits after SIGTERM, whatever Kafka does.
 const stopPromise = 10 * time.Second
-
-// publishedCount is how many events the ledger lists as published.
-func publishedCount(r *Rig) int {
-	r.T.Helper()
-	return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE outcome = 'published'`)
-}
-
-func awaitPublishedCount(r *Rig, n int) {
-	r.T.Helper()
-	Eventually(r.T, fmt.Sprintf("the ledger lists %d events", n), func() bool { return publishedCount(r) >= n })
-}
 
 // awaitStatusUpdates waits until the relay has been sent all the WAL so far, and has then reported n times.
 func awaitStatusUpdates(r *Rig, n int) {
@@ -134,7 +122,7 @@ func TestLaterAcknowledgementDoesNotMoveTheSlotPastARefusedPartition(t *testing.
 
 	end := insertBeforeLSN(r, keyOfPartition(0, 2))
 	r.Insert("order", keyOfPartition(1, 2), `{}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 	awaitStatusUpdates(r, 2)
 	relay.Kill()
 	requireSlotBefore(r, end)
@@ -144,7 +132,7 @@ func TestLaterAcknowledgementDoesNotMoveTheSlotPastARefusedPartition(t *testing.
 
 	refusing.Store(false)
 	r.StartRelay()
-	awaitPublishedCount(r, 2)
+	r.WaitPublished(2)
 	if got := recordsByPartition(); got != [2]int64{1, 1} {
 		t.Errorf("the partitions hold %d records, want one each", got)
 	}
@@ -159,9 +147,9 @@ func TestKillInTheMiddleOfATransactionLosesNothing(t *testing.T) {
 	r.InsertMany(Load{Rows: rows, Keys: 100, Padding: 300})
 	r.KafkaLink.Delay(400 * time.Millisecond) // leaves time to kill it
 	relay := r.StartRelay()
-	awaitPublishedCount(r, 5000)
+	Eventually(t, "the ledger lists some of the events", func() bool { return r.Published() >= 5000 })
 	relay.Kill()
-	if recorded := publishedCount(r); recorded >= rows {
+	if recorded := r.Published(); recorded >= rows {
 		t.Fatalf("the kill came too late: all %d events were recorded", recorded)
 	}
 
@@ -169,10 +157,8 @@ func TestKillInTheMiddleOfATransactionLosesNothing(t *testing.T) {
 	r.StartRelay()
 	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	r.Complete()
-	awaitPublishedCount(r, rows)
-	if recorded := publishedCount(r); recorded != rows {
-		t.Errorf("the ledger lists %d events, want each of %d once", recorded, rows)
-	}
+	r.WaitPublished(rows)
+
 }
 
 func TestCleanRestartsNeitherLoseNorRepeat(t *testing.T) {
@@ -212,7 +198,7 @@ func TestSlotThatGoesBackInACrashRepeatsNothing(t *testing.T) {
 	relay := r.StartRelay()
 	r.InsertMany(Load{Rows: 200, Keys: 10, PerTransaction: 10})
 	end := insertBeforeLSN(r, "last")
-	awaitPublishedCount(r, 201)
+	r.WaitPublished(201)
 	r.WaitConfirmed(end - 1)
 
 	relay.Signal(syscall.SIGSTOP) // so that the slot can be seen before the relay moves it again
@@ -247,7 +233,7 @@ func TestStopWithKafkaSilentConfirmsOnlyWhatWasAcknowledged(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "key-1", `{}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 	r.KafkaLink.Hold()
 	end := insertBeforeLSN(r, "key-1")
 	awaitStatusUpdates(r, 1)
@@ -257,7 +243,7 @@ func TestStopWithKafkaSilentConfirmsOnlyWhatWasAcknowledged(t *testing.T) {
 	if code := relay.WaitExit(stopPromise).Code; code != 0 {
 		t.Errorf("exit code %d, want 0", code)
 	}
-	if recorded := publishedCount(r); recorded != 1 {
+	if recorded := r.Published(); recorded != 1 {
 		t.Errorf("the ledger lists %d events, and Kafka acknowledged 1", recorded)
 	}
 	requireSlotBefore(r, end)

@@ -43,12 +43,12 @@ func TestFullParkingStopsTheRelayInBoundedMemory(t *testing.T) {
 	committed := r.CurrentLSN()
 
 	for parked := limit / 10; parked <= limit; parked += limit / 10 {
-		Eventually(t, fmt.Sprint(parked, " events are parked"), func() bool { time.Sleep(250 * time.Millisecond); return dlqCount(r) >= parked })
+		Eventually(t, fmt.Sprint(parked, " events are parked"), func() bool { time.Sleep(250 * time.Millisecond); return r.Parked() >= parked })
 	}
 	relay.WaitStderr("parking is full")
 	Throughout(t, 2*time.Second, "the relay waits", func() bool { return r.ConfirmedLSN() < committed && len(r.Records()) == 0 })
 	wantSmall(relay, "at the cap")
-	timed("list", func() { dlqWantGroups(r, fmt.Sprintf("illegal_topic bad name %d+0", limit)) })
+	timed("list", func() { r.WantParkedGroups(fmt.Sprintf("illegal_topic bad name %d+0", limit)) })
 	timed("a failing retry", func() {
 		r.Run("dlq", "retry", "--all", "--wait", "0") // It exits 1 if the first failure is in by then.
 		whileFalling(`SELECT count(*) FROM cdcrelay.dead_letters WHERE tried_at < (SELECT max(parked_at) + '1 ms' FROM cdcrelay.dead_letters)`)

@@ -24,12 +24,12 @@ func TestParkedEventHoldsItsKeyThroughACrashUntilRetried(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "a", `1`)
-	large := r.Insert("order", "a", dlqIncompressible(2<<20))
+	large := r.Insert("order", "a", Incompressible(2<<20))
 	held := r.Insert("order", "a", `3`)
 	r.Insert("order", "b", `1`)
 	r.WaitConfirmed(r.CurrentLSN())
-	r.Delivered(dlqOutboxWithout(r, large, held))
-	dlqWantGroups(r, "too_large order 1+1")
+	r.Delivered(r.OutboxWithout(large, held))
+	r.WantParkedGroups("too_large order 1+1")
 	if line := relay.WaitLog("event parked"); line["cause"] != "too_large" {
 		t.Errorf("logged %v", line)
 	}
@@ -38,13 +38,13 @@ func TestParkedEventHoldsItsKeyThroughACrashUntilRetried(t *testing.T) {
 	r.StartRelay()
 	later := r.Insert("order", "a", `4`)
 	r.Insert("order", "b", `2`)
-	dlqWaitCount(r, 3)
-	dlqAsk(r, 1, "failed too_large, held 2", "retry", large)
-	dlqAsk(r, 1, "held 2", "retry", held)
-	r.Delivered(dlqOutboxWithout(r, large, held, later))
+	r.WaitParked(3)
+	r.AskDLQ(1, "failed too_large, held 2", "retry", large)
+	r.AskDLQ(1, "held 2", "retry", held)
+	r.Delivered(r.OutboxWithout(large, held, later))
 
 	r.SetTopicConfig("order", "max.message.bytes", "4194304")
-	dlqAsk(r, 0, "published 3", "retry", "--all")
+	r.AskDLQ(0, "published 3", "retry", "--all")
 	r.Complete()
 	r.MustExit(0, []string{"Nothing is parked"}, "dlq", "list")
 }
@@ -60,9 +60,9 @@ func TestCompactedTopicParksOnlyTheEventWithoutAKey(t *testing.T) {
 		SELECT 'order', unnest(ARRAY['a', NULL, '', 'b']), 'Tested', '{}'`)
 	r.WaitConfirmed(r.CurrentLSN())
 
-	dlqWantGroups(r, "invalid_record order 1+0")
-	r.Delivered(dlqOutboxWithout(r, Value[string](r, `SELECT id::text FROM outbox WHERE aggregateid IS NULL`)))
-	dlqAsk(r, 0, "", "discard", "--yes", "--only-key", "")
+	r.WantParkedGroups("invalid_record order 1+0")
+	r.Delivered(r.OutboxWithout(Value[string](r, `SELECT id::text FROM outbox WHERE aggregateid IS NULL`)))
+	r.AskDLQ(0, "", "discard", "--yes", "--only-key", "")
 }
 
 func TestRefusedCodecStopsTheRelayAndParksNothing(t *testing.T) {
@@ -79,7 +79,7 @@ func TestRefusedCodecStopsTheRelayAndParksNothing(t *testing.T) {
 
 	r.MustExit(1, []string{"zstd", "--compression"}, "run", "--compression", "zstd")
 
-	if parked := dlqCount(r); parked != 0 {
+	if parked := r.Parked(); parked != 0 {
 		t.Errorf("%d events are parked", parked)
 	}
 	refusal.Remove()
@@ -102,7 +102,7 @@ func TestOutageLongerThanATopicsGraceParksNothing(t *testing.T) {
 	r.Insert("never-seen", "a", `1`)
 	r.InsertMany(Load{Rows: 120, Keys: 10, Padding: 100_000}) // more than the relay keeps in memory
 	time.AfterFunc(15*time.Second, func() { r.KafkaLink.Heal(); r.KafkaLink.Hold() })
-	Throughout(t, 33*time.Second, "nothing is parked", func() bool { time.Sleep(time.Second); return dlqCount(r) == 0 })
+	Throughout(t, 33*time.Second, "nothing is parked", func() bool { time.Sleep(time.Second); return r.Parked() == 0 })
 	r.KafkaLink.Heal()
 
 	r.Complete()
@@ -113,35 +113,35 @@ func TestDiscardGivesUpOnlyWhatWasChosen(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	relay := r.StartRelay()
-	first := dlqInsertBadHeaders(r, "order", "a")
+	first := r.InsertBadHeaders("order", "a")
 	r.Insert("order", "a", `1`)
-	second := dlqInsertBadHeaders(r, "order", "a")
+	second := r.InsertBadHeaders("order", "a")
 	unwanted := r.Insert("order", "a", `2`)
 	r.Insert("order", "a", `3`)
-	other := dlqInsertBadHeaders(r, "order", "b")
+	other := r.InsertBadHeaders("order", "b")
 	r.Insert("order", "b", `1`)
-	dlqWaitCount(r, 7)
-	dlqWantGroups(r, "bad_headers order 2+5")
+	r.WaitParked(7)
+	r.WantParkedGroups("bad_headers order 2+5")
 
 	r.MustExit(1, []string{"no parked event", "absent"}, "dlq", "discard", "--yes", first, "absent")
 	for _, form := range [][]string{{"--all"}, {"--all", "--json"}, {"--only-key", "a", "--include-held"}, {"--only-topic", "none"}} {
 		r.MustExit(2, []string{"no terminal", "--yes"}, append([]string{"dlq", "discard"}, form...)...)
 	}
-	dlqAsk(r, 0, "discarded 1, held 1", "discard", strings.ToUpper(unwanted))
-	dlqAsk(r, 0, "discarded 1, failed bad_headers, held 1, published 1", "discard", "--yes", "--only-key", "a")
-	dlqWantGroups(r, "bad_headers order 2+2")
+	r.AskDLQ(0, "discarded 1, held 1", "discard", strings.ToUpper(unwanted))
+	r.AskDLQ(0, "discarded 1, failed bad_headers, held 1, published 1", "discard", "--yes", "--only-key", "a")
+	r.WantParkedGroups("bad_headers order 2+2")
 
 	relay.Stop()
 	Eventually(t, "the relay's session ends", func() bool {
-		return !dlqJSON[dlqAnswer](r, 0, "discard", "--all", "--dry-run").RelayRunning
+		return !DLQJSON[DLQAnswer](r, 0, "discard", "--all", "--dry-run").RelayRunning
 	})
 	r.MustExit(0, []string{"No relay is running"}, "dlq", "discard", "--yes", "--all")
 	r.MustExit(0, []string{"a discard came first: 2"}, "dlq", "retry", "--all")
 	r.StartRelay()
-	dlqWaitCount(r, 0)
+	r.WaitParked(0)
 
 	want := []string{first, second, unwanted, other}
-	r.Delivered(dlqOutboxWithout(r, want...))
+	r.Delivered(r.OutboxWithout(want...))
 	discarded := Column[string](r, `SELECT unnest(ids) FROM cdcrelay.ledger WHERE outcome = 'discarded'`)
 	slices.Sort(want)
 	if slices.Sort(discarded); !slices.Equal(discarded, want) {
@@ -154,8 +154,8 @@ func TestDiscardAsksOnATerminalAndTakesNoLaterEvent(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	r.StartRelay()
-	dlqInsertBadHeaders(r, "order", "a")
-	dlqWaitCount(r, 1)
+	r.InsertBadHeaders("order", "a")
+	r.WaitParked(1)
 	discardAll := func(reply string, beforeReply func()) (code int) {
 		cmd := r.Command("dlq", "discard", "--all")
 		terminal, err := pty.Start(cmd)
@@ -175,10 +175,10 @@ func TestDiscardAsksOnATerminalAndTakesNoLaterEvent(t *testing.T) {
 		t.Fatalf("without a yes, it exited with %d or stored a request", code)
 	}
 	var later string
-	if code := discardAll("y", func() { later = dlqInsertBadHeaders(r, "order", "b"); dlqWaitCount(r, 2) }); code != 0 {
+	if code := discardAll("y", func() { later = r.InsertBadHeaders("order", "b"); r.WaitParked(2) }); code != 0 {
 		t.Fatalf("after a yes, it exited with %d", code)
 	}
-	dlqWaitCount(r, 1)
+	r.WaitParked(1)
 	r.MustRun("dlq", "show", later)
 }
 
@@ -191,11 +191,11 @@ func TestOperatorCanFindAndNameEveryParkedEvent(t *testing.T) {
 	r.StartRelay()
 	r.Exec(`INSERT INTO outbox (id, aggregatetype, aggregateid, payload) VALUES
 		('', 'order', 'a', 'secret'), ('twin', E'bad\x1b[2J', E'k\x1b[2J', E'secret\x1b[2J'), ('twin', 'order', 'a', 'x'), ('O''Hare', 'order', 'a', 'x')`)
-	dlqWaitCount(r, 4)
+	r.WaitParked(4)
 
 	var ids []string
 	for after := ""; ; {
-		page := dlqJSON[dlqListing](r, 0, "list", "--include-held", "--limit", "3", "--after", after)
+		page := DLQJSON[DLQListing](r, 0, "list", "--include-held", "--limit", "3", "--after", after)
 		for _, e := range page.Events {
 			ids = append(ids, e.ID)
 		}
@@ -225,7 +225,7 @@ func TestOperatorCanFindAndNameEveryParkedEvent(t *testing.T) {
 	} {
 		r.MustExit(2, nil, append([]string{"dlq"}, wrong...)...)
 	}
-	dlqAsk(r, 0, "discarded 1, published 2", "discard", "--yes", strings.ToLower(nameless))
+	r.AskDLQ(0, "discarded 1, published 2", "discard", "--yes", strings.ToLower(nameless))
 }
 
 func TestBusyHeldKeyCatchesUpAfterRetry(t *testing.T) {
@@ -234,18 +234,18 @@ func TestBusyHeldKeyCatchesUpAfterRetry(t *testing.T) {
 	r.MustRun("init")
 	r.CreateTopic("order", 1, map[string]string{"max.message.bytes": "65536"})
 	r.StartRelay()
-	large := r.Insert("order", "key-0", dlqIncompressible(100_000))
+	large := r.Insert("order", "key-0", Incompressible(100_000))
 	r.InsertMany(Load{Rows: 5000}) // several times what is fetched at once
-	writer := startSteadyWriter(r, "order", 1)
-	writer.waitFlowing(r)
+	writer := r.StartSteadyWriter("order", 1)
+	writer.WaitFlowing(r)
 
 	r.SetTopicConfig("order", "max.message.bytes", "1048576")
 	r.MustRun("dlq", "retry", large, "--wait", "0")
-	dlqWaitCount(r, 0)
-	writer.waitFlowing(r)
-	Throughout(t, time.Second, "the key's new events are not parked", func() bool { return dlqCount(r) == 0 })
+	r.WaitParked(0)
+	writer.WaitFlowing(r)
+	Throughout(t, time.Second, "the key's new events are not parked", func() bool { return r.Parked() == 0 })
 
-	writer.stop()
+	writer.Stop()
 	r.Complete()
 }
 
@@ -288,19 +288,19 @@ func parksUnusableTopics(r *Rig) {
 	sound := Expected{ID: r.Insert(r.Topic("order"), "a", `1`), Topic: r.Topic("order"), Key: "a"}
 
 	r.Delivered([]Expected{sound})
-	if dlqCount(r) > 2 {
+	if r.Parked() > 2 {
 		r.T.Fatal("the sound event waited until the missing topic's was parked")
 	}
-	dlqWaitCount(r, 3)
+	r.WaitParked(3)
 	if waited := time.Since(inserted); waited < 30*time.Second {
 		r.T.Errorf("the missing topic had only %s to appear", waited)
 	}
-	dlqWantGroups(r, "topic_missing absent 1+0", "illegal_topic bad name! 1+0", "illegal_topic  1+0")
-	dlqAsk(r, 1, "failed topic_missing", "retry", absent.ID)
+	r.WantParkedGroups("topic_missing absent 1+0", "illegal_topic bad name! 1+0", "illegal_topic  1+0")
+	r.AskDLQ(1, "failed topic_missing", "retry", absent.ID)
 
 	r.CreateTopic("absent", 1, nil)
 	r.Delivered([]Expected{absent, sound})
-	dlqWaitCount(r, 2)
+	r.WaitParked(2)
 }
 
 func floodStallsNoOtherTopic(r *Rig) {
@@ -308,26 +308,26 @@ func floodStallsNoOtherTopic(r *Rig) {
 	r.InsertMany(Load{Rows: 1200, AggregateType: "absent", Keys: 7, Padding: 10_000})
 	r.Insert("order", "a", `1`)
 	Within(r.T, 25*time.Second, "the other topic flows during the grace", func() bool { return len(r.Records()) == 1 })
-	dlqWaitCount(r, 1200)
+	r.WaitParked(1200)
 
 	relay.Stop()
 	r.StartRelay()
 	r.Insert("absent", "key-1", `"after the restart"`)
 	r.CreateTopic("absent", 3, nil)
 	r.Complete()
-	dlqWaitCount(r, 0)
+	r.WaitParked(0)
 }
 
 func followsDeadLetterRunbook(r *Rig) {
 	book := r.Runbook("dead-letters.md")
 	relay := r.StartRelay()
-	large := r.Insert("order", "order-17", dlqIncompressible(2<<20))
+	large := r.Insert("order", "order-17", Incompressible(2<<20))
 	held := r.Insert("order", "order-17", `2`)
-	garbled := dlqInsertBadHeaders(r, "order", "order-18")
+	garbled := r.InsertBadHeaders("order", "order-18")
 	r.Insert("order", "order-18", `2`)
 	hopeless := []string{garbled, r.Insert("bad name", "a", `1`), r.Insert("bad name", "a", `2`)}
 	misrouted := []string{r.Insert("order line", "a", `1`), r.Insert("order line", "a", `2`)}
-	dlqWaitCount(r, 8)
+	r.WaitParked(8)
 	book.Examples = map[string]string{
 		"0b9f6c1e-52f7-4a38-9d0c-7a1de3c4b8a2": large, "5d2c7a90-81be-4f0c-a6e3-c94f1b07d355": garbled,
 		"outbox.event.": r.Topic(""), "outbox.events": r.Topic("events"),
@@ -350,9 +350,9 @@ func followsDeadLetterRunbook(r *Rig) {
 	expect("Give an event up", "Discarded: 2.")
 
 	r.InsertMany(Load{Rows: 9, AggregateType: "invoice", Padding: 1_000_000}) // enough to cut the grace short
-	dlqWaitCount(r, 11)
+	r.WaitParked(11)
 	r.CreateTopic("invoice", 1, nil)
-	dlqWaitCount(r, 2)
+	r.WaitParked(2)
 	expect("Create a topic, or grant access", "No parked event matches")
 
 	relay.Stop()
@@ -360,7 +360,7 @@ func followsDeadLetterRunbook(r *Rig) {
 	r.Start(book.Args("Correct the routing")...).WaitLog("streaming")
 	expect("Correct the routing", "Published: 2.")
 
-	want := dlqOutboxWithout(r, hopeless...)
+	want := r.OutboxWithout(hopeless...)
 	for i := range want {
 		if slices.Contains(misrouted, want[i].ID) {
 			want[i].Topic = r.Topic("events")

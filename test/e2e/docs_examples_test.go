@@ -182,14 +182,14 @@ func TestHospitalExampleBillsEachDischargeOnce(t *testing.T) {
 	}
 	relay := e.StartRelay("--brokers", e.KafkaLink.Addr())
 	round()
-	waitLedgerLists(e.Rig, eventsInRound)
+	e.Rig.WaitPublished(eventsInRound)
 	e.KafkaLink.LoseResponses()
 	round()
 	e.WaitRecords(eventsInRound + 1)
 	relay.Kill()
 	round()
 	e.StartRelay()
-	waitLedgerLists(e.Rig, 3*eventsInRound)
+	e.Rig.WaitPublished(3 * eventsInRound)
 	e.MustRun("replay", "--from", "earliest")
 	e.waitConsumed("billing", "lab")
 

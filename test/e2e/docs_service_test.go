@@ -138,7 +138,7 @@ func TestDocumentedTablesAreRelayed(t *testing.T) {
 // firstRecordOfRelay reads a topic that lacks the rig's prefix, and that other tests may write to.
 func firstRecordOfRelay(r *Rig, topic string) *kgo.Record {
 	r.T.Helper()
-	waitLedgerLists(r, 1)
+	Eventually(r.T, "the ledger lists an event", func() bool { return r.Published() > 0 })
 	source := Value[string](r, `SELECT 'urn:uuid:' || relay_id FROM cdcrelay.head`)
 	client := r.KafkaClient(kgo.ConsumeTopics(topic))
 	defer client.Close()

@@ -13,11 +13,11 @@ import (
 
 func TestRelayCarriesOnFromAFailoverSlot(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
+	r, standby := NewWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
 	relay := r.StartRelay()
-	writer := startSteadyWriter(r, "order", 7)
+	writer := r.StartSteadyWriter("order", 7)
 	Must(t, standby.AwaitSyncedSlot(r.Slot))
-	writer.stop()
+	writer.Stop()
 
 	promoteUnderLoad(r, standby, relay)
 
@@ -28,7 +28,7 @@ func TestRelayCarriesOnFromAFailoverSlot(t *testing.T) {
 
 func TestSlotWaitsUntilTheStandbyHasTheLedgersWrite(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
+	r, standby := NewWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
 	r.Env["CDCRELAY_DATABASE_URL"] = r.Postgres.URL(r.Name)
 	r.StartRelay()
 	r.Insert("order", "a", `1`)
@@ -110,26 +110,26 @@ func leaderInSync(r *Rig, topic string) (leader *stack.Broker) {
 func keepsOrderThroughBrokerFaults(r *Rig) {
 	topic := r.CreateTopic("order", 1, nil)
 	r.StartRelay()
-	writer := startSteadyWriter(r, "order", 1)
+	writer := r.StartSteadyWriter("order", 1)
 	burst := func() {
-		writer.stop()
+		writer.Stop()
 		r.InsertMany(Load{Rows: 2000, PerTransaction: 50})
-		writer = startSteadyWriter(r, "order", 1)
+		writer = r.StartSteadyWriter("order", 1)
 	}
-	writer.waitFlowing(r)
+	writer.WaitFlowing(r)
 
 	for _, fault := range []func(){r.KafkaLink.Reset, r.KafkaLink.LoseResponses} {
 		burst()
 		fault()
 		burst()
 		r.KafkaLink.Heal()
-		writer.waitFlowing(r)
+		writer.WaitFlowing(r)
 	}
 
 	leader := leaderInSync(r, topic)
 	leader.Kill()
 	burst()
-	writer.waitFlowing(r)
+	writer.WaitFlowing(r)
 	Must(r.T, leader.Start())
 	leaderInSync(r, topic)
 
@@ -137,12 +137,12 @@ func keepsOrderThroughBrokerFaults(r *Rig) {
 		broker.Pause()
 	}
 	burst()
-	Throughout(r.T, 5*time.Second, "nothing is parked without a leader", func() bool { return dlqCount(r) == 0 })
+	Throughout(r.T, 5*time.Second, "nothing is parked without a leader", func() bool { return r.Parked() == 0 })
 	for _, broker := range r.Kafka.Brokers {
 		broker.Resume()
 	}
-	writer.waitFlowing(r)
-	writer.stop()
+	writer.WaitFlowing(r)
+	writer.Stop()
 	r.AllowDuplicates("a new leader may not know which records it already has")
 	r.T.Logf("%d duplicates", r.Complete())
 }

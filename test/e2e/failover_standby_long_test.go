@@ -12,7 +12,7 @@ import (
 
 func TestLongWaitForTheStandbyIsToldFromASilentConnection(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	r, standby := NewWithOnlySynchronousStandby(t, Options{})
 	relay := r.StartRelay()
 	standby.StopImmediate()
 	insertLocally(r)

@@ -17,28 +17,6 @@ const (
 	barrierSQL = ` FROM pg_stat_activity WHERE application_name = 'cdcrelay' AND wait_event = 'SyncRep'`
 )
 
-// startWithOnlySynchronousStandby leaves synchronized_standby_slots empty, so that Postgres itself holds no event back.
-func startWithOnlySynchronousStandby(t *testing.T, options Options) (*Rig, *stack.Postgres) {
-	t.Helper()
-	options.Postgres = StartPostgres(t, stack.PostgresOptions{})
-	r := New(t, options)
-	standby := StartStandby(t, r.Postgres, stack.StandbyOptions{Settings: stack.Settings{"wal_retrieve_retry_interval": "100ms"}})
-	if standby.Major >= 17 {
-		Must(t, standby.Configure(stack.Settings{"sync_replication_slots": "off"}))
-		Must(t, standby.Reload())
-	}
-	setOnPrimary(r, "synchronous_standby_names", "standby")
-	Must(t, r.Postgres.AwaitTrue(`SELECT count(*) > 0 FROM pg_stat_replication WHERE sync_state = 'sync'`))
-	r.MustRun("init")
-	return r, standby
-}
-
-func setOnPrimary(r *Rig, setting, value string) {
-	r.T.Helper()
-	Must(r.T, r.Postgres.Configure(stack.Settings{setting: value}))
-	Must(r.T, r.Postgres.Reload())
-}
-
 // insertLocally commits an event without waiting for the standby. In the WAL it looks like a commit that still waits.
 func insertLocally(r *Rig) {
 	r.T.Helper()
@@ -55,9 +33,9 @@ func wantRecords(r *Rig, want int) {
 
 func TestPromotionUndoesNoPublishedEvent(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	r, standby := NewWithOnlySynchronousStandby(t, Options{})
 	r.Env["CDCRELAY_DATABASE_URL"] = stack.PostgresURL(r.Name, r.Postgres.Addr(), standby.Addr())
-	relay := startListening(r, "--on-slot-loss", "recover")
+	relay := r.StartListening("--on-slot-loss", "recover")
 	relay.WaitLog("streaming")
 	r.Insert("order", "a", `1`)
 	r.WaitRecords(1)
@@ -66,14 +44,14 @@ func TestPromotionUndoesNoPublishedEvent(t *testing.T) {
 	insertLocally(r)
 	Eventually(t, "the relay acts on the event", func() bool { return len(relay.Logs(waitingForStandby)) > 0 || len(r.Records()) > 1 })
 	wantRecords(r, 1)
-	relay.waitMetric(1, "waiting", `on="standby"`)
-	relay.waitMetric(1, "unsettled_events")
-	waitStatus(r, inspect.Waiting, "standby")
+	relay.WaitMetric(1, "waiting", `on="standby"`)
+	relay.WaitMetric(1, "unsettled_events")
+	r.WaitStatus(inspect.Waiting, "standby")
 
 	r.Exec(`SELECT pg_cancel_backend(pid)` + barrierSQL)
 	relay.WaitLog("the wait for the standby was cancelled; waiting again")
-	waitStatus(r, inspect.Stalled, "standby")
-	wantFinding(r, "delivery", inspect.Failure, "synchronous_standby_names")
+	r.WaitStatus(inspect.Stalled, "standby")
+	r.WantFinding("delivery", inspect.Failure, "synchronous_standby_names")
 	wantRecords(r, 1)
 
 	r.Postgres.StopImmediate()
@@ -99,18 +77,18 @@ func TestRelayFollowsTheSynchronousStandbyAsItComesAndGoes(t *testing.T) {
 		t.Error("the relay commits barriers without a standby")
 	}
 
-	setOnPrimary(r, "synchronous_standby_names", "absent")
+	r.SetOnPrimary("synchronous_standby_names", "absent")
 	Eventually(t, "events are held back", func() bool {
 		insertLocally(r)
 		return barriers() == 1
 	})
 	relay.WaitLog(waitingForStandby)
-	wantFinding(r, "failover", inspect.Warning, "no standby is connected")
+	r.WantFinding("failover", inspect.Warning, "no standby is connected")
 
-	setOnPrimary(r, "synchronous_standby_names", "")
+	r.SetOnPrimary("synchronous_standby_names", "")
 	r.Complete()
 	relay.WaitLog("no longer waiting for the standby")
-	waitStatus(r, inspect.Healthy, "")
+	r.WaitStatus(inspect.Healthy, "")
 	Eventually(t, "the barrier's connection is closed", func() bool { return barriers() == 0 })
 }
 
@@ -118,7 +96,7 @@ func TestWaitForAnAbsentStandbyHoldsNoCommandUp(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.MustRun("init")
-	setOnPrimary(r, "synchronous_standby_names", "absent")
+	r.SetOnPrimary("synchronous_standby_names", "absent")
 	waiting := func() []int { return Column[int](r, `SELECT pid`+barrierSQL) }
 	relay := r.StartRelay()
 	insertLocally(r)
@@ -161,16 +139,16 @@ func TestRowsFromTheTableWaitForTheStandby(t *testing.T) {
 	for published, setting := range settings {
 		r.DropSlot()
 		r.Insert("order", "a", `1`)
-		setOnPrimary(r, setting, "absent")
+		r.SetOnPrimary(setting, "absent")
 
 		recovery := r.Start("recover")
 		if logged := recovery.WaitLog(waitingForStandby); logged["setting"] != setting {
 			t.Errorf("logged %v, want %s", logged, setting)
 		}
-		waitStatus(r, inspect.Blocked, "standby")
+		r.WaitStatus(inspect.Blocked, "standby")
 		wantRecords(r, published)
 
-		setOnPrimary(r, setting, "")
+		r.SetOnPrimary(setting, "")
 		if result := recovery.WaitExit(Patience); result.Code != 0 {
 			t.Fatalf("recover exited with %d", result.Code)
 		}
@@ -180,7 +158,7 @@ func TestRowsFromTheTableWaitForTheStandby(t *testing.T) {
 
 func TestDatabaseWithASynchronousStandbyComesToRest(t *testing.T) {
 	t.Parallel()
-	r, _ := startWithOnlySynchronousStandby(t, Options{})
+	r, _ := NewWithOnlySynchronousStandby(t, Options{})
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 200, PerTransaction: 1})
 	r.WaitConfirmed(r.CurrentLSN())
@@ -194,7 +172,7 @@ func TestDatabaseWithASynchronousStandbyComesToRest(t *testing.T) {
 
 func TestPromotedStandbyCannotVouchForTheOldPrimarysEvents(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	r, standby := NewWithOnlySynchronousStandby(t, Options{})
 	// New connections reach the standby as soon as it is promoted, while the stream still comes from the old primary.
 	r.Env["CDCRELAY_DATABASE_URL"] = stack.PostgresURL(r.Name, standby.Addr(), r.Postgres.Addr())
 	relay := r.StartRelay("--on-slot-loss", "recover")

@@ -14,13 +14,6 @@ import (
 	"cdcrelay/test/stack"
 )
 
-func startWaitingInstance(r *Rig) *Process {
-	r.T.Helper()
-	waiting := r.Start("run")
-	waiting.WaitLog("standing by")
-	return waiting
-}
-
 func wantTakeover(r *Rig, by *Process, limit time.Duration) {
 	r.T.Helper()
 	began := time.Now()
@@ -33,26 +26,26 @@ func TestStandbyTakesOverWhenTheActiveInstanceEnds(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	first := r.StartRelay()
-	second := startWaitingInstance(r)
-	writer := startSteadyWriter(r, "order", 7)
-	writer.waitFlowing(r)
+	second := r.StartWaitingInstance()
+	writer := r.StartSteadyWriter("order", 7)
+	writer.WaitFlowing(r)
 	if len(second.Logs("streaming")) > 0 {
 		t.Fatal("both instances stream")
 	}
 
 	first.Stop()
 	wantTakeover(r, second, 5*time.Second)
-	writer.stop()
+	writer.Stop()
 	r.Complete()
 
-	third := startWaitingInstance(r)
-	writer = startSteadyWriter(r, "order", 7)
-	writer.waitFlowing(r)
+	third := r.StartWaitingInstance()
+	writer = r.StartSteadyWriter("order", 7)
+	writer.WaitFlowing(r)
 	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	second.Kill()
 	wantTakeover(r, third, 5*time.Second)
-	writer.waitFlowing(r)
-	writer.stop()
+	writer.WaitFlowing(r)
+	writer.Stop()
 	r.Complete()
 }
 
@@ -61,20 +54,20 @@ func TestFrozenInstanceIsReplacedAndWakesAsAStandby(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	frozen := r.StartRelay()
-	successor := startWaitingInstance(r)
-	writer := startSteadyWriter(r, "order", 7)
-	writer.waitFlowing(r)
+	successor := r.StartWaitingInstance()
+	writer := r.StartSteadyWriter("order", 7)
+	writer.WaitFlowing(r)
 
 	frozen.Signal(syscall.SIGSTOP)
 	wantTakeover(r, successor, 60*time.Second)
-	writer.waitFlowing(r)
+	writer.WaitFlowing(r)
 	const generationSQL = `SELECT generation FROM cdcrelay.head`
 	generation, walsender := Value[int](r, generationSQL), r.WalsenderPID()
 
 	frozen.Signal(syscall.SIGCONT)
 	frozen.WaitLog("standing by")
-	writer.waitFlowing(r)
-	writer.stop()
+	writer.WaitFlowing(r)
+	writer.Stop()
 	r.AllowDuplicates("the relay may have frozen with events that it had sent and not recorded")
 	r.Complete()
 	if Value[int](r, generationSQL) != generation || r.WalsenderPID() != walsender {
@@ -85,29 +78,19 @@ func TestFrozenInstanceIsReplacedAndWakesAsAStandby(t *testing.T) {
 	}
 }
 
-// startWithStandby lists the standby first in the URL, so that the relay has to pass it over.
-func startWithStandby(t *testing.T, options stack.PostgresOptions) (*Rig, *stack.Postgres) {
-	t.Helper()
-	r := New(t, Options{Postgres: StartPostgres(t, options)})
-	standby := StartStandby(t, r.Postgres, stack.StandbyOptions{Synchronous: true})
-	r.Env["CDCRELAY_DATABASE_URL"] = stack.PostgresURL(r.Name, standby.Addr(), r.Postgres.Addr())
-	r.MustRun("init")
-	return r, standby
-}
-
 // promoteUnderLoad crashes the primary, and checks that the relay follows.
 func promoteUnderLoad(r *Rig, standby *stack.Postgres, relay *Process) {
 	r.T.Helper()
-	writer := startSteadyWriter(r, "order", 7)
-	writer.waitFlowing(r)
+	writer := r.StartSteadyWriter("order", 7)
+	writer.WaitFlowing(r)
 	// The crash finds the relay in the middle of a burst, and the writer still committing. The burst has a topic of its
 	// own, because seq is not the commit order of overlapping transactions.
 	r.InsertMany(Load{AggregateType: "burst", Rows: 3000, Keys: 7, PerTransaction: 1000})
 	r.Postgres.StopImmediate()
-	writer.stop()
+	writer.Stop()
 	Must(r.T, standby.Promote())
 	r.UsePostgres(standby)
-	writer = startSteadyWriter(r, "order", 7)
+	writer = r.StartSteadyWriter("order", 7)
 
 	changed := relay.WaitLog("timeline changed")
 	history := Value[string](r, `SELECT pg_read_file('pg_wal/00000002.history')`)
@@ -115,15 +98,15 @@ func promoteUnderLoad(r *Rig, standby *stack.Postgres, relay *Process) {
 		r.T.Errorf("logged %v, but the timeline's history is %q", changed, history)
 	}
 	relay.WaitLogCount("streaming", 2)
-	writer.waitFlowing(r)
-	writer.stop()
+	writer.WaitFlowing(r)
+	writer.Stop()
 	r.AllowDuplicates("the standby may have missed the ledger's last entries")
 	r.Complete()
 }
 
 func TestRelayRecoversOnAPromotedStandbyThatLacksTheSlot(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithStandby(t, stack.PostgresOptions{})
+	r, standby := NewWithStandby(t, stack.PostgresOptions{})
 	if standby.Major >= 17 {
 		Must(t, standby.Configure(stack.Settings{"sync_replication_slots": "off"}))
 		Must(t, standby.Reload())
@@ -142,15 +125,15 @@ func TestTopicThatGrowsUnderLoadLosesNothing(t *testing.T) {
 	r.MustRun("init")
 	topic := r.CreateTopic("order", 3, nil)
 	relay := r.StartRelay()
-	writer := startSteadyWriter(r, "order", 50)
-	writer.waitFlowing(r)
+	writer := r.StartSteadyWriter("order", 50)
+	writer.WaitFlowing(r)
 
 	grown, err := r.Admin.UpdatePartitions(t.Context(), 6, topic)
 	Must(t, err)
 	Must(t, grown.Error())
 	Within(t, time.Minute, "the change is logged", func() bool { return len(relay.Logs("partition count changed")) > 0 })
-	writer.waitFlowing(r)
-	writer.stop()
+	writer.WaitFlowing(r)
+	writer.Stop()
 
 	r.Complete()
 	used := map[int32]bool{}

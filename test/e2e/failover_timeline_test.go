@@ -33,10 +33,10 @@ func publishFarAhead(r *Rig) {
 	for range 6 {
 		r.Exec(`SELECT pg_logical_emit_message(false, 'test', ''), pg_switch_wal()`)
 	}
-	listed := ledgerLists(r)
+	listed := r.Published()
 	relay := r.StartRelay()
 	r.InsertMany(Load{Rows: 1})
-	waitLedgerLists(r, listed+1)
+	r.WaitPublished(listed + 1)
 	relay.Stop()
 }
 
@@ -54,12 +54,12 @@ func startOnNewTimeline(r *Rig, postgres *stack.Postgres) {
 	Must(r.T, postgres.WriteFile("standby.signal", nil))
 	Must(r.T, postgres.Start())
 	Must(r.T, postgres.Promote())
-	moveToPostgres(r, postgres)
+	r.MoveToPostgres(postgres)
 }
 
 func TestTwoPromotionsAreReportedFromTheLedgersTimeline(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	for range 2 {
 		Must(t, r.Postgres.StopFast(Patience))
 		startOnNewTimeline(r, r.Postgres)
@@ -81,15 +81,15 @@ func TestTwoPromotionsAreReportedFromTheLedgersTimeline(t *testing.T) {
 		t.Error("the relay warns of a sequence that does not give the ids")
 	}
 
-	awaitReplayable(r, 5)
-	wantReplayCount(r, 5, "--from", Header(records[0], "lsn"))
-	wantReplayCount(r, 4, "--from", Header(records[0], "lsn"), "--to", Header(records[3], "lsn"))
-	wantReplayCount(r, 2, "--from", forked.String())
+	r.WaitPublished(5)
+	r.WantReplayCount(5, "--from", Header(records[0], "lsn"))
+	r.WantReplayCount(4, "--from", Header(records[0], "lsn"), "--to", Header(records[3], "lsn"))
+	r.WantReplayCount(2, "--from", forked.String())
 }
 
 func TestSequenceRisesThroughPhysicalRestores(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	backups := []*stack.Postgres{takeBackup(r), takeBackup(r), takeBackup(r)}
 
 	// The first two both come up on timeline 2, and the last stays on timeline 1.
@@ -100,7 +100,7 @@ func TestSequenceRisesThroughPhysicalRestores(t *testing.T) {
 			startOnNewTimeline(r, backup)
 		} else {
 			Must(t, backup.Start())
-			moveToPostgres(r, backup)
+			r.MoveToPostgres(backup)
 		}
 		r.InsertMany(Load{Rows: 1})
 		if i == 0 {
@@ -109,13 +109,13 @@ func TestSequenceRisesThroughPhysicalRestores(t *testing.T) {
 			r.MustRun("recover")
 		}
 		wantRisingSequence(r, 3+2*(i+1))
-		wantReplayCount(r, 4, "--from", "earliest")
+		r.WantReplayCount(4, "--from", "earliest")
 	}
 }
 
 func TestRecoveryFromASlotThatSurvivedAPromotionBeginsAnEra(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.InsertMany(Load{Rows: 1})
 	Must(t, r.Postgres.StopFast(Patience))
 	startOnNewTimeline(r, r.Postgres)
@@ -144,10 +144,10 @@ func TestSequenceThatAPromotionTookBackIsNamed(t *testing.T) {
 			r.Exec(`CREATE SEQUENCE "Event's ids";
 				CREATE TABLE outbox (id ` + id + ` PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload jsonb)`)
 			sequence := map[bool]string{false: "outbox_id_seq", true: "Event's ids"}[name == "default"]
-			publishHistory(r)
-			wantFinding(r, "ids", inspect.Passed, sequence)
+			r.PublishHistory()
+			r.WantFinding("ids", inspect.Passed, sequence)
 			standby := StartStandby(t, r.Postgres, stack.StandbyOptions{Settings: stack.Settings{"hot_standby_feedback": "off"}})
-			wantFinding(r, "ids", inspect.Warning, "the standby standby is asynchronous")
+			r.WantFinding("ids", inspect.Warning, "the standby standby is asynchronous")
 
 			standby.StopImmediate()
 			relay := r.StartRelay()
@@ -157,17 +157,17 @@ func TestSequenceThatAPromotionTookBackIsNamed(t *testing.T) {
 			r.Postgres.StopImmediate()
 			Must(t, standby.Start())
 			Must(t, standby.Promote())
-			moveToPostgres(r, standby)
+			r.MoveToPostgres(standby)
 
-			wantFinding(r, "ids", inspect.Warning, "promoted or restored")
+			r.WantFinding("ids", inspect.Warning, "promoted or restored")
 			r.MustExit(1, []string{"ids may repeat", "setval"}, "run")
 			relay = r.StartRelay("--on-slot-loss", "recover")
-			logged, found := relay.WaitLog("ids may repeat"), wantFinding(r, "ids", inspect.Warning, sequence)
+			logged, found := relay.WaitLog("ids may repeat"), r.WantFinding("ids", inspect.Warning, sequence)
 			if logged["fix"] != found.Fix || logged["cause"] != found.What {
 				t.Errorf("the relay logged %v, and doctor found %+v", logged, found)
 			}
-			applyPrintedFix(r, found.Fix)
-			waitCheckPasses(r, "ids")
+			r.ApplyPrintedFix(found.Fix)
+			r.WaitCheckPasses("ids")
 			if next, err := strconv.Atoi(r.Insert("order", "a", `1`)); err != nil || next <= 103 {
 				t.Errorf("the next id is %d, which Kafka already holds", next)
 			}

@@ -20,7 +20,7 @@ func TestDoctorChangesNothingBeforeInit(t *testing.T) {
 	r := New(t, Options{})
 	printed := r.MustExit(0, []string{"WARN  slot", "Fix: run `cdcrelay init`", "Kafka was not checked"}, "doctor", "--brokers", "")
 	t.Log("\n" + printed.Stdout)
-	if made := Value[int](r, `SELECT count(*) FROM pg_class WHERE oid >= 16384`) + slotsInDatabase(r); made != 0 {
+	if made := Value[int](r, `SELECT count(*) FROM pg_class WHERE oid >= 16384`) + r.Slots(); made != 0 {
 		t.Errorf("doctor made %d things", made)
 	}
 	seeFixAndPass(r, "table", inspect.Failure, "does not exist", "--table", "events", "--slot", r.Name)
@@ -28,14 +28,14 @@ func TestDoctorChangesNothingBeforeInit(t *testing.T) {
 	seeFixAndPass(r, "delivery", inspect.Warning, "no relay is active")
 
 	id := r.Insert("bad name", "private-key", `"private-payload"`)
-	dlqWaitCount(r, 1)
+	r.WaitParked(1)
 	printed = r.MustExit(0, []string{"WARN  dead-letters", "WARN  recent-events", "1 of 1 sampled rows"}, "doctor")
 	t.Log("\n" + printed.Stdout)
 	if strings.Contains(printed.Stdout, "private") {
 		t.Error("doctor shows a key or a payload")
 	}
 	r.MustRun("dlq", "discard", "--yes", id)
-	waitCheckPasses(r, "dead-letters")
+	r.WaitCheckPasses("dead-letters")
 }
 
 func TestDoctorMendsAnExistingTable(t *testing.T) {
@@ -44,16 +44,16 @@ func TestDoctorMendsAnExistingTable(t *testing.T) {
 	r.Exec(strings.Replace(doctorTableSQL, "TABLE", "UNLOGGED TABLE", 1))
 	r.Insert("order", "a", `1`)
 	seeFixAndPass(r, "table", inspect.Failure, "unlogged")
-	wantFinding(r, "table", inspect.Failure, `no column "body"`, "--payload-column", "body")
+	r.WantFinding("table", inspect.Failure, `no column "body"`, "--payload-column", "body")
 	seeFixAndPass(r, "recovery", inspect.Warning, "no order column")
 	seeFixAndPass(r, "retention", inspect.Warning, "no index", "--retention", "7d")
-	if fix := wantFinding(r, "retention", inspect.Warning, "grow for ever").Fix; !strings.Contains(fix, "--retention 7d") {
+	if fix := r.WantFinding("retention", inspect.Warning, "grow for ever").Fix; !strings.Contains(fix, "--retention 7d") {
 		t.Errorf("the fix is %q", fix)
 	}
 	r.Exec(`CREATE PUBLICATION ` + r.Slot + ` FOR TABLE outbox WITH (publish = 'truncate')`)
 	seeFixAndPass(r, "publication", inspect.Failure, "does not publish inserts")
-	makeSlotByHand(r)
-	applyPrintedFix(r, wantFinding(r, "slot", inspect.Failure, "is not a relay's").Fix)
+	r.MakeSlotByHand()
+	r.ApplyPrintedFix(r.WantFinding("slot", inspect.Failure, "is not a relay's").Fix)
 	seeFixAndPass(r, "slot", inspect.Warning, "no relay")
 	r.Complete()
 }
@@ -63,9 +63,9 @@ func TestDoctorNamesEachMissingRight(t *testing.T) {
 	r := New(t, Options{})
 	r.Exec(doctorTableSQL + `; CREATE ROLE ` + r.Name + ` LOGIN`)
 	superuser := r.Env["CDCRELAY_DATABASE_URL"]
-	connectAsRole(r, url.User(r.Name))
+	r.ConnectAsRole(url.User(r.Name))
 	seeFixAndPass(r, "replication", inspect.Failure, "may not replicate")
-	applyPrintedFix(r, wantFinding(r, "rights", inspect.Failure, "may not read").Fix)
+	r.ApplyPrintedFix(r.WantFinding("rights", inspect.Failure, "may not read").Fix)
 	seeFixAndPass(r, "rights", inspect.Warning, "all that init makes")
 	r.MustRun("init")
 	r.MustRun("teardown", "--yes")
@@ -80,12 +80,12 @@ func TestDoctorNamesEachMissingRight(t *testing.T) {
 	seeFixAndPass(r, "rights", inspect.Failure, "row security")
 	r.StartRelay("--retention", "7d")
 	r.Insert("order", "a", `1`)
-	waitLedgerLists(r, 1)
+	r.WaitPublished(1)
 }
 
 func TestDoctorMendsTheSlotAndThePublication(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	r.DropSlot()
 	seeFixAndPass(r, "slot", inspect.Failure, "is missing")
 	r.Exec(`ALTER PUBLICATION ` + r.Slot + ` DROP TABLE outbox`)
@@ -97,13 +97,13 @@ func TestDoctorSaysThatRowsDeletedAtOnceCannotBeRecovered(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	r.StartRelay()
-	wantFinding(r, "recovery", inspect.Passed, "exact")
+	r.WantFinding("recovery", inspect.Passed, "exact")
 	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'a', 'Tested', '1'); DELETE FROM outbox`)
 	r.DB.Reset() // On Postgres 14 an idle session keeps its statistics to itself.
 	r.WaitRecords(1)
 	for _, relay := range [][]string{nil, {"--slot", r.Name + "_before_init"}} {
 		Eventually(t, "doctor has seen the delete", func() bool {
-			finding, found := findingAmong(doctorFindings(r, relay...), "recovery", inspect.Warning, "replay and recover need the rows kept")
+			finding, found := FindingAmong(r.DoctorFindings(relay...), "recovery", inspect.Warning, "replay and recover need the rows kept")
 			return found && strings.Contains(finding.Fix, "--retention")
 		})
 	}
@@ -115,14 +115,14 @@ func TestDoctorMendsTheServersSettings(t *testing.T) {
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{Settings: settings})})
 	delete(r.Env, "CDCRELAY_BROKERS")
 	seeFixAndPass(r, "wal-level", inspect.Failure, "replica")
-	wantFinding(r, "free-slots", inspect.Warning, "recovery")
+	r.WantFinding("free-slots", inspect.Warning, "recovery")
 	r.Exec(`SELECT pg_create_physical_replication_slot('forgotten', true)`)
 	seeFixAndPass(r, "free-slots", inspect.Failure, "none for the relay")
 	seeFixAndPass(r, "other-slots", inspect.Warning, "forgotten")
 	stopped := New(t, Options{Postgres: r.Postgres})
 	stopped.MustRun("init")
-	applyPrintedFix(stopped, wantFinding(r, "other-slots", inspect.Warning, stopped.Slot).Fix)
-	waitCheckPasses(r, "other-slots")
+	stopped.ApplyPrintedFix(r.WantFinding("other-slots", inspect.Warning, stopped.Slot).Fix)
+	r.WaitCheckPasses("other-slots")
 	seeFixAndPass(r, "wal-limit", inspect.Warning, "fill the database's disk")
 	Must(t, r.Postgres.Configure(stack.Settings{"synchronous_standby_names": "*"}))
 	Must(t, r.Postgres.Reload())
@@ -134,17 +134,17 @@ func TestDoctorMendsTheServersSettings(t *testing.T) {
 func checkFailoverAdvice(r *Rig) *stack.Postgres {
 	r.Exec(`CREATE ROLE plain LOGIN REPLICATION`)
 	as := []string{"--database-url", strings.Replace(r.Env["CDCRELAY_DATABASE_URL"], "postgres@", "plain@", 1)}
-	wantFinding(r, "failover", inspect.Passed, "no standby", as...)
+	r.WantFinding("failover", inspect.Passed, "no standby", as...)
 	standby := StartStandby(r.T, r.Postgres, stack.StandbyOptions{})
-	findings := doctorFindings(r, as...)
-	applyPrintedFix(r, wantFindingAmong(r, findings, "failover", inspect.Warning, "no standby is synchronous").Fix)
+	findings := r.DoctorFindings(as...)
+	r.ApplyPrintedFix(r.WantFindingAmong(findings, "failover", inspect.Warning, "no standby is synchronous").Fix)
 	if r.Postgres.Major >= 17 {
-		applyPrintedFix(r, wantFindingAmong(r, findings, "failover", inspect.Warning, "no synchronized_standby_slots").Fix)
+		r.ApplyPrintedFix(r.WantFindingAmong(findings, "failover", inspect.Warning, "no synchronized_standby_slots").Fix)
 	} else {
-		wantFindingAmong(r, findings, "failover", inspect.Warning, "leaves the slot behind")
+		r.WantFindingAmong(findings, "failover", inspect.Warning, "leaves the slot behind")
 		as = append(as, "--on-slot-loss", "recover")
 	}
-	waitCheckPasses(r, "failover", as...)
+	r.WaitCheckPasses("failover", as...)
 	Must(r.T, r.Postgres.AwaitTrue(`SELECT count(*) > 0 FROM pg_stat_replication WHERE sync_state = 'sync'`))
 	return standby
 }
@@ -154,15 +154,15 @@ func TestDoctorChecksOneSideWhileTheOtherIsDown(t *testing.T) {
 	r := New(t, Options{KafkaLink: true, PostgresLink: true})
 	r.MustRun("init")
 	r.KafkaLink.Refuse()
-	findings := doctorFindings(r)
-	wantFindingAmong(r, findings, "kafka", inspect.Failure, "no Kafka broker answers")
-	wantFindingAmong(r, findings, "slot", inspect.Passed, "")
+	findings := r.DoctorFindings()
+	r.WantFindingAmong(findings, "kafka", inspect.Failure, "no Kafka broker answers")
+	r.WantFindingAmong(findings, "slot", inspect.Passed, "")
 	r.KafkaLink.Heal()
 
 	r.PostgresLink.Hold()
-	findings = doctorFindings(r)
-	wantFindingAmong(r, findings, "postgres", inspect.Failure, "")
-	wantFindingAmong(r, findings, "brokers", inspect.Passed, r.KafkaLink.Addr())
+	findings = r.DoctorFindings()
+	r.WantFindingAmong(findings, "postgres", inspect.Failure, "")
+	r.WantFindingAmong(findings, "brokers", inspect.Passed, r.KafkaLink.Addr())
 
 	r.KafkaLink.Hold()
 	r.Start("doctor").WaitExit(20 * time.Second)
@@ -172,28 +172,28 @@ func TestDoctorChecksTheTopics(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.MustRun("init")
-	r.Insert("order", "a", dlqIncompressible(5000))
-	wantFinding(r, "topics", inspect.Warning, r.Topic("order"))
-	wantFinding(r, "topics", inspect.Warning, r.Topic("constant"), "--topic", r.Topic("constant"))
+	r.Insert("order", "a", Incompressible(5000))
+	r.WantFinding("topics", inspect.Warning, r.Topic("order"))
+	r.WantFinding("topics", inspect.Warning, r.Topic("constant"), "--topic", r.Topic("constant"))
 
 	topic := r.CreateTopic("order", 1, map[string]string{"max.message.bytes": "2000", "cleanup.policy": "compact"})
-	findings := doctorFindings(r, "--key-column", "")
-	wantFindingAmong(r, findings, "durability", inspect.Warning, "replication factor 1 on "+topic)
-	applyPrintedTopicConfig(r, wantFindingAmong(r, findings, "message-size", inspect.Warning, topic).Fix)
-	applyPrintedTopicConfig(r, wantFindingAmong(r, findings, "topics", inspect.Failure, "compacted").Fix)
-	waitCheckPasses(r, "message-size")
-	waitCheckPasses(r, "topics", "--key-column", "")
+	findings := r.DoctorFindings("--key-column", "")
+	r.WantFindingAmong(findings, "durability", inspect.Warning, "replication factor 1 on "+topic)
+	applyPrintedTopicConfig(r, r.WantFindingAmong(findings, "message-size", inspect.Warning, topic).Fix)
+	applyPrintedTopicConfig(r, r.WantFindingAmong(findings, "topics", inspect.Failure, "compacted").Fix)
+	r.WaitCheckPasses("message-size")
+	r.WaitCheckPasses("topics", "--key-column", "")
 	r.StartRelay()
 	r.Complete()
 
 	r.Exec(`UPDATE cdcrelay.head SET cluster_id = 'the-old-one'`)
-	wantFinding(r, "kafka", inspect.Failure, "the-old-one")
+	r.WantFinding("kafka", inspect.Failure, "the-old-one")
 }
 
 func TestDoctorChecksTheLedgerTopic(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
-	wantFinding(r, "transactions", inspect.Skipped, "init", "--delivery", "exactly-once")
+	r.WantFinding("transactions", inspect.Skipped, "init", "--delivery", "exactly-once")
 	r.MustRun("init")
-	seeFixAndPass(r, "transactions", inspect.Failure, ledgerTopicOf(r), "--delivery", "exactly-once")
+	seeFixAndPass(r, "transactions", inspect.Failure, r.LedgerTopic(), "--delivery", "exactly-once")
 }

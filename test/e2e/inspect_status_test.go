@@ -26,15 +26,15 @@ func TestStatusFollowsARelayFromDownToReleased(t *testing.T) {
 	r.MustExit(1, []string{"cdcrelay init"}, "status")
 	r.MustRun("init")
 	reader := asStatusReader(r)
-	waitStatus(r, inspect.Down, "relay", reader...)
+	r.WaitStatus(inspect.Down, "relay", reader...)
 
 	relay := r.StartRelay()
-	dlqInsertBadHeaders(r, "order", "a")
+	r.InsertBadHeaders("order", "a")
 	r.Insert("order", "a", `1`)
 	r.Insert("order", "b", `2`)
-	dlqWaitCount(r, 2)
-	waitLedgerLists(r, 1)
-	status := waitStatus(r, inspect.Healthy, "", reader...)
+	r.WaitParked(2)
+	r.WaitPublished(1)
+	status := r.WaitStatus(inspect.Healthy, "", reader...)
 	if !status.Active || status.Parked != 1 || status.Held != 1 || status.Replayable == nil || status.LastProgress == nil || status.LagSeconds != 0 {
 		t.Fatalf("got %+v", status)
 	}
@@ -52,7 +52,7 @@ func TestStatusFollowsARelayFromDownToReleased(t *testing.T) {
 	watcher.Stop()
 
 	r.MustRun("release")
-	if status := waitStatus(r, inspect.Blocked, "recover", reader...); status.HasSlot || !strings.Contains(status.WaitingFor.Detail, "release") {
+	if status := r.WaitStatus(inspect.Blocked, "recover", reader...); status.HasSlot || !strings.Contains(status.WaitingFor.Detail, "release") {
 		t.Errorf("got %+v, %+v", status, status.WaitingFor)
 	}
 	r.MustRun("recover")
@@ -64,22 +64,22 @@ func TestStatusTellsAnIdleRelayFromOneStuckOnKafka(t *testing.T) {
 	t.Parallel()
 	postgres := StartPostgres(t, stack.PostgresOptions{Settings: stack.Settings{"autovacuum": "off", "max_slot_wal_keep_size": "1GB"}})
 	r := New(t, Options{Postgres: postgres, KafkaLink: true})
-	publishHistory(r)
+	r.PublishHistory()
 	reader := asStatusReader(r)
 	relay := r.StartRelay()
 	r.Exec(`UPDATE cdcrelay.head SET progressed_at = now() - interval '1 day'`)
 	r.KafkaLink.Hold()
-	waitStatus(r, inspect.Healthy, "", reader...)
+	r.WaitStatus(inspect.Healthy, "", reader...)
 
 	r.Insert("order", "a", `1`)
-	status := waitStatus(r, inspect.Stalled, "kafka", reader...)
+	status := r.WaitStatus(inspect.Stalled, "kafka", reader...)
 	if status.LagSeconds < 10 || status.LagSeconds > 3600 || status.LagIsBound || status.LagBytes == 0 {
 		t.Errorf("got %+v", status)
 	}
 	const versionSQL = `SELECT xmin::text FROM cdcrelay.head`
 	version := Value[string](r, versionSQL)
 	t.Log("\n" + r.MustExit(1, []string{"stalled", "Kafka"}, "status").Stdout)
-	wantFinding(r, "delivery", inspect.Failure, "Kafka", "--brokers", "")
+	r.WantFinding("delivery", inspect.Failure, "Kafka", "--brokers", "")
 	Throughout(t, 2*time.Second, "a wait that lasts is not written again", func() bool { return Value[string](r, versionSQL) == version })
 
 	watcher := r.Start("status", "--watch")
@@ -89,29 +89,29 @@ func TestStatusTellsAnIdleRelayFromOneStuckOnKafka(t *testing.T) {
 		return strings.Contains(watcher.Stdout(), "at this rate")
 	})
 	watcher.Stop()
-	if status := statusNow(r); status.WALHeldBytes < 1<<20 || status.WALRoomBytes == nil || *status.WALRoomBytes > 1<<30+32<<20 {
+	if status := r.Status(); status.WALHeldBytes < 1<<20 || status.WALRoomBytes == nil || *status.WALRoomBytes > 1<<30+32<<20 {
 		t.Errorf("got %+v", status)
 	}
 
 	// What a killed relay left in the head must not count against the next.
 	relay.Kill()
-	waitStatus(r, inspect.Down, "relay", reader...)
+	r.WaitStatus(inspect.Down, "relay", reader...)
 	r.KafkaLink.Heal()
 	r.StartRelay()
-	waitStatus(r, inspect.Healthy, "", reader...)
+	r.WaitStatus(inspect.Healthy, "", reader...)
 
 	r.KafkaLink.Hold()
 	r.Insert("order", "a", `2`)
-	Eventually(t, "status names Kafka", func() bool { return statusNow(r).WaitingFor != nil })
+	Eventually(t, "status names Kafka", func() bool { return r.Status().WaitingFor != nil })
 	r.KafkaLink.Heal()
-	waitStatus(r, inspect.Healthy, "", reader...)
+	r.WaitStatus(inspect.Healthy, "", reader...)
 	r.AllowDuplicates("the killed relay may have sent events that it had not recorded")
 	r.Complete()
 }
 
 func TestStatusNamesALockOnTheLedger(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	reader := asStatusReader(r)
 	r.StartRelay()
 	locker, err := r.DB.Begin(t.Context())
@@ -119,9 +119,9 @@ func TestStatusNamesALockOnTheLedger(t *testing.T) {
 	_, err = locker.Exec(t.Context(), `LOCK cdcrelay.ledger IN SHARE MODE`)
 	Must(t, err)
 	r.Insert("order", "a", `1`)
-	applyPrintedFix(r, waitStatus(r, inspect.Stalled, "ledger", reader...).WaitingFor.Fix)
-	waitLedgerLists(r, 4)
-	waitStatus(r, inspect.Healthy, "", reader...)
+	r.ApplyPrintedFix(r.WaitStatus(inspect.Stalled, "ledger", reader...).WaitingFor.Fix)
+	r.WaitPublished(4)
+	r.WaitStatus(inspect.Healthy, "", reader...)
 }
 
 func TestStatusNamesAFrozenRelay(t *testing.T) {
@@ -129,9 +129,9 @@ func TestStatusNamesAFrozenRelay(t *testing.T) {
 	r := New(t, Options{})
 	r.MustRun("init")
 	frozen := r.StartRelay()
-	successor := startWaitingInstance(r)
+	successor := r.StartWaitingInstance()
 	frozen.Signal(syscall.SIGSTOP)
-	applyPrintedFix(r, waitStatus(r, inspect.Stalled, "frozen_relay").WaitingFor.Fix)
+	r.ApplyPrintedFix(r.WaitStatus(inspect.Stalled, "frozen_relay").WaitingFor.Fix)
 	successor.WaitLog("streaming")
-	waitStatus(r, inspect.Healthy, "")
+	r.WaitStatus(inspect.Healthy, "")
 }

@@ -11,16 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/store"
 	. "cdcrelay/test/rig"
 )
-
-func verdictWithExit(r *Rig, code int, flags ...string) (verdict inspect.Verdict) {
-	r.T.Helper()
-	Must(r.T, json.Unmarshal([]byte(r.MustExit(code, nil, append([]string{"verify", "--json"}, flags...)...).Stdout), &verdict))
-	return verdict
-}
 
 func tracedFate(r *Rig, id string) (fate store.TraceResult) {
 	r.T.Helper()
@@ -49,7 +42,7 @@ func TestVerifyRaisesNoFalseAlarmUnderLoadAndCleanup(t *testing.T) {
 	r.WaitRecords(10)
 	var pending int64
 	for range 6 {
-		verdict := verdictWithExit(r, 0, "--wait", "80s")
+		verdict := r.Verify(0, "--wait", "80s")
 		if verdict.Unproven != "" {
 			t.Fatalf("%+v", verdict)
 		}
@@ -66,10 +59,10 @@ func TestVerifyFindsARowThatAnIdleStreamPassed(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "a", "{}")
-	awaitLedgerLines(r, 1)
-	missed := ledgerLines(r, "published")
+	r.WaitPublished(1)
+	missed := r.LedgerLines("published")
 	r.Exec("DELETE FROM cdcrelay.ledger")
-	if verdict := verdictWithExit(r, 1, "--wait", "80s"); !slices.Equal(verdict.Missed.IDs, missed) || verdict.Pending != 0 {
+	if verdict := r.Verify(1, "--wait", "80s"); !slices.Equal(verdict.Missed.IDs, missed) || verdict.Pending != 0 {
 		t.Errorf("%+v", verdict)
 	}
 	relay.Stop()
@@ -97,7 +90,7 @@ func TestVerifySaysWhatItCannotProveAndFailsOnAGap(t *testing.T) {
 func TestTraceAndVerifyFollowEveryOutcome(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
-	tableWithoutRelay(r)
+	r.CreateOutbox()
 	skipped := r.Insert("order", "a", "{}")
 	r.MustRun("init", "--existing", "skip")
 	published, parked := r.Insert("order", "a", "{}"), r.Insert("bad name!", "a", "{}")
@@ -108,7 +101,7 @@ func TestTraceAndVerifyFollowEveryOutcome(t *testing.T) {
 	}
 
 	r.StartRelay()
-	awaitLedgerLines(r, 1)
+	r.WaitPublished(1)
 	record, fate := r.WaitRecords(1)[0], tracedFate(r, " "+strings.ToUpper(published)+"\r\n")
 	if fate.ID != published || fate.Status != "published" || *fate.LSN != Header(record, "lsn") || *fate.Topic != record.Topic ||
 		time.Since(*fate.CommittedAt) > time.Hour || fate.RecordedAt.Before(*fate.CommittedAt) {
@@ -119,7 +112,7 @@ func TestTraceAndVerifyFollowEveryOutcome(t *testing.T) {
 
 	r.Exec("UPDATE cdcrelay.dead_letters SET request = 'discard'; UPDATE cdcrelay.head SET requests = requests + 1")
 	Eventually(t, "the event is discarded", func() bool { return tracedFate(r, parked).Status == "discarded" })
-	if v := verdictWithExit(r, 0); v.Published != 1 || v.Skipped != 1 || !slices.Equal(v.Discarded.IDs, []string{parked}) {
+	if v := r.Verify(0); v.Published != 1 || v.Skipped != 1 || !slices.Equal(v.Discarded.IDs, []string{parked}) {
 		t.Errorf("%+v", v)
 	}
 }
@@ -133,7 +126,7 @@ func TestServiceCanTraceOnceGranted(t *testing.T) {
 	r.MustRun("init")
 	r.Exec(`CREATE ROLE ` + role + `; GRANT USAGE ON SCHEMA cdcrelay TO ` + role + `; INSERT INTO "Out%s" VALUES ('2020-01-02 03:00Z', 'order', 'a', '')`)
 	r.StartRelay()
-	awaitLedgerLines(r, 1)
+	r.WaitPublished(1)
 	ask := func() (status string, err error) {
 		tx, err := r.DB.Begin(t.Context())
 		Must(t, err)

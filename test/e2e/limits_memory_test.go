@@ -37,14 +37,14 @@ func TestMemoryStaysFlatWhileKafkaOutlastsTheSenderTimeout(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "first", `{}`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 
 	r.KafkaLink.Hold()
 	r.InsertMany(Load{Rows: 200_000, Keys: 1000, Padding: 100, PerTransaction: 10_000})
 	Throughout(t, 32*time.Second, "the relay stays connected", func() bool { return len(relay.Logs("interrupted; reconnecting")) == 0 })
 	r.KafkaLink.Heal()
 
-	awaitPublishedCount(r, 200_001)
+	r.WaitPublished(200_001)
 	r.Complete()
 	requirePeakBelow(t, relay, memoryPromise)
 }

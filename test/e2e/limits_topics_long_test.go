@@ -26,7 +26,7 @@ func TestFloodsOfTopicsAndHeadersTakeBoundedMemory(t *testing.T) {
 		SELECT 't1', $1, 'Tested', '{}', (SELECT jsonb_object_agg(to_hex(n), 1) FROM generate_series(1, $2::int) n) FROM generate_series(1, $3::int)`
 	r.Exec(withHeaders, "at the limit", 1024, 1000)
 	r.Exec(withHeaders, "past the limit", 30_000, 1)
-	dlqWaitCount(r, 20_001)
+	r.WaitParked(20_001)
 	Eventually(t, "the other events are published", func() bool {
 		return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger`) == 11_000
 	})

@@ -59,7 +59,7 @@ scrape_configs: [{job_name: relay, static_configs: [{targets: [%q]}]}]`, target)
 	})
 	api := "http://" + address + "/api/v1/"
 	Eventually(t, "Prometheus has scraped the relay", func() bool {
-		_, body, _ := fetchPage(t, api+"query?query=cdcrelay_active")
+		_, body, _ := Fetch(t, http.MethodGet, api+"query?query=cdcrelay_active")
 		return gjson.Get(body, "data.result.0.value.1").String() == "1"
 	})
 	return api
@@ -82,14 +82,14 @@ func wantAlertsToFire(t *testing.T, rules string, limit time.Duration) {
 	t.Helper()
 	r := New(t, Options{KafkaLink: true})
 	r.MustRun("init")
-	relay := startListening(r)
+	relay := r.StartListening()
 	r.Insert("order", "a", `1`)
-	relay.waitMetric(1, "events_published_total")
-	api := startPrometheus(t, rules, relay.address)
+	relay.WaitMetric(1, "events_published_total")
+	api := startPrometheus(t, rules, relay.Address)
 	waitFiring := func(want ...string) {
 		t.Helper()
 		Within(t, limit, fmt.Sprint("exactly these alerts fire: ", want), func() bool {
-			_, body, err := fetchPage(t, api+"alerts")
+			_, body, err := Fetch(t, http.MethodGet, api+"alerts")
 			Must(t, err)
 			var firing []string
 			for _, alert := range gjson.Get(body, `data.alerts.#(state=="firing")#`).Array() {
@@ -108,7 +108,7 @@ func wantAlertsToFire(t *testing.T, rules string, limit time.Duration) {
 	r.Insert("order", "a", `2`)
 	waitFiring("CdcrelayStalled")
 	r.KafkaLink.Heal()
-	bad := dlqInsertBadHeaders(r, "order", "bad")
+	bad := r.InsertBadHeaders("order", "bad")
 	waitFiring("CdcrelayDeadLetters")
 	wantDashboardAnswered(t, api)
 	r.MustRun("dlq", "discard", "--yes", bad)
@@ -126,7 +126,7 @@ func wantDashboardAnswered(t *testing.T, api string) {
 	for _, panel := range panels {
 		title, query := panel.Get("title").String(), variables.Replace(panel.Get("targets.0.expr").String())
 		Eventually(t, "the panel has data: "+title, func() bool {
-			status, body, err := fetchPage(t, api+"query?query="+url.QueryEscape(query))
+			status, body, err := Fetch(t, http.MethodGet, api+"query?query="+url.QueryEscape(query))
 			if err != nil || status != http.StatusOK {
 				t.Fatalf("%s: %v %s", title, err, body)
 			}

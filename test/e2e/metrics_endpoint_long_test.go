@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/http"
 	"regexp"
 	"strconv"
 	"testing"
@@ -19,16 +20,16 @@ func TestAlertsFireOnARealPrometheusAsShipped(t *testing.T) {
 
 func TestMetricsNameAStandbyThatHoldsTheStreamBack(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
+	r, standby := NewWithStandby(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
 	r.Env["CDCRELAY_DATABASE_URL"] = r.Postgres.URL(r.Name)
-	relay := startListening(r)
-	relay.waitMetric(1, "active")
+	relay := r.StartListening()
+	relay.WaitMetric(1, "active")
 
 	standby.StopImmediate()
 	r.Exec(`SET synchronous_commit = local; INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'a', 'Tested', '1')`)
-	relay.waitMetric(1, "waiting", `on="standby"`)
+	relay.WaitMetric(1, "waiting", `on="standby"`)
 	Eventually(t, "the lag shows, though no event arrives", func() bool {
-		return relay.metric("lag_seconds") > 5 && relay.metric("unsettled_events") == 0
+		return relay.Metric("lag_seconds") > 5 && relay.Metric("unsettled_events") == 0
 	})
 }
 
@@ -36,9 +37,9 @@ func TestMetricsCostAnIdleRelayUnderAHundredthOfACoreAndNoWAL(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{Settings: stack.Settings{"autovacuum": "off"}}), PlainBinary: true})
 	r.MustRun("init")
-	relay := startListening(r)
+	relay := r.StartListening()
 	r.Insert("order", "a", `1`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 	// Postgres logs its running transactions up to 15 s after the last write.
 	last, since := r.CurrentLSN(), time.Now()
 	Eventually(t, "the database has come to rest", func() bool {
@@ -49,7 +50,7 @@ func TestMetricsCostAnIdleRelayUnderAHundredthOfACoreAndNoWAL(t *testing.T) {
 	})
 
 	cpuSeconds := func() float64 {
-		_, page, err := fetchPage(t, "http://"+relay.address+"/metrics")
+		_, page, err := Fetch(t, http.MethodGet, "http://"+relay.Address+"/metrics")
 		Must(t, err)
 		seconds, err := strconv.ParseFloat(regexp.MustCompile(`\nprocess_cpu_seconds_total (\S+)`).FindStringSubmatch(page)[1], 64)
 		Must(t, err)
@@ -58,7 +59,7 @@ func TestMetricsCostAnIdleRelayUnderAHundredthOfACoreAndNoWAL(t *testing.T) {
 	before, began := cpuSeconds(), time.Now()
 	for range 6 {
 		time.Sleep(5 * time.Second)
-		if lag := relay.metric("lag_seconds"); lag != 0 {
+		if lag := relay.Metric("lag_seconds"); lag != 0 {
 			t.Errorf("an idle relay is %g s behind", lag)
 		}
 	}

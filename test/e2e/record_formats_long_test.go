@@ -44,7 +44,7 @@ func TestEveryWayOfSendingUsesTheSameFormat(t *testing.T) {
 			insert("stray", 2, "0s")
 			insert("old", 1, "2h")
 			insert("live", 1, "0s")
-			dlqWaitCount(r, 2)
+			r.WaitParked(2)
 			if got := Column[string](r, "SELECT cause FROM cdcrelay.dead_letters ORDER BY 1"); !slices.Equal(got, []string{"bad_partition", "bad_timestamp"}) {
 				t.Fatalf("parked as %q", got)
 			}

@@ -115,19 +115,10 @@ func TestKeysLandWhereKafkasJavaProducerPutsThem(t *testing.T) {
 	}
 }
 
-// connectAsRole makes the rig's commands log in as another role.
-func connectAsRole(r *Rig, user *url.Userinfo) {
-	r.T.Helper()
-	address, err := url.Parse(r.Env["CDCRELAY_DATABASE_URL"])
-	Must(r.T, err)
-	address.User = user
-	r.Env["CDCRELAY_DATABASE_URL"] = address.String()
-}
-
 func TestLogsNameEventsAndHoldNoPayloadKeyOrPassword(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{PostgresLink: true})
-	connectAsRole(r, url.UserPassword("postgres", "private-password"))
+	r.ConnectAsRole(url.UserPassword("postgres", "private-password"))
 	r.Env["CDCRELAY_LOG_LEVEL"] = "debug"
 	initialized := r.MustRun("init")
 	relay := r.StartRelay()

@@ -18,11 +18,11 @@ import (
 )
 
 // wantBlockedQuietly watches the relay through several of its tries.
-func wantBlockedQuietly(r *Rig, relay listeningRelay, cause, fix string) {
+func wantBlockedQuietly(r *Rig, relay ListeningRelay, cause, fix string) {
 	r.T.Helper()
 	label := `cause="` + cause + `"`
-	relay.waitMetric(1, "blocked", label)
-	relay.wantHealthy(cause == "gap")
+	relay.WaitMetric(1, "blocked", label)
+	relay.WantHealthy(cause == "gap")
 	if line := relay.WaitLog("blocked"); !strings.Contains(fmt.Sprint(line["fix"]), fix) {
 		r.T.Errorf("the fix lacks %q: %v", fix, line)
 	}
@@ -36,7 +36,7 @@ func wantBlockedQuietly(r *Rig, relay listeningRelay, cause, fix string) {
 	written := Value[string](r, headVersion)
 	for range 16 {
 		time.Sleep(500 * time.Millisecond)
-		if relay.metric("blocked", label) != 1 || relay.metric("active") != 0 || Value[string](r, headVersion) != written {
+		if relay.Metric("blocked", label) != 1 || relay.Metric("active") != 0 || Value[string](r, headVersion) != written {
 			r.T.Fatal("the relay did not stay blocked without writing")
 		}
 	}
@@ -44,7 +44,7 @@ func wantBlockedQuietly(r *Rig, relay listeningRelay, cause, fix string) {
 	if len(relay.Logs("blocked")) != 1 || len(relay.Logs("streaming")) > 2 || len(relay.Logs("recovering")) > 2 {
 		r.T.Error("the tries fill the log")
 	}
-	relay.waitMetric(1, "database_up")
+	relay.WaitMetric(1, "database_up")
 }
 
 func TestBlockedByALostSlotUntilRecover(t *testing.T) {
@@ -53,14 +53,14 @@ func TestBlockedByALostSlotUntilRecover(t *testing.T) {
 	r.MustRun("init")
 	r.DropSlot()
 	r.Insert("order", "a", `1`)
-	relay := startListening(r)
+	relay := r.StartListening()
 	wantBlockedQuietly(r, relay, "gap", "cdcrelay recover")
-	relay.waitMetric(0, "slot_usable")
+	relay.WaitMetric(0, "slot_usable")
 
 	r.MustRun("recover")
 	r.Insert("order", "a", `2`)
-	relay.waitMetric(1, "active")
-	relay.waitMetric(1, "events_published_total")
+	relay.WaitMetric(1, "active")
+	relay.WaitMetric(1, "events_published_total")
 	r.Complete()
 }
 
@@ -70,34 +70,34 @@ func TestBlockedByARecoveryThatNeedsConsent(t *testing.T) {
 	r.MustRun("init")
 	insertAndDelete(r, 1)
 	r.DropSlot()
-	relay := startListening(r, "--on-slot-loss", "recover")
+	relay := r.StartListening("--on-slot-loss", "recover")
 	wantBlockedQuietly(r, relay, "gap", "cdcrelay recover --")
 
 	command := regexp.MustCompile(`recover( --[a-z-]+)+`).FindString(fmt.Sprint(relay.WaitLog("blocked")["fix"]))
 	r.MustRun(strings.Fields(command)...)
-	relay.waitMetric(1, "active")
+	relay.WaitMetric(1, "active")
 }
 
 func TestBlockedBeforeInitAndByAMissingColumnUntilMended(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
-	early := startListening(r)
-	early.waitMetric(1, "blocked", `cause="postgres"`)
+	early := r.StartListening()
+	early.WaitMetric(1, "blocked", `cause="postgres"`)
 	r.MustRun("init")
-	early.waitMetric(1, "active")
+	early.WaitMetric(1, "active")
 	early.Stop()
 
-	relay := startListening(r)
-	relay.waitMetric(1, "active")
+	relay := r.StartListening()
+	relay.WaitMetric(1, "active")
 	r.Exec(`ALTER TABLE outbox RENAME aggregateid TO other`)
 	wantBlockedQuietly(r, relay, "postgres", "--key-column")
 	r.Noise(2)
-	Eventually(t, "the WAL held is exported", func() bool { return relay.metric("slot_retained_wal_bytes") > 1<<20 })
+	Eventually(t, "the WAL held is exported", func() bool { return relay.Metric("slot_retained_wal_bytes") > 1<<20 })
 
 	r.Exec(`ALTER TABLE outbox RENAME other TO aggregateid`)
 	r.Insert("order", "a", `1`)
-	relay.waitMetric(1, "active")
-	relay.wantHealthy(true)
+	relay.WaitMetric(1, "active")
+	relay.WantHealthy(true)
 	r.Complete()
 }
 
@@ -109,18 +109,18 @@ func TestBlockedByARefusalThatOnlyASendMeetsUntilMended(t *testing.T) {
 	t.Cleanup(kafka.Close)
 	r.Env["CDCRELAY_BROKERS"] = kafka.ListenAddrs()[0]
 	r.MustRun("init")
-	relay := startListening(r)
+	relay := r.StartListening()
 	r.Insert("order", "a", `1`)
-	awaitPublishedCount(r, 1)
+	r.WaitPublished(1)
 
 	refusal := kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnsupportedCompressionType, Count: -1})
 	r.Insert("order", "a", `2`)
 	wantBlockedQuietly(r, relay, "kafka", "--compression")
 
 	refusal.Remove()
-	relay.waitMetric(1, "active")
-	relay.waitMetric(2, "events_published_total")
-	awaitPublishedCount(r, 2)
+	relay.WaitMetric(1, "active")
+	relay.WaitMetric(2, "events_published_total")
+	r.WaitPublished(2)
 }
 
 func TestBlockedIsNotForWhatTheDeploymentGotWrong(t *testing.T) {

@@ -99,19 +99,19 @@ func TestCatalogTrapsAreReportedAndRecovered(t *testing.T) {
 				if running {
 					relay := r.StartRelay()
 					execForPublication(r, trap.steps...)
-					mustStopWith(r, relay, Patience, trap.cause, recoverHint)
+					relay.MustFail(Patience, trap.cause, RecoverHint)
 				} else {
 					execForPublication(r, trap.steps...)
-					r.MustExit(1, []string{trap.cause, recoverHint}, "run")
+					r.MustExit(1, []string{trap.cause, RecoverHint}, "run")
 				}
 
 				if trap.mend != "" {
 					r.MustExit(1, []string{trap.cause}, "recover")
 					r.Exec(trap.mend)
-					r.MustExit(1, []string{recoverHint}, "run")
+					r.MustExit(1, []string{RecoverHint}, "run")
 				}
-				mustRecover(r, 2)
-				resumeAndAudit(r)
+				r.MustRecover(2)
+				r.ResumeAndAudit()
 			})
 		}
 	}
@@ -127,18 +127,18 @@ func TestNoEventOvertakesOneThatThePublicationLeftOut(t *testing.T) {
 	execForPublication(r, "ALTER PUBLICATION {pub} DROP TABLE outbox;"+twoRowsSQL("outbox", "order")+"ALTER PUBLICATION {pub} ADD TABLE outbox")
 	r.Insert("order", "key-0", "{}")
 
-	mustStopWith(r, relay, Patience, "was altered")
+	relay.MustFail(Patience, "was altered")
 	r.Runbook("recovery.md", "A changed publication or table").Run("A changed publication or table")
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }
 
 func TestGeneratedKeyColumnStopsTheRelay(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	relay := r.StartRelay()
 	r.Exec(`ALTER TABLE outbox DROP aggregateid, ADD aggregateid text GENERATED ALWAYS AS ('key-0') STORED`)
 	r.Exec(`INSERT INTO outbox (aggregatetype, type, payload) VALUES ('order', 'Tested', '{}')`)
-	mustStopWith(r, relay, Patience, "aggregateid", "is generated")
+	relay.MustFail(Patience, "aggregateid", "is generated")
 	r.MustExit(1, []string{"aggregateid", "is generated"}, "run")
 	if records := r.Records(); len(records) != 3 {
 		t.Errorf("Kafka has %d records, want only the 3 that have a key", len(records))
@@ -154,8 +154,8 @@ func TestRecoverLeavesAnAdoptedPublicationToItsOwner(t *testing.T) {
 
 	r.MustExit(1, []string{"not the relay's own to alter"}, "recover")
 	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
-	mustRecover(r, 2)
-	resumeAndAudit(r)
+	r.MustRecover(2)
+	r.ResumeAndAudit()
 }
 
 func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
@@ -172,7 +172,7 @@ func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
 			t.Parallel()
 			r := New(t, Options{})
 			r.Exec(partitionedOutboxSQL)
-			publishHistory(r)
+			r.PublishHistory()
 			var relay *Process
 			if running {
 				relay = r.StartRelay()
@@ -180,7 +180,7 @@ func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
 			for _, change := range changes {
 				execForPublication(r, change, twoRowsSQL("outbox", "order"))
 				if running {
-					waitLedgerLists(r, len(r.Outbox()))
+					r.WaitPublished(len(r.Outbox()))
 				}
 			}
 			if running {
@@ -189,18 +189,18 @@ func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
 				})
 				relay.Stop()
 			}
-			resumeAndAudit(r)
+			r.ResumeAndAudit()
 		})
 	}
 }
 
 func TestRenamedOutboxNeedsOnlyItsNewName(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	r.Exec(`ALTER TABLE outbox RENAME TO events; ` + twoRowsSQL("events", "order"))
 	r.MustExit(1, []string{"--table"}, "run")
 
 	r.Env["CDCRELAY_TABLE"] = "events"
 	r.Exec(`CREATE VIEW outbox AS SELECT * FROM events`) // for the test's own queries
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }

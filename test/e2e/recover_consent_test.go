@@ -31,13 +31,13 @@ func TestInexactRecoveryNeedsConsentAndNeverRunsUnattended(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			r := rigWithHistory(t, Options{PlainBinary: true})
+			r := NewWithHistory(t, Options{PlainBinary: true})
 			waitLedgerVisible(r)
 			c.cause(r)
 			r.InsertMany(Load{Rows: 5})
 			if c.bindsRelease {
 				r.MustExit(1, []string{c.reason, "cdcrelay release " + c.flag}, "release")
-				if slotsInDatabase(r) != 1 {
+				if r.Slots() != 1 {
 					t.Fatal("release dropped the slot without consent")
 				}
 				r.Exec(`SELECT pg_drop_replication_slot($1)`, r.Slot)
@@ -45,14 +45,14 @@ func TestInexactRecoveryNeedsConsentAndNeverRunsUnattended(t *testing.T) {
 				r.DropSlot()
 			}
 
-			refusal := []string{c.reason, recoverHint + " " + c.flag}
+			refusal := []string{c.reason, RecoverHint + " " + c.flag}
 			r.MustExit(1, refusal, "run", "--on-slot-loss", "recover")
 			otherFlags := strings.Fields(strings.Replace("recover --unordered --allow-missing --allow-changed", c.flag, "", 1))
 			r.MustExit(1, refusal, otherFlags...)
-			if slotsInDatabase(r) != 0 || len(r.Records()) != 3 {
+			if r.Slots() != 0 || len(r.Records()) != 3 {
 				t.Fatal("a refused recovery made a slot, or published")
 			}
-			if inexact := mustRecover(r, 5, c.flag).Inexact; len(inexact) != 1 || inexact[0].Flag != c.flag {
+			if inexact := r.MustRecover(5, c.flag).Inexact; len(inexact) != 1 || inexact[0].Flag != c.flag {
 				t.Errorf("the result gives %+v as inexact", inexact)
 			}
 			r.WaitRecords(8)
@@ -63,7 +63,7 @@ func TestInexactRecoveryNeedsConsentAndNeverRunsUnattended(t *testing.T) {
 
 func TestReplacedTableNeedsConsentIfThePublicationWasAlteredToo(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = '')", twoRowsSQL("outbox", "order"), swapOutboxSQL)
 	r.MustExit(1, []string{"table was replaced", "--allow-missing"}, "recover")
 }
@@ -73,12 +73,12 @@ func TestReplacedTableThatReusesIDsLosesNothingSilently(t *testing.T) {
 	const createSQL = `CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload jsonb)`
 	r := New(t, Options{})
 	r.Exec(createSQL)
-	publishHistory(r)
+	r.PublishHistory()
 	r.Exec(`DROP TABLE outbox;` + createSQL)
 	r.InsertMany(Load{Rows: 2})
 
 	r.MustExit(1, []string{"reused id", "--allow-missing"}, "run", "--on-slot-loss", "recover")
 	r.Exec(`UPDATE outbox SET id = id + 100; SELECT setval('outbox_id_seq', 102)`)
-	mustRecover(r, 2)
+	r.MustRecover(2)
 	r.WaitRecords(5)
 }

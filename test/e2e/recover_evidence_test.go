@@ -17,7 +17,7 @@ func rollBackInsert(r *Rig) {
 
 func mustNeedAllowMissing(r *Rig, reason string) {
 	r.T.Helper()
-	refusal := []string{reason, recoverHint + " --allow-missing"}
+	refusal := []string{reason, RecoverHint + " --allow-missing"}
 	r.MustExit(1, refusal, "recover")
 	r.MustExit(1, refusal, "run", "--on-slot-loss", "recover")
 	r.MustExit(1, nil, "verify")
@@ -47,11 +47,11 @@ func TestTheTimeBeforeTheFirstSlotIsAGap(t *testing.T) {
 			r := New(t, Options{})
 			r.MustRun("init", "--no-slot")
 			insertAndDelete(r, 1)
-			r.MustExit(1, []string{"rows have been deleted", recoverHint + " --allow-missing"}, command)
+			r.MustExit(1, []string{"rows have been deleted", RecoverHint + " --allow-missing"}, command)
 
 			// The slot was made, so nothing more is lost while an operator is found.
 			want := insertAndDelete(r, 2)
-			mustRecover(r, 2, "--allow-missing")
+			r.MustRecover(2, "--allow-missing")
 			r.Delivered(want)
 		})
 	}
@@ -63,11 +63,11 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	want := insertKept(r, 5)
-	awaitLedgerLines(r, 5)
+	r.WaitPublished(5)
 	r.Exec("DELETE FROM outbox WHERE id = $1", want[3].ID)
 	want = append(want, insertKept(r, 3)...)
 	Eventually(t, "the erased row's line has gone", func() bool {
-		lines := ledgerLines(r, "published")
+		lines := r.LedgerLines("published")
 		return len(lines) == 7 && !slices.Contains(lines, want[3].ID)
 	})
 	relay.Stop()
@@ -77,7 +77,7 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 	r.MustRun("release")
 	rollBackInsert(r)
 	want = append(want, insertKept(r, 2)...)
-	mustRecover(r, 2)
+	r.MustRecover(2)
 
 	// Nor does it hide the next one.
 	r.Exec("DELETE FROM outbox WHERE id = $1", want[1].ID)
@@ -89,7 +89,7 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 
 func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	want := r.Outbox()
 	r.DropSlot()
 	r.Exec("DELETE FROM outbox")
@@ -101,12 +101,12 @@ func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
 
 func TestTruncateInAGapNeedsConsentAndARewriteDoesNot(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	r.DropSlot()
 	rollBackInsert(r)
 	r.InsertMany(Load{Rows: 2})
 	r.Exec("ALTER TABLE outbox ALTER payload TYPE text")
-	if doubts := mustRecover(r, 2).InDoubt; doubts.Count != 0 {
+	if doubts := r.MustRecover(2).InDoubt; doubts.Count != 0 {
 		t.Errorf("a rewrite left %+v in doubt", doubts)
 	}
 
@@ -136,7 +136,7 @@ func TestDroppingAnOldPartitionLeavesRecoveryUnattended(t *testing.T) {
 			relay := r.StartRelay()
 			r.Exec(twoOldRowsSQL)
 			insertKept(r, 2)
-			awaitLedgerLines(r, 4)
+			r.WaitPublished(4)
 			if !inGap {
 				r.Exec("DROP TABLE old")
 				insertKept(r, 1)
@@ -146,7 +146,7 @@ func TestDroppingAnOldPartitionLeavesRecoveryUnattended(t *testing.T) {
 			rollBackInsert(r)
 			insertKept(r, 2)
 			r.Exec("DROP TABLE IF EXISTS old")
-			mustRecover(r, 2)
+			r.MustRecover(2)
 			relay.Stop()
 
 			r.DropSlot()
@@ -161,10 +161,10 @@ func TestAfterACrashTheLedgerShowsWhetherRowsAreDeletedYoung(t *testing.T) {
 	t.Parallel()
 	postgres := StartPostgres(t, stack.PostgresOptions{})
 	keeping, deleting := New(t, Options{Postgres: postgres}), New(t, Options{Postgres: postgres})
-	publishHistory(keeping)
-	publishHistory(deleting)
+	keeping.PublishHistory()
+	deleting.PublishHistory()
 	insertAndDelete(deleting, 1)
-	mustRecover(deleting, 1)
+	deleting.MustRecover(1)
 	keeping.DropSlot()
 	deleting.DropSlot()
 	insertKept(keeping, 1)
@@ -172,6 +172,6 @@ func TestAfterACrashTheLedgerShowsWhetherRowsAreDeletedYoung(t *testing.T) {
 	postgres.StopImmediate()
 	Must(t, postgres.Start())
 
-	mustRecover(keeping, 1)
+	keeping.MustRecover(1)
 	mustNeedAllowMissing(deleting, "do not cover the gap")
 }

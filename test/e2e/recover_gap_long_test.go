@@ -15,7 +15,7 @@ import (
 func TestRecoverAfterThePublicationWasRemadeOnPostgres18(t *testing.T) {
 	t.Parallel()
 	postgres := StartPostgres(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
-	recoverAfterPublicationWasRemade(rigWithHistory(t, Options{Postgres: postgres}))
+	recoverAfterPublicationWasRemade(NewWithHistory(t, Options{Postgres: postgres}))
 }
 
 func TestRecoverAfterPgUpgrade(t *testing.T) {
@@ -23,7 +23,7 @@ func TestRecoverAfterPgUpgrade(t *testing.T) {
 	const section = "Major upgrade"
 	old := StartPostgres(t, stack.PostgresOptions{Bin: PostgresBin(t, 15)})
 	upgraded := StartPostgres(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
-	r := rigWithHistory(t, Options{Postgres: old})
+	r := NewWithHistory(t, Options{Postgres: old})
 	relay := r.StartRelay()
 	book := r.Runbook("recovery.md", section)
 	book.Step(section)
@@ -46,12 +46,12 @@ func TestRecoverAfterPgUpgrade(t *testing.T) {
 		}
 	}
 	Must(t, upgraded.Start())
-	moveToPostgres(r, upgraded)
+	r.MoveToPostgres(upgraded)
 	r.InsertMany(Load{Rows: 5})
 
 	waiting := r.Start("run", "--on-slot-loss", "recover")
 	waiting.WaitStderr("the slot was released")
 	waiting.Stop()
 	book.Run(section)
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }

@@ -53,14 +53,14 @@ func TestReleaseKeepsTheEventsThatOnlyTheSlotHolds(t *testing.T) {
 			want := slices.Concat(insertKept(r, 2), insertAndDelete(r, 3), insertKept(r, 1))
 
 			r.MustExit(1, []string{"only copies of 3 events", "cdcrelay release --allow-missing"}, "release")
-			if slotsInDatabase(r) != 1 {
+			if r.Slots() != 1 {
 				t.Fatal("release dropped the slot")
 			}
 			r.MustExit(1, []string{"not proven"}, "verify", "--wait", "1s")
 			r.MustExit(0, []string{"Parked 6 events"}, "release", "--allow-missing")
 			want = append(want, insertKept(r, 2)...)
 			r.KafkaLink.Heal()
-			mustRecover(r, 8)
+			r.MustRecover(8)
 			r.Delivered(want)
 			r.MustRun("verify")
 		})
@@ -82,14 +82,14 @@ func TestRecoverPublishesWhatOnlyTheSlotHolds(t *testing.T) {
 	r.MustRun("init")
 	want := insertAndDelete(r, 2)
 	r.MustExit(1, []string{"no relay is running", "have not been sent"}, "verify")
-	mustRecover(r, 2)
+	r.MustRecover(2)
 	r.MustRun("verify")
 
 	// The slot has missed nothing here, and the counters show it.
 	want = append(want, insertAndDelete(r, 1)...)
 	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
 	want = append(want, insertAndDelete(r, 1)...)
-	mustRecover(r, 2)
+	r.MustRecover(2)
 
 	// Here it has missed one.
 	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = '')")
@@ -106,13 +106,13 @@ func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
 	for name, gap := range map[string]string{"sound slot": "", "after a gap": "ALTER PUBLICATION {pub} SET (publish = 'insert')"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := rigWithHistory(t, Options{})
+			r := NewWithHistory(t, Options{})
 			want := append(r.Outbox(), insertAndDelete(r, 2)...)
 			r.Exec(`ALTER TABLE outbox ADD tenant text DEFAULT 'acme'`)
 			want = append(want, insertAndDelete(r, 1)...)
 			execForPublication(r, `ALTER TABLE outbox RENAME payload TO body;`+gap)
 
-			mustRecover(r, 3, "--header", "tenant=tenant", "--payload-column", "body", "--allow-changed")
+			r.MustRecover(3, "--header", "tenant=tenant", "--payload-column", "body", "--allow-changed")
 			r.Delivered(want)
 			var tenants []string
 			for _, record := range r.Records() {
@@ -129,7 +129,7 @@ func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
 
 func TestEventsOfAReplacedTableArePublishedOrParked(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	old := insertAndDelete(r, 2)
 	r.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, body jsonb);
 		INSERT INTO outbox (aggregatetype, aggregateid, body) VALUES ('order', 'other', '{}')`)
@@ -144,13 +144,13 @@ func TestEventsOfAReplacedTableArePublishedOrParked(t *testing.T) {
 
 func TestFailedRecoveryKeepsASlotThatHoldsOnlyCopies(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{KafkaLink: true})
+	r := NewWithHistory(t, Options{KafkaLink: true})
 	r.DropSlot()
 	want := append(r.Outbox(), insertKept(r, 2)...)
 	recovery := startAndHoldAtPublishing(r, "recover")
 	want = append(want, insertAndDelete(r, 1)...)
 	recovery.Signal(syscall.SIGINT)
-	mustStopWith(r, recovery, Patience, "the unfinished slot remains")
+	recovery.MustFail(Patience, "the unfinished slot remains")
 
 	r.KafkaLink.Heal()
 	r.MustRun("recover", "--allow-missing")
@@ -170,7 +170,7 @@ func TestTeardownReadsTheSlotBehindAProxyThatInventsProcessIDs(t *testing.T) {
 	r.StartRelay()
 	insertAndDelete(r, 1)
 
-	if result := r.MustExit(1, nil, "teardown", "--yes"); !strings.Contains(result.Stderr, "only the slot") || slotsInDatabase(r) != 1 {
+	if result := r.MustExit(1, nil, "teardown", "--yes"); !strings.Contains(result.Stderr, "only the slot") || r.Slots() != 1 {
 		t.Errorf("teardown ended with %+v", result)
 	}
 }

@@ -26,7 +26,7 @@ const (
 func partitionedRig(t *testing.T, options Options) *Rig {
 	r := New(t, options)
 	r.Exec(partitionedOutboxSQL)
-	publishHistory(r)
+	r.PublishHistory()
 	return r
 }
 
@@ -65,7 +65,7 @@ func TestRowsThatBypassTheStreamArePublishedWithNoCommand(t *testing.T) {
 				}
 				r.MustRun("verify", "--wait", "80s")
 				relay.Stop()
-				resumeAndAudit(r)
+				r.ResumeAndAudit()
 			})
 		}
 	}
@@ -73,16 +73,16 @@ func TestRowsThatBypassTheStreamArePublishedWithNoCommand(t *testing.T) {
 
 func TestReconciliationRepeatsNothingThatIsOnItsWay(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{})
 	relay := r.StartRelay()
-	stopWriting := keepServicesWriting(r)
+	stopWriting := r.KeepServicesWriting()
 	for _, change := range []string{
 		"ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()", "ALTER TABLE outbox ALTER b SET NOT NULL", "VACUUM FULL outbox",
 	} {
 		r.Exec(change)
 	}
 	relay.WaitLog("reconciled")
-	mustRecover(r, 0)
+	r.MustRecover(0)
 	stopWriting()
 	want := r.Outbox()
 	r.Exec("TRUNCATE outbox;" + twoRowsSQL("outbox", "order"))
@@ -99,9 +99,9 @@ func TestReconciliationGoesOnAfterACrashWithoutDuplicates(t *testing.T) {
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{}), PlainBinary: true})
 	r.Env["CDCRELAY_DELIVERY"] = "exactly-once"
 	r.Exec(partitionedOutboxSQL)
-	publishHistory(r)
-	r.Exec(createLateSQL + rowsSQL("late", "late", rowsForSeveralLedgerWrites) + attachLateSQL)
-	waitPaused, resume := pauseLedgerEntries(r, 1)
+	r.PublishHistory()
+	r.Exec(createLateSQL + rowsSQL("late", "late", RowsForSeveralLedgerWrites) + attachLateSQL)
+	waitPaused, resume := r.PauseLedgerEntries(1)
 	relay := r.StartRelay()
 	waitPaused()
 	relay.Kill()
@@ -110,7 +110,7 @@ func TestReconciliationGoesOnAfterACrashWithoutDuplicates(t *testing.T) {
 	relay = r.StartRelay()
 	relay.WaitLog("reconciled")
 	relay.Stop()
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }
 
 // detachDuringSlowInsert writes 100 rows to the partition "late", most of them after its concurrent detach has begun.
@@ -170,7 +170,7 @@ func TestRelayNamesADetachedTableThatItMayNotRead(t *testing.T) {
 	relay.WaitLog("reconciled")
 
 	want = append(want, detachDuringSlowInsert(r)...)
-	mustStopWith(r, relay, Patience, "public.late was detached", "GRANT SELECT ON public.late")
+	relay.MustFail(Patience, "public.late was detached", "GRANT SELECT ON public.late")
 	r.MustExit(1, []string{"not proven"}, "verify")
 	r.Exec("GRANT SELECT ON late TO " + role)
 	r.StartRelay()
@@ -184,7 +184,7 @@ func TestRecoverPublishesFromAPartitionThatLeftDuringTheGap(t *testing.T) {
 	r.InsertMany(Load{Rows: 4})
 	want := r.Outbox()
 	r.Exec("ALTER TABLE outbox DETACH PARTITION orders")
-	mustRecover(r, 4)
+	r.MustRecover(4)
 	r.Delivered(want)
 }
 
@@ -196,7 +196,7 @@ func TestRowsOfAPartitionThatComesBackAreInDoubt(t *testing.T) {
 	r.Exec("ALTER TABLE outbox DETACH PARTITION orders; CREATE TABLE late PARTITION OF outbox FOR VALUES IN ('late')")
 	relay.WaitLog("reconciled")
 	r.Exec(twoRowsSQL("outbox", "late"))
-	Eventually(t, "the detached rows' lines have gone", func() bool { return !strings.Contains(strings.Join(ledgerLines(r, "published"), " "), old[0].ID) })
+	Eventually(t, "the detached rows' lines have gone", func() bool { return !strings.Contains(strings.Join(r.LedgerLines("published"), " "), old[0].ID) })
 
 	r.Exec("ALTER TABLE outbox ATTACH PARTITION orders FOR VALUES IN ('order')")
 	relay.WaitLog("rows are in doubt")
@@ -215,15 +215,15 @@ func TestReusedIDsAreNamedKeptAndSentOnRequest(t *testing.T) {
 	r.Exec(serialOutboxSQL)
 	r.MustRun("init")
 	r.InsertMany(Load{Rows: 100})
-	mustRecover(r, 100)
+	r.MustRecover(100)
 	r.MustRun("release")
 	r.Exec("TRUNCATE outbox RESTART IDENTITY")
 	r.InsertMany(Load{Rows: 150, Padding: 1})
 
-	if doubts := mustRecover(r, 50).InDoubt; doubts.Count != 100 || doubts.IDs[99] != "100" {
+	if doubts := r.MustRecover(50).InDoubt; doubts.Count != 100 || doubts.IDs[99] != "100" {
 		t.Fatalf("recover names %+v", doubts)
 	}
-	if doubts := verdictWithExit(r, 1).InDoubt; doubts.Count != 100 {
+	if doubts := r.Verify(1).InDoubt; doubts.Count != 100 {
 		t.Fatalf("verify names %+v", doubts)
 	}
 	r.MustExit(0, []string{"in doubt"}, "trace", "7")
@@ -248,7 +248,7 @@ func TestAttachedRowsWithListedIDsAreInDoubt(t *testing.T) {
 	t.Parallel()
 	r := partitionedRig(t, Options{})
 	r.Exec(createLateSQL + "INSERT INTO late SELECT id, seq, 'late', aggregateid, type, payload FROM outbox;" + attachLateSQL)
-	if doubts := mustRecover(r, 0).InDoubt; doubts.Count != 3 {
+	if doubts := r.MustRecover(0).InDoubt; doubts.Count != 3 {
 		t.Errorf("recover names %+v", doubts)
 	}
 }
@@ -257,17 +257,17 @@ func TestNewIDsFromAChangeOfTypeAreNotSentAsNewEvents(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.Exec(serialOutboxSQL)
-	publishHistory(r)
+	r.PublishHistory()
 	r.Exec("ALTER TABLE outbox ALTER id DROP DEFAULT, ALTER id TYPE uuid USING gen_random_uuid(), ALTER id SET DEFAULT gen_random_uuid()")
 	r.Insert("order", "key-0", "{}")
-	if doubts := mustRecover(r, 1).InDoubt; doubts.Count != 3 {
+	if doubts := r.MustRecover(1).InDoubt; doubts.Count != 3 {
 		t.Errorf("recover names %+v", doubts)
 	}
 }
 
 func TestRecoverSeesRowsThatAreRewrittenAsItMakesItsSlot(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.DropSlot()
 	r.InsertMany(Load{Rows: 100})
 	// The recovery waits for this idle session's statistics after it has taken its snapshot.
@@ -282,12 +282,12 @@ func TestRecoverSeesRowsThatAreRewrittenAsItMakesItsSlot(t *testing.T) {
 		t.Fatalf("recover ended with %+v", result)
 	}
 	recovery.WaitLog("taking another snapshot")
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }
 
 func TestVerifyWaitsForARewriteAndThenSeesItsRows(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.DropSlot()
 	r.InsertMany(Load{Rows: 5})
 	migration, err := r.DB.Begin(t.Context())
@@ -322,5 +322,5 @@ func TestReconciliationGivesWayToAMigration(t *testing.T) {
 	Must(t, blocker.Rollback(t.Context()))
 	relay.WaitLog("reconciled")
 	relay.Stop()
-	resumeAndAudit(r)
+	r.ResumeAndAudit()
 }

@@ -14,11 +14,11 @@ import (
 func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 	t.Parallel()
 	const section = "Kafka is down and the disk is filling"
-	r := rigWithHistory(t, Options{KafkaLink: true})
+	r := NewWithHistory(t, Options{KafkaLink: true})
 	instances := []*Process{r.StartRelay("--on-slot-loss", "recover"), r.Start("run", "--on-slot-loss", "recover")}
 	instances[1].WaitLog("standing by")
 	r.KafkaLink.Hold()
-	stopWriting := keepServicesWriting(r)
+	stopWriting := r.KeepServicesWriting()
 	r.InsertMany(Load{Rows: 100, Keys: 5})
 
 	book := r.Runbook("recovery.md", section)
@@ -32,8 +32,8 @@ func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 	for _, instance := range instances {
 		instance.WaitStderr("the slot was released")
 	}
-	listed := ledgerLists(r)
-	Throughout(t, 3*time.Second, "nothing resumes", func() bool { return slotsInDatabase(r) == 0 && ledgerLists(r) == listed })
+	listed := r.Published()
+	Throughout(t, 3*time.Second, "nothing resumes", func() bool { return r.Slots() == 0 && r.Published() == listed })
 	r.MustExit(0, []string{"gone already"}, "release")
 
 	book.Run(section)
@@ -48,14 +48,14 @@ func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 
 func TestReleaseInterruptsAnUnattendedRecoveryThatWaitsForKafka(t *testing.T) {
 	t.Parallel()
-	r := rigWithHistory(t, Options{KafkaLink: true})
+	r := NewWithHistory(t, Options{KafkaLink: true})
 	r.DropSlot()
 	r.InsertMany(Load{Rows: 5})
 	relay := startAndHoldAtPublishing(r, "run", "--on-slot-loss", "recover")
 
 	r.MustRun("release")
 	relay.WaitStderr("the slot was released")
-	if slotsInDatabase(r) != 0 {
+	if r.Slots() != 0 {
 		t.Error("a slot remains")
 	}
 	r.KafkaLink.Heal()

@@ -16,11 +16,11 @@ import (
 // wantResumeToFinish checks that the stopped replay and its resumption send every row between them.
 func wantResumeToFinish(r *Rig, stopped Result, mention string, flags ...string) (resent int64) {
 	r.T.Helper()
-	first := readReplayResult(r, stopped)
+	first := r.ReplayResult(stopped)
 	if stopped.Code != 1 || !strings.Contains(stopped.Stderr, mention) || !strings.Contains(stopped.Stderr, "--from "+first.Resume) {
 		r.T.Fatalf("got %+v", stopped)
 	}
-	second := runReplay(r, append(flags, "--from", first.Resume)...)
+	second := r.Replay(append(flags, "--from", first.Resume)...)
 	replayed := map[string]bool{}
 	for _, record := range append(recordsOfReplay(r, first.Run), recordsOfReplay(r, second.Run)...) {
 		replayed[Header(record, "id")] = true
@@ -34,12 +34,12 @@ func wantResumeToFinish(r *Rig, stopped Result, mention string, flags ...string)
 func TestInterruptedReplayResumesWithinATransaction(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	r.InsertMany(Load{Rows: 2000})
-	awaitReplayable(r, 2000)
+	r.WaitPublished(2000)
 	running := r.Start("replay", "--from", "earliest", "--rate", "20", "--json")
 	r.WaitRecords(2005)
 	running.Signal(syscall.SIGINT)
 	stopped := running.WaitExit(Patience)
-	if before, after := readReplayResult(r, stopped).Sent, wantResumeToFinish(r, stopped, "interrupted"); before == 0 || before+after != 2000 {
+	if before, after := r.ReplayResult(stopped).Sent, wantResumeToFinish(r, stopped, "interrupted"); before == 0 || before+after != 2000 {
 		t.Errorf("%d events were sent before the interruption, and %d after", before, after)
 	}
 }
@@ -50,11 +50,11 @@ func TestInterruptedReplayResumesBelowAnEventThatWasPublishedLate(t *testing.T) 
 	late := Value[string](r, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
 		SELECT 'big', 'k', 'T', jsonb_agg(md5(n::text)) FROM generate_series(1, 200) n RETURNING id::text`)
 	r.InsertMany(Load{Rows: 4500, Keys: 5})
-	awaitReplayable(r, 4500)
+	r.WaitPublished(4500)
 	Eventually(t, "it is parked", func() bool { return Value[bool](r, `SELECT EXISTS (SELECT FROM cdcrelay.dead_letters)`) })
 	r.SetTopicConfig("big", "max.message.bytes", "100000")
 	r.MustRun("dlq", "retry", late)
-	awaitReplayable(r, 4501)
+	r.WaitPublished(4501)
 
 	running := r.Start("replay", "--from", "earliest", "--rate", "20", "--json")
 	r.WaitRecords(4505)
@@ -70,11 +70,11 @@ func TestReplayStopsAtARecordThatKafkaRefuses(t *testing.T) {
 	big := Value[string](r, `INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
 		SELECT 'order', 'key-0', 'T', jsonb_agg(md5(n::text)) FROM generate_series(1, 200) n RETURNING id::text`)
 	r.InsertMany(Load{Rows: 1000})
-	awaitReplayable(r, 1004)
+	r.WaitPublished(1004)
 	small := r.CreateTopic("small", 1, map[string]string{"max.message.bytes": "2000"})
 
 	stopped := r.Run("replay", "--from", "earliest", "--into", small, "--json")
-	if sent := recordsOfReplay(r, readReplayResult(r, stopped).Run); len(sent) != 3 {
+	if sent := recordsOfReplay(r, r.ReplayResult(stopped).Run); len(sent) != 3 {
 		t.Errorf("%d records were sent, want the 3 before the refused one", len(sent))
 	}
 	r.SetTopicConfig("small", "max.message.bytes", "1000000")
@@ -86,7 +86,7 @@ func TestReplayStopsAtARecordThatKafkaRefuses(t *testing.T) {
 func TestReplayGivesUpOnASilentKafka(t *testing.T) {
 	r, relay := newReplayRig(t, Options{KafkaLink: true})
 	r.InsertMany(Load{Rows: 2000, Keys: 5, PerTransaction: 100})
-	awaitReplayable(r, 2000)
+	r.WaitPublished(2000)
 	relay.Stop()
 	r.KafkaLink.Refuse()
 	r.MustExit(1, []string{"nothing was sent"}, "replay", "--from", "earliest")
@@ -112,7 +112,7 @@ func otherClusterForReplay(t *testing.T, topics ...string) string {
 func TestReplayGivesUpOnAMissingTopic(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	r.Insert("order", "a", `{}`)
-	awaitReplayable(r, 1)
+	r.WaitPublished(1)
 	r.MustExit(1, []string{"does not exist", "To resume: --from " + Header(r.Records()[0], "lsn")},
 		"replay", "--from", "earliest", "--brokers", otherClusterForReplay(t, "unrelated"))
 }
@@ -125,7 +125,7 @@ func TestReplayRunbook(t *testing.T) {
 	noted := strings.TrimSpace(book.Step("Replay from an LSN").Stdout)
 	r.Insert("order", "order-17", `{}`)
 	r.InsertMany(Load{Rows: 130})
-	awaitReplayable(r, 132)
+	r.WaitPublished(132)
 	book.Examples = map[string]string{
 		"16/B374D848": noted, "2026-03-14": Value[string](r, `SELECT (current_date + 1)::text`),
 		"outbox.event.order": r.Topic("order"), "orders.rebuild": r.Topic("rebuild"), "kafka-new:9092": other,

@@ -18,7 +18,7 @@ func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
 	placed := []string{"--partition-column", "shard", "--timestamp-column", "at"}
 	relay := r.StartRelay(placed...)
 	r.InsertMany(Load{Rows: 3})
-	awaitReplayable(r, 3)
+	r.WaitPublished(3)
 	relay.Stop()
 	wantChanged := func(events string, flags ...string) {
 		t.Helper()
@@ -30,7 +30,7 @@ func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
 		wantChanged("3", "--timestamp-column", "at")
 		wantChanged("3", "--partition-column", "other_shard", "--timestamp-column", "at")
 		wantChanged("3", "--partition-column", "shard", "--timestamp-column", "other_at")
-		wantReplayCount(r, 3, append(placed, "--from", "earliest")...)
+		r.WantReplayCount(3, append(placed, "--from", "earliest")...)
 	}
 	wantOnlyTheRelaysSettingsPass()
 
@@ -57,7 +57,7 @@ func TestReplayKnowsThePartitionsOfAnEntryThatCleanupHasShortened(t *testing.T) 
 	r.WaitRecords(3)
 	Eventually(t, "cleanup deletes the row that it may", func() bool { return Value[int](r, `SELECT count(*) FROM outbox`) == 2 })
 
-	wantReplayCount(r, 2, "--from", "0/0", "--allow-missing")
+	r.WantReplayCount(2, "--from", "0/0", "--allow-missing")
 	r.Exec(`UPDATE outbox SET shard = 0 WHERE shard = 2`)
 	r.MustExit(1, []string{"1 events would differ"}, "replay", "--from", "0/0", "--allow-missing", "--dry-run")
 }

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"io"
 	"reflect"
 	"slices"
@@ -13,8 +12,6 @@ import (
 
 	"github.com/creack/pty"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"cdcrelay/internal/replay"
 
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
@@ -27,32 +24,6 @@ func newReplayRig(t *testing.T, options Options) (*Rig, *Process) {
 	r := New(t, options)
 	r.MustRun("init")
 	return r, r.StartRelay()
-}
-
-// awaitReplayable waits until the ledger lists that many published events.
-func awaitReplayable(r *Rig, events int) {
-	r.T.Helper()
-	Eventually(r.T, "the ledger lists the events", func() bool {
-		return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE outcome = 'published'`) == events
-	})
-}
-
-func readReplayResult(r *Rig, output Result) (result replay.Result) {
-	r.T.Helper()
-	Must(r.T, json.Unmarshal([]byte(output.Stdout), &result))
-	return result
-}
-
-func runReplay(r *Rig, flags ...string) replay.Result {
-	r.T.Helper()
-	return readReplayResult(r, r.MustRun(append([]string{"replay", "--json"}, flags...)...))
-}
-
-func wantReplayCount(r *Rig, events int64, flags ...string) {
-	r.T.Helper()
-	if result := runReplay(r, append(flags, "--dry-run")...); result.Events != events {
-		r.T.Errorf("replay %q counts %d events, want %d", flags, result.Events, events)
-	}
 }
 
 // recordsOfReplay takes "" for the live relay's records.
@@ -86,10 +57,10 @@ func TestReplaySendsTheSameRecordsAndWritesNothing(t *testing.T) {
 	r.InsertMany(Load{Rows: 60, Keys: 7, PerTransaction: 4})
 	r.InsertMany(Load{Rows: 39, Keys: 3, AggregateType: "invoice"})
 	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload, headers) VALUES ('order', 'é', 'T', '"ü"', '{"trace": "a"}')`)
-	awaitReplayable(r, 101)
+	r.WaitPublished(101)
 	first := slices.DeleteFunc(r.Records(), func(record *kgo.Record) bool { return Header(record, "id") == earlier })
 
-	result := runReplay(r, "--from", noted)
+	result := r.Replay("--from", noted)
 	if want := map[string]int64{r.Topic("order"): 61, r.Topic("invoice"): 39}; result.Sent != 100 || !reflect.DeepEqual(result.Topics, want) {
 		t.Errorf("got %+v", result)
 	}
@@ -104,7 +75,7 @@ func TestReplaySendsTheSameRecordsAndWritesNothing(t *testing.T) {
 	r.Exec(`CREATE ROLE ` + r.Name + `_reader IN ROLE pg_read_all_data`)
 	r.Env["PGOPTIONS"] = "-c role=" + r.Name + "_reader"
 	r.MustExit(1, []string{"permission denied"}, "release")
-	if again := runReplay(r, "--from", noted); again.Sent != 100 || again.Run == result.Run {
+	if again := r.Replay("--from", noted); again.Sent != 100 || again.Run == result.Run {
 		t.Errorf("got %+v after the run %s", again, result.Run)
 	}
 }
@@ -112,19 +83,19 @@ func TestReplaySendsTheSameRecordsAndWritesNothing(t *testing.T) {
 func TestReplayRangeIncludesBothEnds(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	r.InsertMany(Load{Rows: 10, PerTransaction: 2})
-	awaitReplayable(r, 10)
+	r.WaitPublished(10)
 	records := r.Records()
 	lsn := func(i int) string { return Header(records[i], "lsn") }
 	asPsqlPrints := Value[string](r, `SELECT ($1::text::timestamptz AT TIME ZONE INTERVAL '+02:00')::text || '+02'`, Header(records[2], "ce_time"))
 
-	wantReplayCount(r, 6, "--from", lsn(2), "--to", lsn(6))
-	wantReplayCount(r, 6, "--from", asPsqlPrints, "--to", Header(records[6], "ce_time"))
-	wantReplayCount(r, 4, "--from", lsn(2)+"#1", "--to", lsn(6)+"#0")
-	wantReplayCount(r, 2, "--from", "earliest", "--to", "earliest")
+	r.WantReplayCount(6, "--from", lsn(2), "--to", lsn(6))
+	r.WantReplayCount(6, "--from", asPsqlPrints, "--to", Header(records[6], "ce_time"))
+	r.WantReplayCount(4, "--from", lsn(2)+"#1", "--to", lsn(6)+"#0")
+	r.WantReplayCount(2, "--from", "earliest", "--to", "earliest")
 	// The head stays behind the WAL while the outbox is quiet.
 	r.Exec(`CREATE TABLE elsewhere ()`)
-	wantReplayCount(r, 10, "--from", "1h", "--to", r.CurrentLSN().String())
-	wantReplayCount(r, 0, "--from", r.CurrentLSN().String())
+	r.WantReplayCount(10, "--from", "1h", "--to", r.CurrentLSN().String())
+	r.WantReplayCount(0, "--from", r.CurrentLSN().String())
 
 	r.MustExit(1, []string{"in the future", lsn(0) + " to " + lsn(9)}, "replay", "--from", "FFFF/0")
 	r.MustExit(1, []string{"in the future", lsn(0) + " to " + lsn(9)}, "replay", "--from", "2999-01-01")
@@ -138,10 +109,10 @@ func TestReplayRangeIncludesBothEnds(t *testing.T) {
 func TestReplayRefusesDeletedAndChangedRowsBeforeSending(t *testing.T) {
 	r, relay := newReplayRig(t, Options{})
 	r.InsertMany(Load{Rows: 5000, Keys: 5})
-	awaitReplayable(r, 5000)
+	r.WaitPublished(5000)
 	relay.Stop()
 	r.MustExit(1, []string{"5000 events would differ", "routing settings"}, "replay", "--from", "earliest", "--topic", r.Topic("moved"))
-	if moved := runReplay(r, "--from", "earliest", "--topic", r.Topic("moved"), "--allow-changed", "--dry-run"); moved.Topics[r.Topic("moved")] != 5000 {
+	if moved := r.Replay("--from", "earliest", "--topic", r.Topic("moved"), "--allow-changed", "--dry-run"); moved.Topics[r.Topic("moved")] != 5000 {
 		t.Errorf("got %+v", moved)
 	}
 
@@ -153,7 +124,7 @@ func TestReplayRefusesDeletedAndChangedRowsBeforeSending(t *testing.T) {
 	r.MustExit(1, []string{"--allow-missing"}, "replay", "--from", "earliest", "--allow-changed", "--only-key", "key-0")
 	wantNothingReplayed(r)
 
-	result := readReplayResult(r, r.MustExit(0, gone, "replay", "--json", "--from", "earliest", "--allow-missing", "--allow-changed"))
+	result := r.ReplayResult(r.MustExit(0, gone, "replay", "--json", "--from", "earliest", "--allow-missing", "--allow-changed"))
 	records := recordsOfReplay(r, result.Run)
 	edited := slices.IndexFunc(records, func(record *kgo.Record) bool { return string(record.Value) == `"edited"` })
 	if len(records) != 4889 || edited < 0 || result.Missing != 111 || result.Changed != 1 {
@@ -166,7 +137,7 @@ func TestReplaySaysWhatWasNeverPublished(t *testing.T) {
 	r.Insert("order", "a", `{}`)
 	discarded := r.Insert("not a topic", "b", `{}`)
 	r.Insert("not a topic", "c", `{}`)
-	awaitReplayable(r, 1)
+	r.WaitPublished(1)
 	count := func(from string) int { return Value[int](r, "SELECT count(*) FROM "+from) }
 	Eventually(t, "both are parked", func() bool { return count("cdcrelay.dead_letters") == 2 })
 	r.MustRun("dlq", "discard", discarded, "--yes")
@@ -191,12 +162,12 @@ func TestReplayIntoACompactedTopicNeedsForce(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	topic := r.CreateTopic("order", 1, map[string]string{"cleanup.policy": "compact"})
 	r.Insert("order", "a", `{}`)
-	awaitReplayable(r, 1)
+	r.WaitPublished(1)
 	r.MustExit(1, []string{topic + " is compacted", "--force"}, "replay", "--from", "earliest")
 	r.MustExit(1, []string{topic + " is compacted"}, "replay", "--from", "earliest", "--dry-run")
 	wantNothingReplayed(r)
 	for _, flag := range []string{"--force", "--into=" + r.Topic("copy")} {
-		if sent := recordsOfReplay(r, runReplay(r, "--from", "earliest", flag).Run); len(sent) != 1 {
+		if sent := recordsOfReplay(r, r.Replay("--from", "earliest", flag).Run); len(sent) != 1 {
 			t.Errorf("%s sent %d records", flag, len(sent))
 		}
 	}
@@ -205,7 +176,7 @@ func TestReplayIntoACompactedTopicNeedsForce(t *testing.T) {
 func TestReplayAsksOnATerminal(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	r.InsertMany(Load{Rows: 3})
-	awaitReplayable(r, 3)
+	r.WaitPublished(3)
 	answer := func(text string) (code int) {
 		cmd := r.Command("replay", "--from", "earliest")
 		terminal, err := pty.Start(cmd)
@@ -232,12 +203,12 @@ func TestReplayAsksOnATerminal(t *testing.T) {
 func TestReplayKeepsItsRateAndItsRowsWhileTheyAreDeleted(t *testing.T) {
 	r, _ := newReplayRig(t, Options{})
 	r.InsertMany(Load{Rows: 6000, Keys: 5})
-	awaitReplayable(r, 6000)
+	r.WaitPublished(6000)
 	started := time.Now()
 	running := r.Start("replay", "--from", "earliest", "--rate", "1500", "--json")
 	r.WaitRecords(6001)
 	r.Exec(`DELETE FROM outbox`)
-	result := readReplayResult(r, running.WaitExit(Patience))
+	result := r.ReplayResult(running.WaitExit(Patience))
 	if took, records := time.Since(started), recordsOfReplay(r, result.Run); took < 4*time.Second || len(records) != 6000 {
 		t.Errorf("%d records in %s, want 6000 in no less than 4 s", len(records), took)
 	}
@@ -251,8 +222,8 @@ func TestReplayFindsRowsByAnyTypeOfID(t *testing.T) {
 	r.StartRelay()
 	r.Exec(`INSERT INTO outbox SELECT id, 'order', 'k', '\x00ff', 9 FROM unnest($1::text[]) id`, []string{"NULL", `a"b\c`, "{x,y}", " z"})
 	r.Exec(`INSERT INTO outbox VALUES ('tombstone', 'order', 'k', NULL)`)
-	awaitReplayable(r, 5)
-	if run := runReplay(r, "--from", "earliest").Run; !reflect.DeepEqual(replayableParts(recordsOfReplay(r, run)), replayableParts(recordsOfReplay(r, ""))) {
+	r.WaitPublished(5)
+	if run := r.Replay("--from", "earliest").Run; !reflect.DeepEqual(replayableParts(recordsOfReplay(r, run)), replayableParts(recordsOfReplay(r, ""))) {
 		t.Error("the replayed records differ from the first ones")
 	}
 }
@@ -261,7 +232,7 @@ func TestReplayRefusesAnLSNThatARestoreMadeAmbiguous(t *testing.T) {
 	r, relay := newReplayRig(t, Options{})
 	noted := r.CurrentLSN().String()
 	r.InsertMany(Load{Rows: 3, PerTransaction: 1})
-	awaitReplayable(r, 3)
+	r.WaitPublished(3)
 	relay.Stop()
 	r.DropSlot()
 	// This is how the head looks in a dump from another cluster.
@@ -271,10 +242,10 @@ func TestReplayRefusesAnLSNThatARestoreMadeAmbiguous(t *testing.T) {
 	records := r.WaitRecords(5)
 
 	r.MustExit(1, []string{"ambiguous", "0:" + noted, "1:" + noted}, "replay", "--from", noted)
-	wantReplayCount(r, 5, "--from", "0:"+noted)
-	wantReplayCount(r, 2, "--from", "1:"+noted)
-	wantReplayCount(r, 4, "--from", Header(records[1], "lsn"))
-	wantReplayCount(r, 5, "--from", "1h")
+	r.WantReplayCount(5, "--from", "0:"+noted)
+	r.WantReplayCount(2, "--from", "1:"+noted)
+	r.WantReplayCount(4, "--from", Header(records[1], "lsn"))
+	r.WantReplayCount(5, "--from", "1h")
 }
 
 func TestReplayRefusesARangeThatCleanupHasCut(t *testing.T) {
@@ -291,7 +262,7 @@ func TestReplayRefusesARangeThatCleanupHasCut(t *testing.T) {
 	r.StartRelay()
 	noted := r.CurrentLSN().String()
 	r.InsertMany(Load{Rows: 100, PerTransaction: 10})
-	awaitReplayable(r, 100)
+	r.WaitPublished(100)
 	records := r.Records()
 	exists := Header(records[10], "lsn") + " to " + Header(records[109], "lsn")
 	for _, from := range []string{beforeCleaned, Header(records[9], "lsn"), Header(records[9], "ce_time"), "1h"} {
@@ -300,9 +271,9 @@ func TestReplayRefusesARangeThatCleanupHasCut(t *testing.T) {
 	r.MustExit(1, []string{"before the earliest", exists}, "replay", "--from", "earliest", "--to", beforeCleaned)
 	wantNothingReplayed(r)
 
-	available := runReplay(r, "--from", noted).Available
+	available := r.Replay("--from", noted).Available
 	for _, from := range []string{"earliest", available.From, available.FromTime.Format(time.RFC3339Nano)} {
-		wantReplayCount(r, 100, "--from", from, "--to", available.To)
+		r.WantReplayCount(100, "--from", from, "--to", available.To)
 	}
 	r.MustExit(0, []string{"Cleanup has removed", "Events sent: 100,"}, "replay", "--from", beforeCleaned, "--allow-missing")
 }
@@ -314,10 +285,10 @@ func TestReplayDoesNotFenceAnExactlyOnceRelay(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.InsertMany(Load{Rows: 5})
-	awaitReplayable(r, 5)
-	replayed := recordsOfReplay(r, runReplay(r, "--from", "earliest").Run)
+	r.WaitPublished(5)
+	replayed := recordsOfReplay(r, r.Replay("--from", "earliest").Run)
 	r.InsertMany(Load{Rows: 5})
-	awaitReplayable(r, 10)
+	r.WaitPublished(10)
 	if len(replayed) != 5 || replayed[0].Attrs.IsTransactional() || len(relay.Logs("streaming")) != 1 {
 		t.Errorf("%d records were replayed, and the relay logged:\n%s", len(replayed), relay.Stderr())
 	}

@@ -20,7 +20,7 @@ func makeSeparateRoles(r *Rig) separateRoles {
 	r.Exec(`CREATE ROLE ` + roles.owner + ` LOGIN; CREATE ROLE ` + roles.service + `; CREATE ROLE "` + r.Name + ` ""Relay""" LOGIN REPLICATION;
 		ALTER DATABASE ` + r.Name + ` OWNER TO ` + roles.owner + `; ALTER SCHEMA public OWNER TO ` + roles.owner + `;
 		REVOKE ALL ON SCHEMA public FROM PUBLIC; GRANT USAGE ON SCHEMA public TO ` + roles.service)
-	connectAsRole(r, url.User(roles.owner))
+	r.ConnectAsRole(url.User(roles.owner))
 	return roles
 }
 
@@ -43,7 +43,7 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	r.MustExit(1, []string{"may not replicate", "--no-slot"}, "init")
 	r.MustExit(1, []string{"CREATE ROLE"}, "init", "--no-slot", "--grant-to", "nobody")
 	r.MustExit(2, []string{"PUBLIC"}, "init", "--no-slot", "--grant-to", "public")
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 
 	r.MustExit(0, []string{"It makes the slot"}, "init", "--no-slot", "--grant-to", roles.relay)
 	const rights = "dead_letters:DEL,INS,SEL,UPD doubts:DEL,INS,SEL,UPD format:SEL head:SEL,UPD ledger:DEL,INS,SEL,UPD outbox:SEL"
@@ -53,14 +53,14 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	r.Exec(`GRANT INSERT ON outbox TO ` + roles.service)
 	roles.insertAsService(r, `{"before": "the slot"}`)
 
-	connectAsRole(r, url.User(roles.relay))
+	r.ConnectAsRole(url.User(roles.relay))
 	relay := r.StartRelay()
 	roles.insertAsService(r, `{}`)
 	r.Complete()
 	roles.insertAsService(r, `"no object"`)
-	dlqWaitCount(r, 1)
-	dlqAsk(r, 1, "failed bad_headers", "retry", "--all")
-	dlqAsk(r, 0, "discarded 1", "discard", "--all", "--yes")
+	r.WaitParked(1)
+	r.AskDLQ(1, "failed bad_headers", "retry", "--all")
+	r.AskDLQ(0, "discarded 1", "discard", "--all", "--yes")
 	want := r.Outbox()[:2]
 
 	r.MustRun("release")
@@ -82,9 +82,9 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	r.MustExit(1, []string{"may not grant"}, "init", "--no-slot", "--grant-to", roles.relay, "--retention", "0s")
 
 	// Retention comes later, beside the running relay.
-	connectAsRole(r, url.User(roles.owner))
+	r.ConnectAsRole(url.User(roles.owner))
 	r.MustRun("init", "--no-slot", "--grant-to", roles.relay, "--retention", "0s")
-	connectAsRole(r, url.User(roles.relay))
+	r.ConnectAsRole(url.User(roles.relay))
 	relay.Stop()
 	r.StartRelay("--retention", "0s")
 	Eventually(t, "the rows are deleted", func() bool { return Value[int](r, `SELECT count(*) FROM outbox`) == 0 })
@@ -95,16 +95,16 @@ func TestPrintedMigrationStaysWithinItsTransaction(t *testing.T) {
 	r := New(t, Options{})
 	roles := makeSeparateRoles(r)
 	migration := r.MustRun("init", "--no-slot", "--print-sql", "--grant-to", roles.relay).Stdout
-	runThroughPsql(r, "BEGIN;\n"+migration+"ROLLBACK;")
-	requireUntouchedDatabase(r)
+	r.RunPsql("BEGIN;\n" + migration + "ROLLBACK;")
+	r.WantUntouchedDatabase()
 
 	const path = `later, public`
-	runThroughPsql(r, `SET search_path = `+path+`; BEGIN;`+migration+migration+`
-		SELECT 1 / (current_setting('search_path') = '`+path+`')::int;
+	r.RunPsql(`SET search_path = ` + path + `; BEGIN;` + migration + migration + `
+		SELECT 1 / (current_setting('search_path') = '` + path + `')::int;
 		INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'a', 'Migrated', '{}');
 		COMMIT;`)
 	r.InsertMany(Load{Rows: 50, Keys: 3})
-	connectAsRole(r, url.User(roles.relay))
+	r.ConnectAsRole(url.User(roles.relay))
 	r.StartRelay()
 	r.Insert("order", "a", `{}`)
 	r.Complete()
@@ -129,15 +129,15 @@ func TestEventsOutsideTheAllowedTopicsWaitUntilTheListIsWidened(t *testing.T) {
 	relay := r.StartRelay("--allow-topics", r.Topic("ord*"))
 	outside := []string{r.Insert("invoice", "a", `{"n": 1}`), r.Insert("invoice", "a", `{"n": 2}`)}
 	r.Insert("order", "a", `{}`)
-	dlqWaitCount(r, 2)
-	r.Delivered(dlqOutboxWithout(r, outside...))
+	r.WaitParked(2)
+	r.Delivered(r.OutboxWithout(outside...))
 	r.MustExit(0, []string{"illegal_topic", "--allow-topics"}, "dlq", "show", outside[0])
 	relay.Stop()
 
 	r.DropSlot()
 	r.Env["CDCRELAY_ALLOW_TOPICS"] = r.Topic("order") + "," + r.Topic("invoice")
 	r.StartRelay("--on-slot-loss", "recover")
-	dlqAsk(r, 0, "published 2", "retry", "--all")
+	r.AskDLQ(0, "published 2", "retry", "--all")
 	r.Complete()
 	r.MustExit(1, []string{"nothing was sent"}, "replay", "--from", "earliest", "--allow-topics", r.Topic("order"))
 }
@@ -162,7 +162,7 @@ func TestARowThatNamesItsWholeTopicCannotReachKafkasOwn(t *testing.T) {
 			t.Errorf("the row has set %s", header.Key)
 		}
 	}
-	dlqWaitCount(r, len(refused))
+	r.WaitParked(len(refused))
 	if got := Column[string](r, `SELECT topic FROM cdcrelay.dead_letters WHERE cause = 'illegal_topic' ORDER BY lsn`); !slices.Equal(got, refused) {
 		t.Errorf("parked: %q", got)
 	}

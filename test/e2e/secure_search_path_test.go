@@ -69,7 +69,7 @@ func TestNoPlantedFunctionIsCalledAndUsersOwnNamesStillResolve(t *testing.T) {
 			initArgs := []string{"init", "--existing", "publish", "--unsent", "is_unsent(status) AND status = 'New'", "--grant-to", r.Name + "_relay", "--retention", "1h"}
 			if setUp.printed {
 				script := r.MustRun(append(initArgs, "--print-sql")...).Stdout
-				runThroughPsql(r, `SET search_path = planted, "My,""app""", public;`+script)
+				r.RunPsql(`SET search_path = planted, "My,""app""", public;` + script)
 			} else {
 				r.MustRun(initArgs...)
 			}

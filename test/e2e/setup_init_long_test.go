@@ -14,10 +14,10 @@ func TestSlotIsAFailoverSlotFromInitOrTheFirstRun(t *testing.T) {
 	postgres := StartPostgres(t, stack.PostgresOptions{Bin: PostgresBin(t, 18)})
 	direct, scripted := New(t, Options{Postgres: postgres}), New(t, Options{Postgres: postgres})
 	direct.MustRun("init")
-	runThroughPsql(scripted, scripted.MustRun("init", "--print-sql").Stdout)
+	scripted.RunPsql(scripted.MustRun("init", "--print-sql").Stdout)
 	scripted.StartRelay().Stop()
-	adopted := rigWithForeignSlot(t, Options{Postgres: postgres})
-	mustAdopt(adopted, 0)
+	adopted := NewWithForeignSlot(t, Options{Postgres: postgres})
+	adopted.MustAdopt(0)
 	adopted.StartRelay().Stop()
 	for _, r := range []*Rig{direct, scripted, adopted} {
 		if !Value[bool](r, `SELECT failover FROM pg_replication_slots WHERE slot_name = $1`, r.Slot) {

@@ -5,8 +5,6 @@ package e2e
 import (
 	"encoding/json"
 	"net/url"
-	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -14,30 +12,6 @@ import (
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
-
-// requireUntouchedDatabase ends the test if init has left anything behind.
-func requireUntouchedDatabase(r *Rig) {
-	r.T.Helper()
-	left := Column[string](r, `SELECT 'the schema' FROM pg_namespace WHERE nspname = 'cdcrelay'
-		UNION ALL SELECT 'a publication' FROM pg_publication
-		UNION ALL SELECT 'a slot' FROM pg_replication_slots WHERE database = current_database()`)
-	if len(left) > 0 {
-		r.T.Fatalf("init has left %q", left)
-	}
-}
-
-func psqlWithScript(r *Rig, script string) *exec.Cmd {
-	psql := exec.Command(r.Postgres.Tool("psql"), "--no-psqlrc", "--set=ON_ERROR_STOP=1", r.Env["CDCRELAY_DATABASE_URL"])
-	psql.Stdin = strings.NewReader(script)
-	return psql
-}
-
-func runThroughPsql(r *Rig, script string) {
-	r.T.Helper()
-	if out, err := psqlWithScript(r, script).CombinedOutput(); err != nil {
-		r.T.Fatalf("psql: %v\n%s", err, out)
-	}
-}
 
 func TestInitCanBeRepeatedBesideARunningRelay(t *testing.T) {
 	t.Parallel()
@@ -80,7 +54,7 @@ func TestInitCreatesANamedTableOnlyWhenAsked(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.MustExit(1, []string{"outbx does not exist", "--create-table"}, "init", "--table", "outbx")
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 	r.MustExit(1, []string{"nowhere", "CREATE SCHEMA"}, "init", "--table", "nowhere.events", "--create-table")
 	r.MustExit(0, []string{"Created the table public.events"}, "init", "--table", "events", "--create-table")
 }
@@ -90,21 +64,21 @@ func TestInitRefusesATableWithRows(t *testing.T) {
 	r := New(t, Options{})
 	r.Exec(`CREATE TABLE outbox AS SELECT 1 AS id, 'order' AS aggregatetype, 'a' AS aggregateid, '{}' AS payload`)
 	r.MustExit(1, []string{"has rows", "--existing"}, "init")
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 }
 
 func TestPrintedSQLChangesNothingAndGivesAWorkingRelay(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	script := r.MustRun("init", "--print-sql").Stdout
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 	if Value[bool](r, `SELECT to_regclass('outbox') IS NOT NULL`) {
 		t.Fatal("--print-sql made the table")
 	}
 
-	runThroughPsql(r, script)
+	r.RunPsql(script)
 	r.Insert("order", "a", `{"n": 1}`)
-	runThroughPsql(r, script)
+	r.RunPsql(script)
 	relay := r.StartRelay()
 	r.Insert("order", "a", `{"n": 2}`)
 	r.Complete()
@@ -120,7 +94,7 @@ func TestPrintedSQLOutlastsAMigrationThatItWaitsFor(t *testing.T) {
 	Must(t, err)
 	_, err = migration.Exec(t.Context(), `CREATE TABLE earlier ()`)
 	Must(t, err)
-	psql, err := stack.StartProcess(psqlWithScript(r, r.MustRun("init", "--print-sql").Stdout))
+	psql, err := stack.StartProcess(r.Psql(r.MustRun("init", "--print-sql").Stdout))
 	Must(t, err)
 	t.Cleanup(psql.Kill)
 	awaitBlockedBy := func(tx pgx.Tx) {
@@ -151,7 +125,7 @@ func TestAwkwardNamesStayNames(t *testing.T) {
 	const schema, table, id = `"it's $$"`, `"Out""box $q1$ \ %s; --"`, `"I'd $$ ""x"""`
 	for name, initialize := range map[string]func(*Rig){
 		"init":        func(r *Rig) { r.MustRun("init") },
-		"printed SQL": func(r *Rig) { runThroughPsql(r, r.MustRun("init", "--print-sql").Stdout) },
+		"printed SQL": func(r *Rig) { r.RunPsql(r.MustRun("init", "--print-sql").Stdout) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -172,7 +146,7 @@ func TestOrdinaryRoleNamedCdcrelayCanSetUpAndRun(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.Exec(`CREATE ROLE cdcrelay LOGIN REPLICATION; ALTER DATABASE ` + r.Name + ` OWNER TO cdcrelay`)
-	connectAsRole(r, url.User("cdcrelay"))
+	r.ConnectAsRole(url.User("cdcrelay"))
 	r.MustExit(0, []string{"public.outbox"}, "init")
 	r.MustExit(0, []string{"public.ledger"}, "init", "--table", "ledger", "--create-table", "--slot", "second")
 	r.StartRelay()

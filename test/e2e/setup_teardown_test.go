@@ -36,7 +36,7 @@ func TestTeardownRemovesOneRelayAndTheSchemaWithTheLast(t *testing.T) {
 	r.MustExit(0, []string{`"drops_schema": false`}, "teardown", "--yes", "--json")
 	relay.WaitExit(Patience)
 	expectRemains(r, "publication theirs", "schema", "slot "+other)
-	if lines := ledgerLines(r, "published"); len(lines) > 0 {
+	if lines := r.LedgerLines("published"); len(lines) > 0 {
 		t.Errorf("%d lines remain", len(lines))
 	}
 	r.MustRun("verify", "--slot", other, "--table", "second")

@@ -79,7 +79,7 @@ func TestPoolerIsNamedAsTheCause(t *testing.T) {
 			r := New(t, Options{})
 			pooled := stack.PostgresURL(r.Name, startPgBouncer(r, ignored))
 			r.MustExit(1, []string{"pooler", "connect directly"}, "init", "--database-url", pooled)
-			requireUntouchedDatabase(r)
+			r.WantUntouchedDatabase()
 			r.MustRun("init")
 			r.MustExit(1, []string{"pooler", "connect directly"}, "run", "--database-url", pooled)
 		})
@@ -91,15 +91,15 @@ func TestEachObstacleToASlotHasItsOwnMessage(t *testing.T) {
 	settings := stack.Settings{"wal_level": "replica", "max_replication_slots": "2"}
 	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{Settings: settings})})
 	r.MustExit(1, []string{"wal_level is replica", "ALTER SYSTEM SET wal_level = logical"}, "init")
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 	Must(t, r.Postgres.Configure(stack.Settings{"wal_level": "logical"}))
 	Must(t, r.Postgres.StopFast(Patience))
 	Must(t, r.Postgres.Start())
 
 	r.Exec(`CREATE ROLE shop LOGIN; ALTER DATABASE ` + r.Name + ` OWNER TO shop`)
-	connectAsRole(r, url.User("shop"))
+	r.ConnectAsRole(url.User("shop"))
 	r.MustExit(1, []string{"may not replicate", `ALTER ROLE \"shop\" REPLICATION`}, "init")
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 	r.Exec(`ALTER ROLE shop REPLICATION`)
 
 	r.Exec(`SELECT pg_create_physical_replication_slot(name) FROM unnest('{taken,spare}'::text[]) name`)
@@ -127,6 +127,6 @@ func TestWrongDatabaseOrRoleIsNamed(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.MustExit(1, []string{"absent", "--database-url"}, "run", "--database-url", r.Postgres.URL("absent"))
-	connectAsRole(r, url.User("stranger"))
+	r.ConnectAsRole(url.User("stranger"))
 	r.MustExit(1, []string{"stranger", "pg_hba.conf"}, "run")
 }

@@ -49,7 +49,7 @@ func (s migratingService) order(columns, values string) {
 // want waits until the relay has dealt with every event, and compares a description of each record, in Kafka's order.
 func (s migratingService) want(describe func(*kgo.Record) string, want ...string) {
 	s.t.Helper()
-	Eventually(s.t, "the events are published or parked", func() bool { return len(s.Records()) >= len(want) || dlqCount(s.Rig) > 0 })
+	Eventually(s.t, "the events are published or parked", func() bool { return len(s.Records()) >= len(want) || s.Rig.Parked() > 0 })
 	if parked := Column[string](s.Rig, "SELECT cause || ': ' || detail FROM cdcrelay.dead_letters"); len(parked) > 0 {
 		s.t.Fatalf("events are parked: %q", parked)
 	}
@@ -66,14 +66,6 @@ func recordValue(record *kgo.Record) string { return string(record.Value) }
 
 func recordKeyAndValue(record *kgo.Record) string {
 	return string(record.Key) + "=" + string(record.Value)
-}
-
-func wantRefusal(t *testing.T, relay *Process, mentions ...string) {
-	t.Helper()
-	result := relay.WaitExit(Patience)
-	if result.Code != 1 || slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(result.Stderr, text) }) {
-		t.Fatalf("the relay exited with %d, want 1 and %q", result.Code, mentions)
-	}
 }
 
 func TestColumnAddedBehindWaitingEventsIsNullInThem(t *testing.T) {
@@ -174,7 +166,7 @@ func TestSwappedNamesAreRefusedAndThenFollowed(t *testing.T) {
 		s.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'a', 'Placed', '1');
 			ALTER TABLE outbox RENAME type TO t; ALTER TABLE outbox RENAME aggregateid TO type; ALTER TABLE outbox RENAME t TO aggregateid;
 			INSERT INTO outbox (aggregatetype, type, aggregateid, payload) VALUES ('order', 'a', 'Placed', '2')`)
-		wantRefusal(t, relay, "--key-column", "has taken its name")
+		relay.MustFail(Patience, "--key-column", "has taken its name")
 		s.write("aggregatetype, type, aggregateid, payload", "'order', 'a', 'Placed', '3'")
 
 		s.StartRelay("--key-column", "type", "--type-column", "aggregateid")
@@ -185,7 +177,7 @@ func TestSwappedNamesAreRefusedAndThenFollowed(t *testing.T) {
 
 func TestRenameThatQueriesCannotSeeYetSendsNoWrongRecord(t *testing.T) {
 	t.Parallel()
-	r, standby := startWithOnlySynchronousStandby(t, Options{})
+	r, standby := NewWithOnlySynchronousStandby(t, Options{})
 	s := migratingService{Rig: r, t: t}
 	r.Exec(`ALTER TABLE outbox ADD first text, ADD second text`)
 	relay := r.StartRelay("--key-column", "second")
@@ -199,10 +191,10 @@ func TestRenameThatQueriesCannotSeeYetSendsNoWrongRecord(t *testing.T) {
 	Eventually(t, "the relay waits for the migration", func() bool {
 		return Value[bool](r, `SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'cdcrelay' AND query LIKE '%transactionid::text%'`)
 	})
-	setOnPrimary(r, "synchronous_standby_names", "")
+	r.SetOnPrimary("synchronous_standby_names", "")
 	Must(t, <-committed)
 
-	wantRefusal(t, relay, "--key-column", "renamed to")
+	relay.MustFail(Patience, "--key-column", "renamed to")
 	r.StartRelay("--key-column", "key")
 	s.want(recordKeyAndValue, "a=1")
 }
@@ -240,16 +232,16 @@ func TestDeadLettersFollowRenamedColumns(t *testing.T) {
 		relay := s.StartRelay()
 		s.order("payload, headers", "'1', '7'")
 		s.order("payload", "'2'")
-		dlqWaitCount(s.Rig, 2)
+		s.Rig.WaitParked(2)
 		relay.Stop()
 		s.Exec(`ALTER TABLE outbox RENAME payload TO body; ALTER TABLE outbox RENAME aggregateid TO payload; ALTER TABLE outbox ADD tenant text`)
 		s.write("aggregatetype, payload, type, body", "'order', 'a', 'Placed', '3'")
 
 		s.StartRelay("--payload-column", "body", "--key-column", "payload", "--header", "tenant=tenant", "--headers-column", "")
-		dlqWaitCount(s.Rig, 3)
+		s.Rig.WaitParked(3)
 		s.MustRun("dlq", "retry", "--only-cause", "bad_headers")
 
-		dlqWaitCount(s.Rig, 0)
+		s.Rig.WaitParked(0)
 		s.want(recordKeyAndValue, "a=1", "a=2", "a=3")
 	})
 }
@@ -262,13 +254,13 @@ func TestEventOlderThanItsPayloadColumnIsParked(t *testing.T) {
 		s.order("payload, body", "'2', '2'")
 
 		relay := s.StartRelay("--payload-column", "body")
-		dlqWaitCount(s.Rig, 2)
-		dlqWantGroups(s.Rig, "missing_column order 1+1")
+		s.Rig.WaitParked(2)
+		s.Rig.WantParkedGroups("missing_column order 1+1")
 		relay.Stop()
 
 		s.StartRelay()
 		s.MustRun("dlq", "retry", "--only-cause", "missing_column")
-		dlqWaitCount(s.Rig, 0)
+		s.Rig.WaitParked(0)
 		s.want(recordValue, "1", "2")
 	})
 }
@@ -279,7 +271,7 @@ func TestRenamedOptionalColumnIsNotDroppedSilently(t *testing.T) {
 		relay := s.StartRelay()
 		s.Exec(`ALTER TABLE outbox RENAME headers TO meta`)
 		s.order("payload, meta", `'1', '{"h": "v"}'`)
-		wantRefusal(t, relay, "--headers-column 'meta'")
+		relay.MustFail(Patience, "--headers-column 'meta'")
 		s.MustExit(1, []string{"--headers-column 'meta'"}, "run")
 
 		relay = s.StartRelay("--headers-column", "meta")

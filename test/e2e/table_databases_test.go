@@ -75,7 +75,7 @@ func TestRowSecurityNeverHidesEvents(t *testing.T) {
 		CREATE TABLE outbox (id uuid DEFAULT gen_random_uuid(), seq serial, aggregatetype text, aggregateid text, type text, payload jsonb);
 		ALTER TABLE outbox OWNER TO ` + role + `, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 		CREATE POLICY tenant ON outbox USING (aggregateid = 'visible')`)
-	connectAsRole(r, url.User(role))
+	r.ConnectAsRole(url.User(role))
 	r.MustExit(1, []string{"row-level security", "BYPASSRLS"}, "init")
 
 	r.Exec(`ALTER ROLE ` + role + ` BYPASSRLS`)

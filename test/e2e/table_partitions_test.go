@@ -32,7 +32,7 @@ func TestOutboxThatIsPublishedUnderItsParentsNameIsRefused(t *testing.T) {
 			r.Exec(parentAndOutboxSQL + attachOutboxSQL + `CREATE PUBLICATION theirs FOR ` + published + ` WITH (publish_via_partition_root)`)
 			r.Env["CDCRELAY_PUBLICATION"] = "theirs"
 
-			wantFinding(r, "publication", inspect.Failure, viaRoot)
+			r.WantFinding("publication", inspect.Failure, viaRoot)
 			r.MustExit(1, []string{viaRoot, "is a partition"}, "init")
 			r.Exec(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`, r.Slot)
 			r.MustExit(1, []string{viaRoot, "--table"}, "init", "--adopt-slot")
@@ -66,8 +66,8 @@ func TestOutboxThatBecomesAPartitionStopsTheRelay(t *testing.T) {
 
 	relay := r.StartRelay()
 	r.Exec(attachOutboxSQL)
-	mustStopWith(r, relay, Patience, viaRoot)
-	wantFinding(r, "publication", inspect.Failure, viaRoot)
+	relay.MustFail(Patience, viaRoot)
+	r.WantFinding("publication", inspect.Failure, viaRoot)
 	r.InsertMany(Load{Rows: 2})
 	r.Exec(detachSQL)
 	r.MustRun("recover")
@@ -77,7 +77,7 @@ func TestOutboxThatBecomesAPartitionStopsTheRelay(t *testing.T) {
 	r.Exec(attachOutboxSQL)
 	r.InsertMany(Load{Rows: 2})
 	r.Exec(detachSQL)
-	r.MustExit(1, []string{viaRoot, recoverHint}, "run")
+	r.MustExit(1, []string{viaRoot, RecoverHint}, "run")
 	r.MustRun("recover")
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 2})

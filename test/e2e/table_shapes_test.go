@@ -209,7 +209,7 @@ func TestUnfitTablesAreRefusedByName(t *testing.T) {
 	} {
 		r.MustExit(1, []string{cause}, "init", "--table", table)
 	}
-	requireUntouchedDatabase(r)
+	r.WantUntouchedDatabase()
 }
 
 func TestTableThatBecameUnfitIsRefusedAtStart(t *testing.T) {

@@ -43,29 +43,29 @@ func TestFirstReleaseLeavesAStateThatOpensWhole(t *testing.T) {
 	t.Parallel()
 	r := newExactlyOnceShop(t)
 	old := withBinary(r, buildFirstRelease(t))
-	connectAsRole(r, url.User("shop_owner"))
+	r.ConnectAsRole(url.User("shop_owner"))
 	r.Exec(`SET LOCAL ROLE shop_owner; CREATE TABLE outbox (id uuid PRIMARY KEY DEFAULT gen_random_uuid(), seq bigint GENERATED ALWAYS AS IDENTITY,
 		aggregatetype text NOT NULL, aggregateid text NOT NULL, type text NOT NULL, payload jsonb NOT NULL, headers jsonb,
 		created_at timestamptz NOT NULL DEFAULT clock_timestamp())`)
 	r.Insert("order", "skipped", `{}`)
 	old.MustRun("init", "--no-slot", "--existing", "skip", "--grant-to", "shop_relay")
 	r.Exec(`GRANT USAGE ON SCHEMA cdcrelay TO shop_service; GRANT EXECUTE ON FUNCTION cdcrelay.trace TO shop_service`)
-	connectAsRole(r, url.User("shop_relay"))
+	r.ConnectAsRole(url.User("shop_relay"))
 
 	r.Insert("order", "key-0", `"from before the slot, so a recovery publishes it"`)
 	relay := old.StartRelay()
 	r.InsertMany(Load{Rows: 6, Keys: 3, PerTransaction: 2})
 	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload, headers) VALUES ('order', 'ключ', 'Placed', '{"é": 1.10}', '{"tenant": "a"}')`)
-	unwanted := dlqInsertBadHeaders(r, "order", "unwanted")
-	r.Insert("invoice", "held", dlqIncompressible(2000))
+	unwanted := r.InsertBadHeaders("order", "unwanted")
+	r.Insert("invoice", "held", Incompressible(2000))
 	r.Insert("invoice", "held", `1`)
 	r.Insert("invoice", "held", `2`)
-	dlqWaitCount(r, 4)
-	dlqAsk(old, 0, "discarded 1", "discard", unwanted)
+	r.WaitParked(4)
+	old.AskDLQ(0, "discarded 1", "discard", unwanted)
 	awaitNothingPending(r)
 
 	settled := Value[int](r, `SELECT max(seq) FROM outbox`)
-	killBeforeLedger(r, relay, func() { r.InsertMany(Load{Rows: 4, Keys: 3, PerTransaction: 2}) }, len(r.Records())+4)
+	r.KillBeforeLedger(relay, func() { r.InsertMany(Load{Rows: 4, Keys: 3, PerTransaction: 2}) }, len(r.Records())+4)
 	r.InsertMany(Load{Rows: 4, Keys: 3, PerTransaction: 2})
 	r.Insert("invoice", "held", `3`)
 
@@ -87,7 +87,7 @@ func saveFormat1(r *Rig, settled int) {
 		Settled: Column[json.RawMessage](r, `SELECT to_jsonb(o) FROM outbox o WHERE seq <= $1 ORDER BY seq`, settled),
 		Backlog: Column[[]json.RawMessage](r, `SELECT array_agg(to_jsonb(o) ORDER BY seq) FROM outbox o WHERE seq > $1 GROUP BY xmin::text ORDER BY min(seq)`, settled),
 	}
-	for _, record := range append(r.Records(), r.ReadTopic(ledgerTopicOf(r))...) {
+	for _, record := range append(r.Records(), r.ReadTopic(r.LedgerTopic())...) {
 		fixture.Records = append(fixture.Records, format1Record{record.Topic, record.Partition, record.Key, record.Value, record.Headers})
 	}
 	state, err := json.MarshalIndent(fixture, "", " ")

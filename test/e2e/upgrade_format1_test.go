@@ -47,7 +47,7 @@ func newShop(t *testing.T, kafka *stack.Kafka) *Rig {
 	r.Exec(`CREATE ROLE shop_owner LOGIN; CREATE ROLE shop_relay LOGIN REPLICATION; CREATE ROLE shop_service;
 		ALTER DATABASE ` + r.Name + ` OWNER TO shop_owner`)
 	r.Slot, r.Env["CDCRELAY_SLOT"] = "shop", "shop"
-	connectAsRole(r, url.User("shop_relay"))
+	r.ConnectAsRole(url.User("shop_relay"))
 	return r
 }
 
@@ -105,7 +105,7 @@ func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 	r := newExactlyOnceShop(t)
 	fixture := loadFormat1(r)
 	compact := "compact"
-	_, err := r.Admin.CreateTopic(t.Context(), 1, -1, map[string]*string{"cleanup.policy": &compact}, ledgerTopicOf(r))
+	_, err := r.Admin.CreateTopic(t.Context(), 1, -1, map[string]*string{"cleanup.policy": &compact}, r.LedgerTopic())
 	Must(t, err)
 	producer := r.KafkaClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer producer.Close()
@@ -136,13 +136,13 @@ func requireFormat1OpensWhole(r *Rig) {
 			r.T.Fatalf("the old state has no %s event", status)
 		}
 	}
-	if liveLedgerEntries(r) == 0 || len(r.Records()) <= len(having("published")) {
+	if r.LiveTopicEntries() == 0 || len(r.Records()) <= len(having("published")) {
 		r.T.Fatal("the old state has no event that only the ledger topic lists")
 	}
 
-	connectAsRole(r, url.User("shop_owner"))
+	r.ConnectAsRole(url.User("shop_owner"))
 	r.MustExit(0, []string{"Migrated the cdcrelay schema from format 1"}, "init", "--no-slot")
-	connectAsRole(r, url.User("shop_relay"))
+	r.ConnectAsRole(url.User("shop_relay"))
 	requireFates := func(changed map[string]string) {
 		r.T.Helper()
 		for id, before := range fates {
@@ -157,13 +157,13 @@ func requireFormat1OpensWhole(r *Rig) {
 
 	// The backlog's last event has the key of the dead letters, and must wait behind them.
 	relay := r.StartRelay()
-	dlqWaitCount(r, len(having("parked"))+1)
-	dlqWantGroups(r, "too_large invoice 1+3")
+	r.WaitParked(len(having("parked")) + 1)
+	r.WantParkedGroups("too_large invoice 1+3")
 	r.SetTopicConfig("invoice", "max.message.bytes", "1000000")
-	dlqAsk(r, 0, "published 4", "retry", "--all")
-	want := dlqOutboxWithout(r, having("discarded", "skipped")...)
+	r.AskDLQ(0, "published 4", "retry", "--all")
+	want := r.OutboxWithout(having("discarded", "skipped")...)
 	r.Delivered(want)
-	Eventually(r.T, "every entry of the ledger topic has its tombstone", func() bool { return liveLedgerEntries(r) == 0 })
+	Eventually(r.T, "every entry of the ledger topic has its tombstone", func() bool { return r.LiveTopicEntries() == 0 })
 	r.MustRun("verify")
 	relay.Stop()
 	r.Delivered(want)

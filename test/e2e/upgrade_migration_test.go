@@ -46,13 +46,13 @@ func TestRelayThatMayNotMigrateSaysWhoMayAndWaits(t *testing.T) {
 	waiting := r.Start("run", "--listen", "127.0.0.1:0")
 	waiting.WaitLog("blocked")
 
-	connectAsRole(r, url.User("shop_owner"))
+	r.ConnectAsRole(url.User("shop_owner"))
 	script := r.MustRun("init", "--no-slot", "--print-sql").Stdout
-	runThroughPsql(r, "BEGIN;"+script+"ROLLBACK;")
+	r.RunPsql("BEGIN;" + script + "ROLLBACK;")
 	if storedFormat(r) != 1 {
 		t.Fatal("the schema was migrated before its owner committed that")
 	}
-	runThroughPsql(r, script+script)
+	r.RunPsql(script + script)
 	waiting.WaitLog("streaming")
 	awaitNothingPending(r)
 
@@ -61,7 +61,7 @@ func TestRelayThatMayNotMigrateSaysWhoMayAndWaits(t *testing.T) {
 	for _, command := range []string{"run", "init --no-slot", "doctor", "status"} {
 		r.MustExit(1, []string{"has format 3", "a later one"}, strings.Fields(command)...)
 	}
-	if out, err := psqlWithScript(r, script).CombinedOutput(); err == nil || !strings.Contains(string(out), "has format 3") {
+	if out, err := r.Psql(script).CombinedOutput(); err == nil || !strings.Contains(string(out), "has format 3") {
 		t.Errorf("the printed SQL on a later format: %v, %s", err, out)
 	}
 }
@@ -70,7 +70,7 @@ func TestMigrationsBySuperusersTakeTurnsAndKeepOwnerAndGrants(t *testing.T) {
 	t.Parallel()
 	r := newShop(t, nil)
 	loadFormat1(r)
-	connectAsRole(r, url.User("postgres"))
+	r.ConnectAsRole(url.User("postgres"))
 
 	// Wrong settings must leave the old instances running.
 	r.MustExit(1, []string{"no column"}, "run", "--key-column", "typo")
@@ -106,7 +106,7 @@ func TestMigrationsBySuperusersTakeTurnsAndKeepOwnerAndGrants(t *testing.T) {
 	// The rights must be those of a new installation by the owner.
 	migrated := schemaRights(r)
 	r.MustRun("teardown", "--yes", "--force")
-	connectAsRole(r, url.User("shop_owner"))
+	r.ConnectAsRole(url.User("shop_owner"))
 	r.MustRun("init", "--no-slot", "--existing", "skip", "--grant-to", "shop_relay")
 	r.Exec(`GRANT EXECUTE ON FUNCTION cdcrelay.trace TO shop_service`)
 	if fresh := schemaRights(r); !slices.Equal(migrated, fresh) {

@@ -19,7 +19,7 @@ func TestRollingUpgradeUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 			r := newShop(t, nil)
 			r.Env["CDCRELAY_DELIVERY"] = delivery
 			old := withBinary(r, oldBinary)
-			connectAsRole(r, url.User("shop_owner"))
+			r.ConnectAsRole(url.User("shop_owner"))
 			old.MustRun("init", "--no-slot", "--grant-to", "shop_relay", "--retention", "0s")
 			// A second relay shares the schema. Its cleanup locks the tables in another order than delivery does.
 			audit := []string{"--slot", "audit", "--table", "audit", "--topic", "audit." + r.Name, "--delivery", "at-least-once", "--retention", "0s"}
@@ -28,29 +28,29 @@ func TestRollingUpgradeUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 				'BEGIN INSERT INTO audit (aggregatetype, aggregateid, type, payload) VALUES (''a'', ''a'', ''a'', NEW.payload); RETURN NULL; END';
 				CREATE TRIGGER copy AFTER INSERT ON outbox FOR EACH ROW EXECUTE FUNCTION copy_to_audit()`)
 
-			connectAsRole(r, url.User("shop_relay"))
+			r.ConnectAsRole(url.User("shop_relay"))
 			oldActive, oldAudit := old.StartRelay(), old.StartRelay(audit...)
 			oldStandby := old.Start("run", "--listen", "127.0.0.1:0")
 			oldStandby.WaitLog("standing by")
-			var writers []*steadyWriter
+			var writers []*SteadyWriter
 			for _, aggregateType := range []string{"order", "invoice", "parcel", "refund"} {
-				writers = append(writers, startSteadyWriter(r, aggregateType, 7))
+				writers = append(writers, r.StartSteadyWriter(aggregateType, 7))
 			}
 			successor := r.Start("run", "--listen", "127.0.0.1:0")
 			successor.WaitStderr("cdcrelay init --no-slot")
-			writers[0].waitFlowing(r)
+			writers[0].WaitFlowing(r)
 
 			// A long reader delays the migration, but not delivery.
 			reader, err := r.DB.Begin(t.Context())
 			Must(t, err)
 			_, err = reader.Exec(t.Context(), `SELECT FROM cdcrelay.ledger LIMIT 0`)
 			Must(t, err)
-			connectAsRole(r, url.User("shop_owner"))
+			r.ConnectAsRole(url.User("shop_owner"))
 			migration := r.Start("init", "--no-slot")
-			connectAsRole(r, url.User("shop_relay"))
+			r.ConnectAsRole(url.User("shop_relay"))
 			for range 3 {
 				awaitMigrationInLockQueue(r)
-				writers[0].waitFlowing(r)
+				writers[0].WaitFlowing(r)
 			}
 			Must(t, reader.Rollback(t.Context()))
 			if result := migration.WaitExit(Patience); result.Code != 0 {
@@ -65,9 +65,9 @@ func TestRollingUpgradeUnderLoadLosesAndRepeatsNothing(t *testing.T) {
 			oldStandby.WaitStderr("has format 2")
 			successor.WaitLog("streaming")
 			r.StartRelay(audit...)
-			writers[0].waitFlowing(r)
+			writers[0].WaitFlowing(r)
 			for _, writer := range writers {
-				writer.stop()
+				writer.Stop()
 			}
 			r.MustRun("verify")
 			successor.Stop()

@@ -173,6 +173,15 @@ func (p *Process) WaitExit(limit time.Duration) Result {
 	return Result{Code: p.Wait(), Stdout: p.Stdout(), Stderr: p.Stderr()}
 }
 
+// MustFail ends the test unless the process exits with 1 within limit, and has logged each of mentions.
+func (p *Process) MustFail(limit time.Duration, mentions ...string) {
+	p.T.Helper()
+	result := p.WaitExit(limit)
+	if result.Code != 1 || slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(result.Stderr, text) }) {
+		p.T.Fatalf("cdcrelay exited with %d, want 1 and a mention of each of %q", result.Code, mentions)
+	}
+}
+
 // Stop sends SIGTERM, and ends the test unless the process exits with 0.
 func (p *Process) Stop() {
 	p.T.Helper()
