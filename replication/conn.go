@@ -28,21 +28,26 @@ type Querier interface {
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
 }
 
-// Conn is a replication connection that is not streaming yet.
-type Conn struct {
+// Identity says which history of the WAL a server has, as a replication connection found it.
+type Identity struct {
 	// SystemID changes with initdb, and so with a dump and restore or pg_upgrade.
 	SystemID string
 	// Timeline rises with each promotion.
 	Timeline int32
 	// Flushed is the end of the WAL when the connection was made.
 	Flushed event.LSN
+	// history is the content of the timeline's history file.
+	history string
+}
+
+// Conn is a replication connection that is not streaming yet.
+type Conn struct {
+	Identity
 	// PID is the walsender's own. The one in the startup message may be a proxy's invention.
 	PID int32
 
 	conn   *pgconn.PgConn
 	socket *socket
-	// history is the content of the timeline's history file.
-	history string
 }
 
 // Connect takes over config, and opens a replication connection with it.
@@ -110,8 +115,8 @@ func (c *Conn) readHistory(ctx context.Context) error {
 
 // TimelineEnd is the LSN at which the server's history left an earlier timeline, however many promotions ago.
 // It is 0 if the server does not descend from that timeline, or has lost its history file.
-func (c *Conn) TimelineEnd(timeline int32) event.LSN {
-	for line := range strings.Lines(c.history) {
+func (i Identity) TimelineEnd(timeline int32) event.LSN {
+	for line := range strings.Lines(i.history) {
 		// Each line is an ancestor timeline, the LSN at which it was left, and a reason.
 		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == strconv.Itoa(int(timeline)) {
 			lsn, _ := event.ParseLSN(fields[1]) // Postgres would not have started with a malformed file.

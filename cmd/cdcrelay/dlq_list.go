@@ -8,7 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -41,7 +41,7 @@ about it. Then list the oldest of them. An event without an id goes by its posit
 		if *limit < 1 {
 			return problem.New(problem.Usage, "--limit is %d", *limit).WithFix("give 1 or more")
 		}
-		return inspect.WithStore(cmd.Context(), app.config, func(letters *store.Store) (err error) {
+		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) (err error) {
 			var list letterList
 			if list.ParkedPage, err = letters.ParkedEvents(cmd.Context(), filter, *after, *limit); err != nil {
 				return err

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -80,7 +80,7 @@ func (r *letterRequest) attach(app *app, cmd *cobra.Command) {
 		if err := r.check(cmd); err != nil {
 			return err
 		}
-		return inspect.WithStore(cmd.Context(), app.config, func(letters *store.Store) error { return r.run(cmd.Context(), letters) })
+		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) error { return r.run(cmd.Context(), letters) })
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
 
@@ -31,7 +31,7 @@ func newDLQShowCommand(app *app) *cobra.Command {
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return inspect.WithStore(cmd.Context(), app.config, func(letters *store.Store) (err error) {
+		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) (err error) {
 			var shown shownLetter
 			if shown.ParkedDetail, err = letters.ParkedEvent(cmd.Context(), args[0]); err != nil {
 				return err

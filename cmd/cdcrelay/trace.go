@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -26,7 +26,11 @@ A service can ask the same in SQL: SELECT * FROM cdcrelay.trace('ID');`,
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		fate, err := inspect.Trace(cmd.Context(), app.config, args[0])
+		var fate store.TraceResult
+		err := preflight.WithRelay(cmd.Context(), app.config, func(ledger *store.Store) (err error) {
+			fate, err = ledger.Trace(cmd.Context(), args[0])
+			return err
+		})
 		if err != nil {
 			return explainUnfinished(cmd, err)
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cdcrelay/internal/database"
 	"cdcrelay/internal/inspect"
 	"cdcrelay/internal/store"
 )
@@ -50,7 +49,7 @@ func explainUnfinished(cmd *cobra.Command, err error) error {
 	if cmd.Context().Err() != nil {
 		return fmt.Errorf("%s was interrupted, and can be run again", cmd.Name())
 	}
-	return database.Explain(err)
+	return err
 }
 
 func printVerdict(w io.Writer, v inspect.Verdict) {

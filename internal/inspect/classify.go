@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/display"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
@@ -37,7 +37,7 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 		if certain || now.at.Sub(first.at) >= suspicionLimit {
 			return now, nil
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := poll.Sleep(ctx, pollInterval); err != nil {
 			return now, err
 		}
 	}
@@ -90,7 +90,7 @@ func unmoved(first, now observation) bool {
 }
 
 func classifyInactive(slotName string, now observation) (State, *Wait) {
-	box := preflight.Outbox{Head: now.head}
+	box := preflight.Outbox{Head: now.head, Slot: now.slot, SlotName: slotName}
 	pid := now.holder.pid
 	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
 		if now.delay.For == string(relay.ForStandby) {
@@ -99,7 +99,7 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 		return Blocked, &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
 	}
 	if now.head.State != store.StateNew {
-		if err := cmp.Or(box.CheckState(), box.CheckSlot(slotName, now.slot)); err != nil {
+		if err := box.CheckPosition(nil).Err(); err != nil {
 			cause, fix := causeAndFix(err)
 			return Blocked, &Wait{For: "recover", Detail: cause, Fix: fix}
 		}

@@ -176,7 +176,7 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 }
 
 func (d *doctor) outbox() *preflight.Outbox {
-	box := &preflight.Outbox{Head: d.head, Table: d.table}
+	box := &preflight.Outbox{Head: d.head, Slot: d.slot, SlotName: d.cfg.Slot, Table: d.table}
 	if d.rows != nil {
 		box.Rows = *d.rows
 	}

@@ -93,12 +93,7 @@ func (d *doctor) checkSlot(ctx context.Context) (string, error) {
 		d.note(Warning, "the slot, or the publishing of the rows from before it, is left to the first run", "run `cdcrelay run`")
 		return "", d.slot.CheckOwnership()
 	}
-	box := d.outbox()
-	var serverErr error
-	if d.server != nil {
-		serverErr = box.CheckServer(d.server)
-	}
-	return d.cfg.Slot + " continues where the ledger ends", cmp.Or(box.CheckState(), serverErr, box.CheckSlot(d.cfg.Slot, d.slot))
+	return d.cfg.Slot + " continues where the ledger ends", d.outbox().CheckPosition(d.server).Err()
 }
 
 func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {

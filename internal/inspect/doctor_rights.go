@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
-	"cdcrelay/replication"
 )
 
 func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
@@ -21,11 +21,8 @@ func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
 			strings.ReplaceAll(store.GrantSQL(role), "\n", " "))
 		return "", nil
 	}
-	// The slot is read before the head, which a running relay always moves first.
-	if d.slot, err = replication.InspectSlot(ctx, d.db, d.cfg.Slot); err != nil {
-		return "", err
-	}
-	if d.head, err = d.ledger.Head(ctx); d.head == nil {
+	relay, err := preflight.ReadIfAny(ctx, d.ledger, d.cfg)
+	if d.slot, d.head = relay.Slot, relay.Head; d.head == nil {
 		return "nothing stands in the way of a new one", err
 	}
 	return "the role may read and write the relay's tables", nil

@@ -62,13 +62,11 @@ func (s observation) lagBytes() int64 {
 
 func observe(ctx context.Context, ledger *store.Store, cfg config.Config) (s observation, err error) {
 	db := ledger.Conn()
-	// The slot is read before the head, which a running relay always moves first.
-	if s.slot, err = replication.InspectSlot(ctx, db, cfg.Slot); err != nil {
+	relay, err := preflight.Read(ctx, ledger, cfg)
+	if err != nil {
 		return s, err
 	}
-	if s.head, err = preflight.RequireHead(ctx, ledger, cfg); err != nil {
-		return s, err
-	}
+	s.slot, s.head = relay.Slot, relay.Head
 	if s.delay, err = ledger.Delay(ctx); err != nil {
 		return s, err
 	}

@@ -7,8 +7,8 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/replay"
 	"cdcrelay/internal/store"
 )
 
@@ -75,7 +75,7 @@ type Status struct {
 	// HasSlot is false if the slot is missing or lost already.
 	HasSlot bool `json:"has_slot"`
 
-	Replayable *replay.Range `json:"replayable"`
+	Replayable *store.Replayable `json:"replayable"`
 	// Parked events have a cause of their own. Held ones wait behind them.
 	Parked       int64               `json:"parked"`
 	Held         int64               `json:"held"`
@@ -117,7 +117,7 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 			return Status{}, err
 		}
 		earlier = &Status{At: first.at, WALPosition: int64(first.walEnd)}
-		if err := pause(ctx, rateWindow); err != nil {
+		if err := poll.Sleep(ctx, rateWindow); err != nil {
 			return Status{}, err
 		}
 	}
@@ -135,7 +135,7 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 
 	if s.At.Sub(s.rangeReadAt) > rangeLife || s.Replayable == nil {
 		s.rangeReadAt = s.At
-		if s.Replayable, err = replay.Available(ctx, ledger, seen.head); err != nil {
+		if s.Replayable, err = ledger.Replayable(ctx, seen.head); err != nil {
 			return Status{}, err
 		}
 	}
@@ -175,15 +175,6 @@ func (s *Status) measureWAL(seen observation, earlier *Status) {
 		s.SecondsUntilLost = new(0.0)
 	} else if s.WALBytesPerSecond > 0 {
 		s.SecondsUntilLost = new(float64(*s.WALRoomBytes) / s.WALBytesPerSecond)
-	}
-}
-
-func pause(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

@@ -17,7 +17,6 @@ import (
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/store"
-	"cdcrelay/replication"
 )
 
 const (
@@ -102,14 +101,15 @@ type comparison struct {
 // The table alone cannot prove it, because the slot may hold events whose rows are gone. So the relay must first pass
 // the present moment. A row that is unlisted after that is either newer, or was missed. To tell which, the relay must
 // pass the comparison too, and then the same rows are compared again.
-func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (Verdict, error) {
-	conn, err := database.Connect(ctx, cfg)
-	if err != nil {
-		return Verdict{}, err
-	}
-	defer database.Close(conn)
-	v := verifier{options, cfg, store.New(conn, cfg.Slot)}
+func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (verdict Verdict, err error) {
+	err = database.WithStore(ctx, cfg, func(ledger *store.Store) (err error) {
+		verdict, err = verifier{options, cfg, ledger}.run(ctx)
+		return err
+	})
+	return verdict, err
+}
 
+func (v verifier) run(ctx context.Context) (Verdict, error) {
 	unproven, err := v.awaitRelay(ctx)
 	if err != nil {
 		return Verdict{}, err
@@ -129,15 +129,10 @@ func Verify(ctx context.Context, cfg config.Config, options VerifyOptions) (Verd
 
 // open returns the outbox, and why its slot cannot be trusted, if it cannot.
 func (v verifier) open(ctx context.Context) (box *preflight.Outbox, gap string, err error) {
-	// The slot is read before the head, which a running relay always moves first.
-	slot, err := replication.InspectSlot(ctx, v.ledger.Conn(), v.cfg.Slot)
-	if err != nil {
-		return nil, "", err
-	}
 	if box, err = preflight.Open(ctx, v.ledger, v.cfg); err != nil {
 		return nil, "", err
 	}
-	err = v.checkSound(ctx, box, slot)
+	err = v.checkSound(ctx, box)
 	if found, ok := errors.AsType[*problem.Error](err); ok && found.Kind == problem.Gap {
 		return box, found.Cause, nil
 	}
@@ -203,7 +198,8 @@ func (v verifier) findDoubts(ctx context.Context, view *store.Snapshot, c, passe
 	})
 }
 
-func (v verifier) checkSound(ctx context.Context, box *preflight.Outbox, slot *replication.Slot) error {
+func (v verifier) checkSound(ctx context.Context, box *preflight.Outbox) error {
+	// A gap on record is reported even to a role that may not open a replication connection.
 	if err := box.CheckState(); err != nil {
 		return err
 	}
@@ -212,14 +208,7 @@ func (v verifier) checkSound(ctx context.Context, box *preflight.Outbox, slot *r
 		return err
 	}
 	defer server.Close()
-	if err := box.CheckServer(server); err != nil {
-		return err
-	}
-	if err := box.CheckSlot(v.cfg.Slot, slot); err != nil {
-		return err
-	}
-	_, err = box.CheckCatalog(ctx, v.ledger.Conn())
-	return err
+	return box.Check(ctx, v.ledger.Conn(), server).Err()
 }
 
 var (

@@ -1,4 +1,5 @@
-// Package preflight holds the settings against the catalog, and the catalog and the slot against the ledger's head.
+// Package preflight checks a relay before a command relies on it. Open compares the settings with the head and the
+// table. Check then answers "is this relay sound?": whether its stream can go on without having missed an event.
 package preflight
 
 import (
@@ -8,38 +9,89 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
 
-// Outbox is a relay that `init` has made, and the table that its settings name today.
+// Outbox is what Postgres says about one relay that `init` has made, and about the table that its settings name today.
 type Outbox struct {
-	Head    *store.Head
+	Head *store.Head
+	// Slot is the relay's slot as it was just before Head was read, or nil if there was none.
+	Slot     *replication.Slot
+	SlotName string
+
+	// The other fields are set by Open, and not by Read.
 	Table   *replication.Table
 	Rows    store.OutboxTable
 	Columns Columns
-	// Declared is for route.New.
+	// Declared holds the column definitions that route.New needs.
 	Declared []event.ColumnDef
 }
 
-// RequireHead is Store.Head for a command that cannot work before `init`.
+// RequireHead reads the head, and fails with advice if `init` has not made this relay.
 func RequireHead(ctx context.Context, ledger *store.Store, cfg config.Config) (*store.Head, error) {
 	head, err := ledger.Head(ctx)
 	if err == nil && head == nil {
-		return nil, problem.New(problem.Setup, "this database has no relay with the slot %s", cfg.Slot).
-			WithFix("run `cdcrelay init` with the same settings, or check --database-url and --slot")
+		return nil, noRelay(cfg)
 	}
 	return head, err
 }
 
-// Open refuses settings that are not this relay's, and a table that lacks a column that they name.
+func noRelay(cfg config.Config) error {
+	return problem.New(problem.Setup, "this database has no relay with the slot %s", cfg.Slot).
+		WithFix("run `cdcrelay init` with the same settings, or check --database-url and --slot")
+}
+
+// WithRelay is database.WithStore for work that needs a relay that `init` has made.
+func WithRelay(ctx context.Context, cfg config.Config, work func(*store.Store) error) error {
+	return database.WithStore(ctx, cfg, func(ledger *store.Store) error {
+		if _, err := RequireHead(ctx, ledger, cfg); err != nil {
+			return err
+		}
+		return work(ledger)
+	})
+}
+
+// ReadIfAny reads the slot and the head, and not the table. Head is nil if `init` has not made this relay.
+//
+// The slot must be read first. A running relay always writes the head before it moves the slot, so a slot that was read
+// earlier is never ahead of the head unless something else has moved it. In the other order, the relay could move both
+// between the two reads, and a sound relay would seem to have a gap.
+func ReadIfAny(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
+	o := &Outbox{SlotName: cfg.Slot}
+	err := o.ReadSlot(ctx, ledger.Conn())
+	if err == nil {
+		o.Head, err = ledger.Head(ctx)
+	}
+	return o, err
+}
+
+// Read is ReadIfAny for a command that cannot work before `init`.
+func Read(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
+	o, err := ReadIfAny(ctx, ledger, cfg)
+	if err == nil && o.Head == nil {
+		err = noRelay(cfg)
+	}
+	return o, err
+}
+
+// ReadSlot reads the slot again. After Read, that is safe only for the holder of the relay's lock, whose head cannot move.
+func (o *Outbox) ReadSlot(ctx context.Context, db replication.Querier) (err error) {
+	o.Slot, err = replication.InspectSlot(ctx, db, o.SlotName)
+	return err
+}
+
+// Open reads the slot, the head and the table. It refuses settings that belong to another relay, and a table that
+// lacks a column that they name.
 func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
-	head, err := RequireHead(ctx, ledger, cfg)
+	o, err := Read(ctx, ledger, cfg)
 	if err != nil {
 		return nil, err
 	}
+	head := o.Head
 	table, err := replication.InspectTable(ctx, ledger.Conn(), cfg.Table)
 	if err != nil {
 		return nil, err
@@ -51,22 +103,20 @@ func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox,
 		return nil, problem.New(problem.Setup, "the outbox %s no longer exists", head.Table).
 			WithFix("if it was renamed, pass the new name as --table; otherwise create it again and run `cdcrelay recover`")
 	}
-	columns, err := InspectColumns(ctx, ledger.Conn(), head, table)
-	if err != nil {
+	o.Table = table
+	if o.Columns, err = InspectColumns(ctx, ledger.Conn(), head, table); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(columns.checkIDColumn(cfg, head, table), columns.checkRenames(cfg, head, table)); err != nil {
+	if err := cmp.Or(o.Columns.checkIDColumn(cfg, head, table), o.Columns.checkRenames(cfg, head, table)); err != nil {
 		return nil, err
 	}
-	rows, err := MapColumns(cfg, table)
-	if err != nil {
+	if o.Rows, err = MapColumns(cfg, table); err != nil {
 		return nil, err
 	}
-	declared, err := Declarations(ctx, ledger.Conn(), cfg)
-	if err != nil {
+	if o.Declared, err = Declarations(ctx, ledger.Conn(), cfg); err != nil {
 		return nil, err
 	}
-	return &Outbox{Declared: declared, Head: head, Table: table, Rows: rows, Columns: columns}, nil
+	return o, nil
 }
 
 func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Table) error {

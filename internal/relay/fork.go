@@ -19,7 +19,7 @@ func FollowServer(ctx context.Context, log *slog.Logger, ledger *store.Store, bo
 }
 
 func recordServer(ctx context.Context, log *slog.Logger, ledger *store.Store, head *store.Head, server *replication.Conn) error {
-	fork, err := ledger.FollowServer(ctx, head, server)
+	fork, err := ledger.FollowServer(ctx, head, server.Identity)
 	if err == nil && fork != nil && !fork.NewEpoch {
 		// Events that Kafka has from beyond this LSN, on the old timeline, are ones that the database has lost.
 		log.Warn("timeline changed", "before", head.Timeline, "now", server.Timeline, "lsn", fork.At)

@@ -188,7 +188,7 @@ func (s *session) recordGap(ctx context.Context, gap *problem.Error) {
 	defer cancel()
 	err := s.ledger.Claim(ctx)
 	if err == nil {
-		err = s.ledger.SetState(ctx, store.StateGap, gap.Cause)
+		err = s.ledger.RecordGap(ctx, gap.Cause)
 	}
 	if err != nil {
 		s.Log.Warn("the gap could not be recorded", "error", err.Error())

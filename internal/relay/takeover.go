@@ -19,18 +19,11 @@ func (s *session) takeSlot(ctx context.Context, server *replication.Conn) (*repl
 	if err := warnOfRepeatedIDs(ctx, s.Log, s.ledger, s.outbox, server); err != nil {
 		return nil, err
 	}
-	if err := s.outbox.CheckState(); err != nil {
+	if err := s.outbox.ReadSlot(ctx, db); err != nil {
 		return nil, err
 	}
-	if err := s.outbox.CheckServer(server); err != nil {
-		return nil, err
-	}
-	slot, err := s.checkSlot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	catalog, err := s.outbox.CheckCatalog(ctx, db)
-	if err != nil {
+	slot, soundness := s.outbox.Slot, s.outbox.Check(ctx, db, server)
+	if err := soundness.Err(); err != nil {
 		return nil, err
 	}
 	standbys, err := replication.InspectStandbys(ctx, db)
@@ -51,28 +44,22 @@ func (s *session) takeSlot(ctx context.Context, server *replication.Conn) (*repl
 	if err != nil {
 		return nil, err
 	}
-	if err := s.claim(ctx, server, catalog); err != nil {
+	if err := s.claim(ctx, server, soundness.Current); err != nil {
 		stream.Close()
 		return nil, err
 	}
 	return stream, nil
 }
 
-func (s *session) checkSlot(ctx context.Context) (*replication.Slot, error) {
-	slot, err := replication.InspectSlot(ctx, s.ledger.Conn(), s.Config.Slot)
-	if err != nil {
-		return nil, err
-	}
-	return slot, s.outbox.CheckSlot(s.Config.Slot, slot)
-}
-
 func (s *session) claim(ctx context.Context, server *replication.Conn, catalog store.Catalog) error {
 	// Only now that the stream holds the slot can nothing else move it.
-	slot, err := s.checkSlot(ctx)
-	if err != nil {
+	if err := s.outbox.ReadSlot(ctx, s.ledger.Conn()); err != nil {
 		return err
 	}
-	if slot.ActivePID != server.PID {
+	if err := s.outbox.CheckPosition(server).Err(); err != nil {
+		return err
+	}
+	if s.outbox.Slot.ActivePID != server.PID {
 		return errors.New("the SQL and replication connections reached different servers")
 	}
 	before := s.outbox.Head
@@ -94,10 +81,11 @@ func (s *session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if err := s.ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
 		return err
 	}
-	if s.outbox.Head, err = preflight.RequireHead(ctx, s.ledger, s.Config); err != nil {
-		s.outbox.Head = before
+	head, err := preflight.RequireHead(ctx, s.ledger, s.Config)
+	if err != nil {
 		return err
 	}
+	s.outbox.Head = head
 	if s.outbox.Head.Progress.Confirmable != before.Progress.Confirmable {
 		return store.ErrSuperseded
 	}

@@ -37,16 +37,8 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 		d.gaps = []string{"the adoption of the slot was unfinished"}
 		return d, nil
 	}
-	slot, err := replication.InspectSlot(ctx, ledger.Conn(), cfg.Slot)
-	if err != nil {
-		return nil, err
-	}
-	stateErr, serverErr, slotErr := box.CheckState(), box.CheckServer(server), box.CheckSlot(cfg.Slot, slot)
-	var catalogErr error
-	if serverErr == nil {
-		_, catalogErr = box.CheckCatalog(ctx, ledger.Conn())
-	}
-	for _, err := range []error{stateErr, serverErr, slotErr, catalogErr} {
+	soundness := box.Check(ctx, ledger.Conn(), server)
+	for _, err := range []error{soundness.State, soundness.Server, soundness.Slot, soundness.Catalog} {
 		if gap, ok := errors.AsType[*problem.Error](err); ok && gap.Kind == problem.Gap {
 			d.addGap(gap.Cause)
 		} else if err != nil {
@@ -55,9 +47,9 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 	}
 
 	state := box.Head.State
-	d.newHistory = serverErr != nil
+	d.newHistory = soundness.Server != nil
 	d.replaced = !d.newHistory && box.Table.OID != box.Head.TableOID
-	slotContinues := !d.newHistory && slotErr == nil
+	slotContinues := !d.newHistory && soundness.Slot == nil
 	d.drainFirst = slotContinues && d.replaced && (state == store.StateReady || state == store.StateGap)
 	if d.newHistory {
 		// The old cluster's OIDs would pass for tables of this one that were replaced or detached.

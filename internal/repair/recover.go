@@ -254,7 +254,7 @@ func (r *recovery) mend(ctx context.Context) error {
 	}
 	// A new relay stays new, so that `run` finishes its backfill without being told to.
 	if r.Head.State != store.StateNew {
-		if err := r.ledger.SetState(ctx, store.StateRecovering, ""); err != nil {
+		if err := r.ledger.BeginRecovery(ctx); err != nil {
 			return err
 		}
 	}

@@ -103,7 +103,7 @@ func (r *release) dropSlot(ctx context.Context) error {
 		return err
 	}
 	// The state comes first, or an instance with --on-slot-loss recover would make the slot again.
-	if err := r.reader.SetState(ctx, store.StateReleased, ""); err != nil {
+	if err := r.reader.MarkReleased(ctx); err != nil {
 		return err
 	}
 	if contents.onlyCopies.events > 0 {

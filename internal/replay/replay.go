@@ -60,8 +60,8 @@ type Result struct {
 	From string `json:"from"`
 	To   string `json:"to,omitempty"`
 	// OpenEnded says that the range ends where the ledger did, at the end of Available.
-	OpenEnded bool   `json:"open_ended"`
-	Available *Range `json:"available"`
+	OpenEnded bool              `json:"open_ended"`
+	Available *store.Replayable `json:"available"`
 
 	// Events are to be sent, and Topics counts them by where they go.
 	Events int64            `json:"events"`
@@ -174,7 +174,7 @@ func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store
 		}
 		if undelivered == 0 || time.Now().After(deadline) {
 			r.result = &Result{
-				DryRun: r.DryRun, From: r.spellFrom(), To: r.spellTo(), OpenEnded: r.openEnded(), Available: rangeOf(r.spans, r.head),
+				DryRun: r.DryRun, From: r.spellFrom(), To: r.spellTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
 				Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
 			}
 			return nil

@@ -48,7 +48,7 @@ func (s *scope) resolve(ctx context.Context, from, to Bound) (err error) {
 // locate returns open for a Bound that is no position.
 func (s *scope) locate(ctx context.Context, flag string, bound Bound, open event.Position) (position event.Position, err error) {
 	if bound.kind == earliest {
-		return firstWhole(s.spans, s.head.Pruned), nil
+		return s.head.Pruned.Earliest(s.spans), nil
 	}
 	if bound.kind != atPosition {
 		return open, nil
@@ -97,7 +97,7 @@ func (s *scope) startsWithinPruned() bool {
 	if since := s.excerpt.Since; since != nil {
 		return pruned.CommitTime != nil && !since.After(*pruned.CommitTime)
 	}
-	return s.excerpt.From.Before(abovePruned(pruned))
+	return s.excerpt.From.Before(pruned.Above())
 }
 
 func (s *scope) endsWithinPruned() bool {
@@ -160,6 +160,6 @@ func (s *scope) spellTo() string {
 
 // refuse says what can be replayed instead.
 func (s *scope) refuse(format string, args ...any) *problem.Error {
-	return problem.New(problem.Setup, format+". The ledger can replay %s", append(slices.Clip(args), rangeOf(s.spans, s.head))...).
+	return problem.New(problem.Setup, format+". The ledger can replay %s", append(slices.Clip(args), store.ReplayableOf(s.spans, s.head))...).
 		WithFix("choose --from and --to within that range")
 }

@@ -294,21 +294,9 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 
 // checkUnbroken keeps a repeated init from calling a relay ready that `run` would refuse.
 func (i *initializer) checkUnbroken(ctx context.Context) error {
-	// The slot is read before the head, which a running relay always moves first.
-	slot, err := replication.InspectSlot(ctx, i.ledger.Conn(), i.cfg.Slot)
-	if err != nil {
-		return err
-	}
 	box, err := preflight.Open(ctx, i.ledger, i.cfg)
 	if err != nil {
 		return err
 	}
-	if err := box.CheckState(); err != nil {
-		return err
-	}
-	if err := box.CheckSlot(i.cfg.Slot, slot); err != nil {
-		return err
-	}
-	_, err = box.CheckCatalog(ctx, i.ledger.Conn())
-	return err
+	return box.Check(ctx, i.ledger.Conn(), nil).Err()
 }

@@ -21,12 +21,8 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	if err != nil || box.Head.State != store.StateNew {
 		return err
 	}
-	slot, err := replication.InspectSlot(ctx, i.ledger.Conn(), i.cfg.Slot)
-	if err != nil {
-		return err
-	}
 	// A backfill keeps a slot that is there, and makes one only once Kafka answers.
-	if slot != nil || i.Existing == Publish && len(i.cfg.Brokers) > 0 {
+	if box.Slot != nil || i.Existing == Publish && len(i.cfg.Brokers) > 0 {
 		i.result.BackfillPending = true
 		return nil
 	}
@@ -37,7 +33,7 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	if err := i.ledger.Claim(ctx); err != nil {
 		return err
 	}
-	if err := i.ledger.SetServer(ctx, server); err != nil {
+	if err := i.ledger.SetServer(ctx, server.Identity); err != nil {
 		return err
 	}
 

@@ -72,14 +72,15 @@ type teardown struct {
 }
 
 // Teardown removes the slot, the relay's own publication and its state. If it is cut short, it can be run again.
-func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (Removal, error) {
-	conn, err := database.Connect(ctx, cfg)
-	if err != nil {
-		return Removal{}, err
-	}
-	defer database.Close(conn)
-	t := teardown{options, cfg, store.New(conn, cfg.Slot)}
+func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (removal Removal, err error) {
+	err = database.WithStore(ctx, cfg, func(ledger *store.Store) (err error) {
+		removal, err = teardown{options, cfg, ledger}.run(ctx)
+		return err
+	})
+	return removal, err
+}
 
+func (t teardown) run(ctx context.Context) (Removal, error) {
 	plan, err := t.plan(ctx, t.ledger, false)
 	if err != nil || t.DryRun {
 		return plan, err
@@ -130,40 +131,35 @@ func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
 
 // plan reads the slot too, unless a relay may be using it. With the lock held, none can be.
 func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
-	head, err := preflight.RequireHead(ctx, ledger, t.cfg)
+	box, err := preflight.Read(ctx, ledger, t.cfg)
 	if err != nil {
 		return Removal{}, err
 	}
-	belongings, err := ledger.OwnedObjects(ctx)
+	head, slot := box.Head, box.Slot
+	owned, err := ledger.OwnedObjects(ctx)
 	if err != nil {
 		return Removal{}, err
 	}
-	if belongings.OwnsPublication && !belongings.MayDropPublication && !t.DryRun {
+	if owned.OwnsPublication && !owned.MayDropPublication && !t.DryRun {
 		return Removal{}, problem.New(problem.Setup, "nothing was removed, because this role may not drop the publication %q", head.Publication).
 			WithFix("stop the relay; as the publication's owner: DROP PUBLICATION %s; then run this again", sqltext.Identifier(head.Publication))
 	}
-	slot, err := replication.InspectSlot(ctx, ledger.Conn(), t.cfg.Slot)
-	if err != nil {
-		return Removal{}, err
-	}
 	plan := Removal{
-		DryRun: t.DryRun, Slot: t.cfg.Slot, Publication: head.Publication, Parked: belongings.Parked,
-		DropsSlot: slot != nil && slot.CheckOwnership() == nil, DropsPublication: belongings.OwnsPublication, DropsSchema: belongings.Last,
+		DryRun: t.DryRun, Slot: t.cfg.Slot, Publication: head.Publication, Parked: owned.Parked,
+		DropsSlot: slot != nil && slot.CheckOwnership() == nil, DropsPublication: owned.OwnsPublication, DropsSchema: owned.Last,
 	}
 	plan.KeepsPublication = head.PublicationAdopted
 	if plan.DropsSlot && head.SlotAdopted {
 		plan.DropsSlot, plan.KeepsSlot = false, true
 		// A sound slot still has the unpublished events, for whoever reads it next.
-		box := preflight.Outbox{Head: head}
-		if head.State == store.StateAdopting && !slot.Lost || box.CheckState() == nil && box.CheckSlot(t.cfg.Slot, slot) == nil {
+		if head.State == store.StateAdopting && !slot.Lost || box.CheckPosition(nil).Err() == nil {
 			return plan, nil
 		}
 	}
-	table, err := replication.InspectTable(ctx, ledger.Conn(), head.Table)
-	if err != nil {
+	if box.Table, err = replication.InspectTable(ctx, ledger.Conn(), head.Table); err != nil {
 		return plan, err
 	}
-	if err := t.countUnpublished(ctx, ledger, &preflight.Outbox{Head: head, Table: table}, &plan); err != nil {
+	if err := t.countUnpublished(ctx, ledger, box, &plan); err != nil {
 		return plan, err
 	}
 	if t.Force || plan.Undelivered() != "" || !plan.DropsSlot {
@@ -174,7 +170,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 			return plan, err
 		}
 	}
-	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger.Conn(), head, table)
+	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger.Conn(), head, box.Table)
 	return plan, err
 }
 

@@ -28,7 +28,7 @@ const newestIDSQL = `(SELECT substring(ids[cardinality(ids)] FROM '^-?[0-9]{1,18
 // It starts an era wherever LSNs may have been used before. That includes a slot that is gone, which is the only sign of
 // a base backup that was started without recovery. After a fork with NewEpoch, the stream's positions are forgotten
 // and the relay is left recovering.
-func (s *Store) FollowServer(ctx context.Context, head *Head, server *replication.Conn) (*Fork, error) {
+func (s *Store) FollowServer(ctx context.Context, head *Head, server replication.Identity) (*Fork, error) {
 	if head.SystemID == "" {
 		return nil, s.SetServer(ctx, server)
 	}
@@ -40,7 +40,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server *replicatio
 		start := head.aboveListed(fork.At)
 		if fork.NewEpoch {
 			start = event.Position{Epoch: head.Epoch() + 1}
-			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0), s.SetState(ctx, StateRecovering, "")); err != nil {
+			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0), s.BeginRecovery(ctx)); err != nil {
 				return err
 			}
 		}
@@ -48,7 +48,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server *replicatio
 	})
 }
 
-func forkSince(head *Head, server *replication.Conn) *Fork {
+func forkSince(head *Head, server replication.Identity) *Fork {
 	switch {
 	case head.SystemID != server.SystemID || head.Progress.Confirmable > server.Flushed:
 		return &Fork{NewEpoch: true}
@@ -58,7 +58,7 @@ func forkSince(head *Head, server *replication.Conn) *Fork {
 	return &Fork{At: server.TimelineEnd(head.Timeline)}
 }
 
-func (s *Store) startEraIfSlotIsGone(ctx context.Context, head *Head, server *replication.Conn) error {
+func (s *Store) startEraIfSlotIsGone(ctx context.Context, head *Head, server replication.Identity) error {
 	if head.State == StateNew || head.State == StateAdopting || head.State == StateRecovering {
 		return nil // The relay has had no slot yet, or this recovery's first attempt has started the era.
 	}

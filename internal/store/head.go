@@ -16,24 +16,6 @@ import (
 	"cdcrelay/route"
 )
 
-// State says whether the slot can be trusted.
-type State string
-
-const (
-	// StateNew has no slot yet, or has rows from before its slot that are still to be published.
-	StateNew State = "new"
-	// StateAdopting has another reader's slot, and has not yet recorded which rows that reader sent.
-	StateAdopting State = "adopting"
-	// StateReady may stream.
-	StateReady State = "ready"
-	// StateGap may have missed events. It is stored so that undoing the cause does not hide the gap.
-	StateGap State = "gap"
-	// StateRecovering is in the middle of `recover`, or was when that was killed.
-	StateRecovering State = "recovering"
-	// StateReleased gave up its slot on purpose.
-	StateReleased State = "released"
-)
-
 // Catalog is the table and the publication as they were when they last could be trusted.
 type Catalog struct {
 	Table            sqltext.TableName
@@ -150,13 +132,8 @@ func (s *Store) Signals(ctx context.Context) (signals Signals, err error) {
 	return signals, err
 }
 
-// SetState takes the reason for StateGap, and "" otherwise.
-func (s *Store) SetState(ctx context.Context, state State, gap string) error {
-	return s.updateHead(ctx, "state = $3, gap = $4", state, gap)
-}
-
 // SetServer records the first Postgres that the slot's positions belong to. After that, use FollowServer.
-func (s *Store) SetServer(ctx context.Context, server *replication.Conn) error {
+func (s *Store) SetServer(ctx context.Context, server replication.Identity) error {
 	return s.updateHead(ctx, "system_id = $3, timeline = $4", server.SystemID, server.Timeline)
 }
 
@@ -187,20 +164,6 @@ func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEve
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
 		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9`,
 		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents)
-}
-
-// Resume declares everything that committed below start to be listed, and the relay ready to stream from there.
-// A baseline, if there is one, replaces what the head knew of the table before the gap.
-func (s *Store) Resume(ctx context.Context, start event.LSN, catalog Catalog, baseline *Baseline) error {
-	return s.atomically(ctx, func() error {
-		if baseline != nil {
-			if err := s.SetBaseline(ctx, *baseline); err != nil {
-				return err
-			}
-		}
-		return cmp.Or(s.SetCatalog(ctx, catalog), s.updateHead(ctx, `state = 'ready', gap = '', confirmable = $3,
-			next_lsn = $3, next_index = 0, unsettled_lsns = '{}', unsettled_indexes = '{}'`, start))
-	})
 }
 
 // positionColumns is a list of positions, as SQL takes it.

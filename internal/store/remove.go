@@ -33,12 +33,6 @@ func (s *Store) OwnedObjects(ctx context.Context) (b OwnedObjects, err error) {
 	return b, err
 }
 
-// Retire keeps every instance from streaming or making the slot. An unfinished adoption stays one,
-// or a recovery would take the earlier reader's rows for missed ones.
-func (s *Store) Retire(ctx context.Context) error {
-	return s.updateHead(ctx, "state = CASE state WHEN 'adopting' THEN state ELSE 'released' END, gap = ''")
-}
-
 // Remove deletes the relay's state and its own publication, all or nothing. It returns what there was.
 func (s *Store) Remove(ctx context.Context, publication string) (b OwnedObjects, err error) {
 	err = s.atomically(ctx, func() error {

@@ -9,6 +9,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -80,7 +81,7 @@ func (r *readings) renew(ctx context.Context, cfg config.Config) error {
 	if err != nil {
 		return err
 	}
-	return inspect.WithStore(ctx, cfg, func(ledger *store.Store) error {
+	return preflight.WithRelay(ctx, cfg, func(ledger *store.Store) error {
 		intervals, err := ledger.Throughput(ctx, r.history.unreadSince(status.At), historyStep)
 		if err == nil {
 			r.history.add(status.At, intervals)

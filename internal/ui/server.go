@@ -16,6 +16,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -131,5 +132,5 @@ func statusOf(err error) int {
 }
 
 func (c *console) withStore(r *http.Request, work func(context.Context, *store.Store) error) error {
-	return inspect.WithStore(r.Context(), c.cfg, func(ledger *store.Store) error { return work(r.Context(), ledger) })
+	return preflight.WithRelay(r.Context(), c.cfg, func(ledger *store.Store) error { return work(r.Context(), ledger) })
 }

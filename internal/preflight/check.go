@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -9,6 +10,39 @@ import (
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
+
+// Soundness answers "is this relay sound?". Each error is nil, or says why that part is not, or could not be read.
+// An error of the kind problem.Gap means that events may have been missed.
+type Soundness struct {
+	State, Server, Slot, Catalog error
+	// Current is the table and the publication as they are now, if they were found sound.
+	Current store.Catalog
+}
+
+// Err returns the first thing that is wrong, or nil for a sound relay.
+func (s Soundness) Err() error {
+	return cmp.Or(s.State, s.Server, s.Slot, s.Catalog)
+}
+
+// Check finds out whether the stream can go on from the head without having missed an event. It needs an Outbox from Open.
+// A caller without a replication connection passes a nil server, and that part is then left out.
+func (o *Outbox) Check(ctx context.Context, db replication.Querier, server *replication.Conn) Soundness {
+	s := o.CheckPosition(server)
+	// The OIDs in the head mean nothing in another cluster's catalog.
+	if s.Server == nil {
+		s.Current, s.Catalog = o.CheckCatalog(ctx, db)
+	}
+	return s
+}
+
+// CheckPosition is Check without the table and the publication. It runs no query, and an Outbox from Read is enough.
+func (o *Outbox) CheckPosition(server *replication.Conn) Soundness {
+	s := Soundness{State: o.CheckState(), Slot: o.CheckSlot(o.SlotName, o.Slot)}
+	if server != nil {
+		s.Server = o.CheckServer(server)
+	}
+	return s
+}
 
 // CheckState refuses a head that says that its slot cannot be trusted.
 func (o *Outbox) CheckState() error {
