@@ -32,7 +32,7 @@ func TestSlotWaitsUntilTheStandbyHasTheLedgersWrite(t *testing.T) {
 	r.Env["CDCRELAY_DATABASE_URL"] = r.Postgres.URL(r.Name)
 	r.StartRelay()
 	r.Insert("order", "a", `1`)
-	r.WaitConfirmed(r.CurrentLSN())
+	r.WaitPublished(1)
 
 	// The lock delays the ledger's write until the standby, which has the event, is gone.
 	blocker, err := r.DB.Begin(t.Context())

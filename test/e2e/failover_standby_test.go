@@ -161,7 +161,7 @@ func TestDatabaseWithASynchronousStandbyComesToRest(t *testing.T) {
 	r, _ := NewWithOnlySynchronousStandby(t, Options{})
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 200, PerTransaction: 1})
-	r.WaitConfirmed(r.CurrentLSN())
+	r.WaitPublished(200)
 	r.Complete()
 
 	const nextTransactionSQL = `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint`
