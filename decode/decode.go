@@ -39,6 +39,9 @@ const postgresEpoch = 946_684_800_000_000
 
 var errDamaged = errors.New("its length does not match its content")
 
+// ErrMessage marks the errors of Decode, which concern one message, apart from those of the stream that brought it.
+var ErrMessage = errors.New("pgoutput message")
+
 // ErrUndescribed is a row of a table whose columns the stream has not given.
 var ErrUndescribed = errors.New("has not been described")
 
@@ -111,7 +114,7 @@ func (d *Decoder) Decode(message []byte) (result Result, err error) {
 		err = errors.New("protocol 1 has no such message")
 	}
 	if err != nil {
-		return Result{}, fmt.Errorf("pgoutput message %q of %d bytes: %w", message[0], len(message), err)
+		return Result{}, fmt.Errorf("%w %q of %d bytes: %w", ErrMessage, message[0], len(message), err)
 	}
 	return result, nil
 }

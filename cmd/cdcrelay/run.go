@@ -1,14 +1,10 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"cdcrelay/internal/metrics"
-	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/relay"
-	"cdcrelay/internal/repair"
 )
 
 func newRunCommand(app *app) *cobra.Command {
@@ -30,7 +26,7 @@ blocked, so that its metrics do too, and carries on once the problem is mended.`
 			if err := app.config.RequireBrokers(); err != nil {
 				return err
 			}
-			running := &relay.Relay{Config: app.config, Log: app.log, Recover: app.recoverUnattended}
+			running := &relay.Relay{Config: app.config, Log: app.log}
 			if app.config.Listen != "" {
 				stop, err := metrics.Serve(app.config, app.log, &running.Monitor, currentBuild().Version)
 				if err != nil {
@@ -41,13 +37,4 @@ blocked, so that its metrics do too, and carries on once the problem is mended.`
 			return running.Run(cmd.Context())
 		},
 	}
-}
-
-func (a *app) recoverUnattended(ctx context.Context) error {
-	result, err := repair.Recover(ctx, a.config, a.log, repair.RecoverOptions{Unattended: true})
-	if err == nil {
-		a.log.Info("recovery ended", "published", result.Published, "parked", result.Parked)
-		reconcile.LogDoubts(a.log, result.InDoubt.Count)
-	}
-	return err
 }

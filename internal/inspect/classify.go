@@ -9,9 +9,9 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/display"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 )
 
@@ -66,7 +66,7 @@ func classify(slotName string, first, now observation) (state State, wait *Wait,
 		return Stalled, wait, false
 	}
 	reported := reportedWait(now.delay)
-	if reported != nil && (now.delay.Lasted >= stallAfter || reported.For == string(relay.ForParking)) {
+	if reported != nil && (now.delay.Lasted >= stallAfter || reported.For == string(pipeline.ForParking)) {
 		return Stalled, reported, true
 	}
 	if state, wait := laggingStandby(first, now); wait != nil {
@@ -93,7 +93,7 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 	box := preflight.Outbox{Head: now.head, Slot: now.slot, SlotName: slotName}
 	pid := now.holder.pid
 	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
-		if now.delay.For == string(relay.ForStandby) {
+		if now.delay.For == string(pipeline.ForStandby) {
 			return Blocked, reportedWait(now.delay)
 		}
 		return Blocked, &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
@@ -105,7 +105,7 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 		}
 	}
 	switch {
-	case pid != 0 && now.delay.For == string(relay.ForStandby):
+	case pid != 0 && now.delay.For == string(pipeline.ForStandby):
 		return Down, reportedWait(now.delay)
 	case pid != 0:
 		return Down, &Wait{
@@ -138,7 +138,7 @@ func absentStandby(awaited []awaitedSlot) *Wait {
 		return nil
 	}
 	return &Wait{
-		For: string(relay.ForStandby), Detail: "Postgres sends no event before a standby in synchronized_standby_slots has it: " + listed(absent),
+		For: string(pipeline.ForStandby), Detail: "Postgres sends no event before a standby in synchronized_standby_slots has it: " + listed(absent),
 		Fix: "start the standby; or, if it is gone for good: " + setAndReload("synchronized_standby_slots", strings.Join(present, ",")),
 	}
 }
@@ -154,7 +154,7 @@ func laggingStandby(first, now observation) (State, *Wait) {
 			state, how = Stalled, "stands still"
 		}
 		return state, &Wait{
-			For:    string(relay.ForStandby),
+			For:    string(pipeline.ForStandby),
 			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, display.FormatBytes(int64(now.walEnd)-int64(slot.Flushed))),
 			Fix:    "mend that standby, or take it off synchronized_standby_slots",
 		}
@@ -168,12 +168,12 @@ func standstill(first, now observation) *Wait {
 	case !unmoved(first, now):
 	case now.holder.awaitsStandby:
 		return &Wait{
-			For: string(relay.ForStandby), Detail: "the ledger's commit waits for a synchronous standby",
+			For: string(pipeline.ForStandby), Detail: "the ledger's commit waits for a synchronous standby",
 			Fix: "start the standby, or take it off synchronous_standby_names",
 		}
 	case len(now.holder.blockers) > 0:
 		return &Wait{
-			For: string(relay.ForLedger), Detail: fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", now.holder.blockers[0]),
+			For: string(pipeline.ForLedger), Detail: fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", now.holder.blockers[0]),
 			Fix: fmt.Sprintf("end that transaction: SELECT pg_terminate_backend(%d);", now.holder.blockers[0]),
 		}
 	}
@@ -183,19 +183,19 @@ func standstill(first, now observation) *Wait {
 // reportedWait puts what the relay has left in the head into words.
 func reportedWait(delay store.Delay) *Wait {
 	wait := &Wait{For: delay.For, Seconds: delay.Lasted.Seconds()}
-	switch relay.Wait(delay.For) {
+	switch pipeline.Wait(delay.For) {
 	case "":
 		return nil
-	case relay.ForKafka:
+	case pipeline.ForKafka:
 		wait.Detail, wait.Fix = "events wait for Kafka to acknowledge them", "see the relay's log, and `cdcrelay doctor` with its Kafka settings"
-	case relay.ForParking:
+	case pipeline.ForParking:
 		wait.Detail, wait.Fix = "parking is full, so the relay reads no further", "see `cdcrelay dlq list`, then retry or discard"
-	case relay.ForStandby:
+	case pipeline.ForStandby:
 		wait.Detail = "events wait until a standby in " + delay.Detail + " has their commits, so that no failover can undo them"
 		wait.Fix = "start the standby; or, if it is gone for good, take it off " + delay.Detail
-	case relay.ForBacklog:
+	case pipeline.ForBacklog:
 		wait.Detail, wait.Fix = "the relay is working through older events", "none is needed while the lag falls"
-	case relay.ForTopic:
+	case pipeline.ForTopic:
 		wait.Detail, wait.Fix = "events wait for a topic, and will be parked if it stays so", delay.Detail
 	}
 	return wait

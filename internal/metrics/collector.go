@@ -5,10 +5,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/relay"
 )
 
-// collector makes the series at each scrape, from snapshots, so that the relay never touches the client library.
+// collector makes the series at each scrape, from snapshots.
 type collector struct {
 	version  string
 	activity func() relay.Activity
@@ -30,8 +31,8 @@ type page chan<- prometheus.Metric
 func (p page) instance(now relay.Activity) {
 	p.gauge("active", "1 on the instance that streams, and 0 on every other.", flag(now.Role == relay.Active))
 	oneOf(p, "state", "1 for what this instance is doing.", "state", relay.Roles, now.Role)
-	oneOf(p, "blocked", "1 for where the problem lies that blocks this instance.", "cause", relay.Blocks, now.Block)
-	oneOf(p, "waiting", "1 for what delivery has been waiting for.", "on", relay.Waits, now.WaitingFor)
+	oneOf(p, "blocked", "1 for where the problem lies that blocks this instance.", "cause", relay.BlockReasons, now.Block)
+	oneOf(p, "waiting", "1 for what delivery has been waiting for.", "on", pipeline.Waits, now.WaitingFor)
 
 	p.counter("events_published_total", "Events that Kafka has acknowledged.", now.Published)
 	p.counter("events_parked_total", "Events that have become dead letters.", now.Parked)
@@ -44,15 +45,14 @@ func (p page) instance(now relay.Activity) {
 	}
 	p.gauge("unsettled_events", "Events that have been read, and are neither acknowledged nor parked.", float64(now.Unsettled))
 	p.gauge("oldest_unsettled_age_seconds", "Time since the oldest unsettled event committed, or 0 with none.", age.Seconds())
+}
 
-	count, buckets := uint64(0), map[float64]uint64{}
-	for i, inBucket := range now.Latency.Buckets {
-		if count += inBucket; i < len(relay.LatencyBounds) {
-			buckets[relay.LatencyBounds[i].Seconds()] = count
-		}
-	}
-	p <- prometheus.MustNewConstHistogram(
-		describe("commit_to_ack_seconds", "Time from an event's commit to Kafka's acknowledgement."), count, now.Latency.Seconds, buckets)
+// newLatency returns the one metric that the relay updates itself, for each event that Kafka acknowledges.
+func newLatency() prometheus.Histogram {
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "cdcrelay_commit_to_ack_seconds", Help: "Time from an event's commit to Kafka's acknowledgement.",
+		Buckets: []float64{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600},
+	})
 }
 
 func (p page) server(last sample, role relay.Role) {

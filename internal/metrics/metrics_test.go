@@ -14,13 +14,14 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 )
 
 func get(t *testing.T, path string, now relay.Activity, last sample) *httptest.ResponseRecorder {
 	t.Helper()
-	handler := newHandler(config.Config{Database: "shop", Slot: "s"}, "v1", func() relay.Activity { return now }, func() sample { return last })
+	handler := newHandler(config.Config{Database: "shop", Slot: "s"}, "v1", func() relay.Activity { return now }, func() sample { return last }, newLatency())
 	response := httptest.NewRecorder()
 	handler.ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
 	return response
@@ -110,8 +111,8 @@ func TestHealthAndReadiness(t *testing.T) {
 		{relay.Activity{Role: relay.Blocked, Block: relay.ByGap}, passes, passes},
 		{relay.Activity{Role: relay.Blocked, Block: relay.ByKafka}, passes, fails},
 		{relay.Activity{Role: relay.Blocked, Block: relay.ByPostgres}, passes, fails},
-		{relay.Activity{Role: relay.Active, Delivery: relay.Delivery{At: time.Now(), WaitingFor: relay.ForKafka}}, passes, passes},
-		{relay.Activity{Role: relay.Active, Delivery: relay.Delivery{At: time.Now().Add(-2 * wedgedAfter)}}, fails, passes},
+		{relay.Activity{Role: relay.Active, Delivery: pipeline.Delivery{At: time.Now(), WaitingFor: pipeline.ForKafka}}, passes, passes},
+		{relay.Activity{Role: relay.Active, Delivery: pipeline.Delivery{At: time.Now().Add(-2 * wedgedAfter)}}, fails, passes},
 	} {
 		healthy, ready := get(t, "/healthz", c.now, sample{}).Code, get(t, "/readyz", c.now, sample{}).Code
 		if healthy != c.healthy || ready != c.ready {

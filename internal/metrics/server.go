@@ -37,8 +37,10 @@ func Serve(cfg config.Config, log *slog.Logger, monitor *relay.Monitor, version 
 			WithFix("give a free port, and an address of this machine or none, as in --listen :8080")
 	}
 	sampler := &sampler{config: cfg, log: log, monitor: monitor}
+	latency := newLatency()
+	monitor.Pipeline.Latency = latency
 	server := &http.Server{
-		Handler:     newHandler(cfg, version, monitor.Activity, sampler.latest),
+		Handler:     newHandler(cfg, version, monitor.Activity, sampler.latest, latency),
 		ReadTimeout: requestLimit, WriteTimeout: requestLimit, IdleTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
@@ -58,11 +60,11 @@ func Serve(cfg config.Config, log *slog.Logger, monitor *relay.Monitor, version 
 	}, nil
 }
 
-func newHandler(cfg config.Config, version string, activity func() relay.Activity, latest func() sample) http.Handler {
+func newHandler(cfg config.Config, version string, activity func() relay.Activity, latest func() sample, latency prometheus.Histogram) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	names := prometheus.Labels{"database": strings.ToValidUTF8(cfg.Database, "?"), "slot": cfg.Slot}
-	prometheus.WrapRegistererWith(names, registry).MustRegister(collector{version, activity, latest})
+	prometheus.WrapRegistererWith(names, registry).MustRegister(collector{version, activity, latest}, latency)
 
 	mux := http.NewServeMux()
 	// A compressor takes more memory than the page.

@@ -8,33 +8,39 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
+
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
+	"cdcrelay/internal/repair"
 )
 
 const (
 	// blockedInterval spaces out the tries of a blocked relay. Most read the catalog and nothing else.
 	blockedInterval = 2 * time.Second
 	// A try that has to stream to meet the problem, or to recover, costs more. Their pauses double up to these.
-	longestTrialPause    = 30 * time.Second
+	longestStreamPause   = 30 * time.Second
 	longestRecoveryPause = 5 * time.Minute
-	// trialSeconds is how long a stream must work before a problem that only a stream meets counts as mended.
-	trialSeconds = 5
-	// standbyProof is longer than another blocked instance holds the lock for its own try.
-	standbyProof = 10 * time.Second
+	// workingSeconds is how long a stream must work before a problem that only a stream meets counts as fixed.
+	workingSeconds = 5
 )
 
-// blame is a problem, and where it lies.
-type blame struct {
+// causeError is a problem, and where it lies.
+type causeError struct {
 	error
-	block Block
+	reason BlockReason
 }
 
-func (b blame) Unwrap() error { return b.error }
+func (e causeError) Unwrap() error { return e.error }
 
-func blockOf(err error) Block {
-	if found, ok := errors.AsType[blame](err); ok {
-		return found.block
+func reasonOf(err error) BlockReason {
+	if found, ok := errors.AsType[causeError](err); ok {
+		return found.reason
+	}
+	if _, ok := errors.AsType[pipeline.PublisherError](err); ok {
+		return ByKafka
 	}
 	if problem.KindOf(err) == problem.Gap {
 		return ByGap
@@ -42,102 +48,113 @@ func blockOf(err error) Block {
 	return ByPostgres
 }
 
-// blockage is what a blocked relay remembers between its tries. It is zero otherwise.
-type blockage struct {
-	// where and fix are those last logged. Causes are not compared, as they name positions and brokers that vary.
-	where Block
-	fix   string
-	// trialPause is set if the last try got as far as streaming.
-	trialPause time.Duration
-	// refusal is why the last unattended recovery failed. It stands until recoverAfter.
-	refusal       error
-	recoveryPause time.Duration
-	recoverAfter  time.Time
+// blockedState is what a blocked relay remembers between its tries.
+type blockedState struct {
+	// reason and fix are those last logged. Causes are not compared, as they name positions and brokers that vary.
+	reason BlockReason
+	fix    string
+	// streamed is set if the last try got as far as streaming, and streamPauses spaces out such tries.
+	streamed     bool
+	streamPauses backoff.BackOff
 }
 
-func (r *Relay) isBlocked() bool {
-	return r.blockage.where != ""
+// refusal is why an unattended recovery failed. It stands for a while, because a recovery can read the whole outbox.
+type refusal struct {
+	err    error
+	until  time.Time
+	pauses backoff.BackOff
 }
 
-// mayOutlast reports whether to stay up in spite of the problem. Wrong usage, and credentials that
-// have never worked, come with the deployment, and should fail it.
-func (r *Relay) mayOutlast(found *problem.Error, err error) bool {
+func doublingPauses(longest time.Duration) backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(blockedInterval), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(longest), backoff.WithMaxElapsedTime(0), backoff.WithRandomizationFactor(0))
+}
+
+func (r *Relay) blockedWhileStreaming() bool { return r.blocked != nil && r.blocked.streamed }
+
+// mayStayUp reports whether to wait, blocked, rather than exit. Wrong usage, and credentials that have never worked,
+// come with the deployment, and should fail it.
+func (r *Relay) mayStayUp(found *problem.Error, err error) bool {
 	return r.Config.Listen != "" && found.Kind != problem.Usage && !found.Login && !errors.Is(err, database.ErrRejected)
 }
 
-// block returns how long to wait before the next try.
-func (r *Relay) block(found *problem.Error, where Block, streamed bool) time.Duration {
-	r.connected = true
-	r.Monitor.update(func(a *Activity) { a.Block = where })
-	if where != r.blockage.where || found.Fix != r.blockage.fix {
-		r.blockage.where, r.blockage.fix = where, found.Fix
+// block marks the relay as blocked, logs the problem if it is new, and returns how long to wait before the next try.
+func (r *Relay) block(found *problem.Error, reason BlockReason, streamed bool) time.Duration {
+	r.memory.LoggedIn = true
+	r.Monitor.update(func(a *Activity) { a.Block = reason })
+	if r.blocked == nil {
+		r.blocked = &blockedState{streamPauses: doublingPauses(longestStreamPause)}
+	}
+	if reason != r.blocked.reason || found.Fix != r.blocked.fix {
+		r.blocked.reason, r.blocked.fix = reason, found.Fix
 		r.repeats.Store(nil)
-		r.Log.Error("blocked", "block", where, "cause", found.Cause, "fix", found.Fix)
+		r.Log.Error("blocked", "block", reason, "cause", found.Cause, "fix", found.Fix)
 		r.repeats.Store(new(sync.Map))
 	}
-	if !streamed {
-		r.blockage.trialPause = 0
-		return blockedInterval
+	if r.blocked.streamed = streamed; streamed {
+		return r.blocked.streamPauses.NextBackOff()
 	}
-	r.blockage.trialPause = doubled(r.blockage.trialPause, longestTrialPause)
-	return r.blockage.trialPause
-}
-
-func doubled(pause, longest time.Duration) time.Duration {
-	return min(max(blockedInterval, 2*pause), longest)
+	r.blocked.streamPauses.Reset()
+	return blockedInterval
 }
 
 func (r *Relay) unblock() {
-	if !r.isBlocked() {
+	if r.blocked == nil {
 		return
 	}
-	r.blockage = blockage{}
+	r.blocked, r.refusal = nil, nil
 	r.repeats.Store(nil)
 	r.Monitor.update(func(a *Activity) { a.Block = "" })
 	r.Log.Info("no longer blocked")
 }
 
-// unblockAfterTrial keeps the alert from clearing at each try of a problem that is still there.
-func (r *Relay) unblockAfterTrial(ctx context.Context) {
-	for worked := 0; worked < trialSeconds; worked++ {
+// unblockOnceWorking waits until the stream has worked for a while. Unblocking as soon as it starts would clear the
+// alert at each try of a problem that is still there.
+func (r *Relay) unblockOnceWorking(ctx context.Context) {
+	for worked := 0; worked < workingSeconds; worked++ {
 		if !sleep(ctx, time.Second) {
 			return
 		}
-		if r.Monitor.Activity().WaitingFor == ForKafka {
+		if r.Monitor.Activity().WaitingFor == pipeline.ForKafka {
 			worked = 0
 		}
 	}
 	r.unblock()
 }
 
-// recoverFrom repeats a recent refusal rather than the recovery, which can read the whole outbox.
+// recoverFrom recovers from a gap if that needs none of the --allow flags, and otherwise says what is needed.
 func (r *Relay) recoverFrom(ctx context.Context, gap error) error {
-	if time.Now().Before(r.blockage.recoverAfter) {
-		return r.blockage.refusal
-	}
-	if r.blockage.refusal == nil {
-		r.unblock() // Whatever else was wrong has been mended, and a recovery can take hours.
+	if r.refusal == nil {
+		r.unblock() // Whatever else was wrong has been fixed, and a recovery can take hours.
+	} else if time.Now().Before(r.refusal.until) {
+		return r.refusal.err
 	}
 	r.Log.Warn("recovering", "cause", gap.Error())
 	r.Monitor.become(Recovering)
-	err := database.Explain(r.Recover(ctx))
-	if problem.KindOf(err) == 0 || errors.Is(err, database.ErrRejected) {
+	result, err := repair.Recover(ctx, r.Config, r.Log, repair.RecoverOptions{Unattended: true})
+	if err == nil {
+		r.Log.Info("recovery ended", "published", result.Published, "parked", result.Parked)
+		reconcile.LogDoubts(r.Log, result.InDoubt.Count)
+	}
+	if err = database.Explain(err); problem.KindOf(err) == 0 || errors.Is(err, database.ErrRejected) {
 		return err
 	}
-	b := &r.blockage
-	b.refusal, b.recoveryPause = blame{err, ByGap}, doubled(b.recoveryPause, longestRecoveryPause)
-	b.recoverAfter = time.Now().Add(b.recoveryPause)
-	return b.refusal
+	if r.refusal == nil {
+		r.refusal = &refusal{pauses: doublingPauses(longestRecoveryPause)}
+	}
+	r.refusal.err, r.refusal.until = causeError{err, ByGap}, time.Now().Add(r.refusal.pauses.NextBackOff())
+	return r.refusal.err
 }
 
-// repeatFilter passes each message once while there is a set to remember them in, and every message otherwise.
+// repeatFilter keeps a blocked relay from logging the same lines at every try. While seen is set, it logs each message above
+// the debug level only once.
 type repeatFilter struct {
 	slog.Handler
 	seen *atomic.Pointer[sync.Map]
 }
 
 func (f repeatFilter) Handle(ctx context.Context, record slog.Record) error {
-	if seen := f.seen.Load(); seen != nil {
+	if seen := f.seen.Load(); seen != nil && record.Level > slog.LevelDebug {
 		if _, repeated := seen.LoadOrStore(record.Message, true); repeated {
 			return nil
 		}

@@ -1,3 +1,5 @@
+// Package relay is the `run` command. It supervises sessions: it waits for the lock, starts a session, and decides what
+// follows when that ends. The events themselves move in internal/pipeline.
 package relay
 
 import (
@@ -9,33 +11,32 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/session"
+	"cdcrelay/internal/store"
 )
 
-// Relay is the `run` command: one session after another, until it is stopped or something needs a person.
+// Relay runs one session after another, until it is stopped or something needs a person.
 // With --listen it waits for that person, blocked.
 type Relay struct {
-	Config config.Config
-	Log    *slog.Logger
-	// Recover mends a gap where that needs nobody's consent, and otherwise says what is needed.
-	Recover func(context.Context) error
+	Config  config.Config
+	Log     *slog.Logger
 	Monitor Monitor
 
-	// connected is set once Postgres has accepted the relay's login.
-	connected bool
-	// generation is that of this process's last claim on the ledger, or 0.
-	generation int64
-	blockage   blockage
-	// restartedFor is the reconciler's memory from one session to the next.
-	restartedFor []string
+	memory session.Memory
+	// blocked is nil unless the relay is blocked, and refusal unless its last unattended recovery failed.
+	blocked *blockedState
+	refusal *refusal
 	// repeats holds the messages that have been logged since the relay was blocked, and is nil otherwise.
 	repeats atomic.Pointer[sync.Map]
 }
 
-// Run returns nil when ctx ends, and otherwise only a *problem.Error.
+// Run returns nil when ctx ends, and otherwise only a *problem.Error. Any other error is transient, and is retried.
 func (r *Relay) Run(ctx context.Context) error {
 	pause := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
@@ -45,60 +46,107 @@ func (r *Relay) Run(ctx context.Context) error {
 	}
 	r.Log = slog.New(repeatFilter{r.Log.Handler(), &r.repeats})
 	for {
-		began, session := time.Now(), &session{Relay: r}
-		err := session.serve(ctx)
+		began := time.Now()
+		r.Log.Debug("starting a session", "slot", r.Config.Slot)
+		streamed, err := r.runSession(ctx)
+		r.Log.Debug("the session ended", "streamed", streamed, "lasted", time.Since(began).String())
 		r.Monitor.become(Connecting)
 		if ctx.Err() != nil {
 			r.Log.Info("stopped")
 			return nil
 		}
-		if found, ok := errors.AsType[*problem.Error](err); ok && (!r.connected || !errors.Is(err, database.ErrRejected)) {
-			if !r.mayOutlast(found, err) {
+		// A login that has worked before and is rejected now counts as transient: its secret may be in rotation.
+		if found, ok := errors.AsType[*problem.Error](err); ok && (!r.memory.LoggedIn || !errors.Is(err, database.ErrRejected)) {
+			if !r.mayStayUp(found, err) {
 				return err
 			}
-			sleep(ctx, r.block(found, blockOf(err), session.streamed))
+			r.retryAfter(ctx, r.block(found, reasonOf(err), streamed))
 			continue
 		}
 		if time.Since(began) > 10*time.Second {
 			pause.Reset()
 		}
 		switch {
-		case errors.Is(err, errHandover):
-			r.Log.Info("letting go of the slot", "cause", errHandover.Error())
-		case needsNewSession(err):
+		case errors.Is(err, pipeline.ErrHandover):
+			r.Log.Info("letting go of the slot", "cause", pipeline.ErrHandover.Error())
+		case session.NeedsRestart(err):
 			r.Log.Info("restarting the stream", "cause", err.Error())
 		case err != nil:
 			r.Monitor.update(func(a *Activity) { a.Interruptions++ })
 			failures.note(err)
 		}
-		sleep(ctx, pause.NextBackOff())
+		r.retryAfter(ctx, pause.NextBackOff())
 	}
 }
 
-// serve is one session, and the recovery that may follow it.
-func (s *session) serve(ctx context.Context) error {
-	err := database.Explain(s.run(ctx))
-	if problem.KindOf(err) != problem.Gap || ctx.Err() != nil || !s.Config.RecoverOnSlotLoss && !s.isFirst {
-		return err
+// runSession is one session, and the recovery that may follow it. streamed says whether it got past its checks.
+func (r *Relay) runSession(ctx context.Context) (streamed bool, err error) {
+	var unblocking sync.WaitGroup
+	s := &session.Session{Config: r.Config, Log: r.Log, Memory: &r.memory, Monitor: &r.Monitor.Pipeline}
+	s.OnStreaming = func(ctx context.Context) {
+		streamed = true
+		r.Monitor.become(Active)
+		if r.blockedWhileStreaming() {
+			unblocking.Go(func() { r.unblockOnceWorking(ctx) })
+		} else {
+			r.unblock()
+		}
 	}
-	return s.recoverFrom(ctx, err)
+	isFirst, err := r.lockAndRun(ctx, s)
+	unblocking.Wait()
+	err = database.Explain(err)
+	if problem.KindOf(err) == problem.Gap && ctx.Err() == nil && (r.Config.RecoverOnSlotLoss || isFirst) {
+		err = r.recoverFrom(ctx, err)
+	}
+	return streamed, err
 }
 
-// failureLog keeps a long outage from filling the log with one line.
+// lockAndRun gives the session its connection. isFirst is set if the relay has never had a slot that covers all its
+// rows. The recovery that completes its setup then needs no --recover-on-slot-loss.
+func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst bool, err error) {
+	conn, err := database.Connect(ctx, r.Config)
+	if err != nil {
+		return false, err
+	}
+	defer database.Close(conn)
+	s.Ledger = store.New(conn, r.Config.Slot)
+
+	// A schema of an earlier format is migrated only if the relay's role may do that, and its settings are right.
+	from, err := s.Ledger.Migrate(ctx, func() error { return s.Open(ctx) })
+	if from > 0 {
+		r.Log.Info("migrated the cdcrelay schema", "from_format", from)
+	}
+	if err != nil {
+		return false, err
+	}
+	if err := r.standBy(ctx, s); err != nil {
+		return false, err
+	}
+	s.Reclaim = r.blockedWhileStreaming()
+	state := s.Outbox.Head.State
+	return state == store.StateNew || state == store.StateAdopting, s.Run(ctx)
+}
+
+func (r *Relay) retryAfter(ctx context.Context, pause time.Duration) {
+	r.Log.Debug("retrying after a pause", "pause", pause.String())
+	sleep(ctx, pause)
+}
+
+// failureLog logs a failure at once if it differs from the last, and otherwise twice a minute.
 type failureLog struct {
-	log    *slog.Logger
-	last   string
-	lastAt time.Time
+	log      *slog.Logger
+	last     string
+	throttle *rate.Sometimes
 }
 
 func (f *failureLog) note(err error) {
-	if text := err.Error(); text != f.last || time.Since(f.lastAt) > 30*time.Second {
-		f.last, f.lastAt = text, time.Now()
-		f.log.Warn("interrupted; reconnecting", "error", text)
+	if text := err.Error(); f.throttle == nil || text != f.last {
+		f.last, f.throttle = text, &rate.Sometimes{Interval: 30 * time.Second}
 	}
+	f.throttle.Do(func() { f.log.Warn("interrupted; reconnecting", "error", f.last) })
 }
 
-// sleep reports whether ctx is still alive.
+// sleep waits for the duration or for ctx to end, and reports whether ctx is still alive.
 func sleep(ctx context.Context, duration time.Duration) bool {
 	select {
 	case <-time.After(duration):

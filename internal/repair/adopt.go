@@ -9,12 +9,12 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/relay"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -100,7 +100,7 @@ func (r *recovery) startAtSlot(ctx context.Context, db replication.Querier) erro
 		return err
 	}
 	known := r.Head.Progress.Confirmable
-	if err := relay.FollowServer(ctx, r.log, r.ledger, r.Outbox, server); err != nil || slot.Confirmed <= known {
+	if err := session.FollowServer(ctx, r.log, r.ledger, r.Outbox, server); err != nil || slot.Confirmed <= known {
 		return err
 	}
 	if known != 0 {
@@ -151,28 +151,22 @@ func (r *recovery) drainAdopted(ctx context.Context, until event.LSN) error {
 	if _, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil {
 		return err
 	}
-	pipeline, err := r.pipeline(ctx)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
-	server, err := database.ConnectReplication(ctx, r.cfg)
+	reader, _, err := openSlot(ctx, r.cfg, box.Head, r.Table)
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	head := pipeline.Head
-	if pipeline.Stream, err = server.Start(ctx, r.cfg.Slot, head.Publication, head.Progress.Confirmable); err != nil {
-		return err
-	}
-	defer pipeline.Stream.Close()
+	defer reader.Close()
 	// Only now that the stream holds the slot can the earlier reader not move it.
 	slot, err := replication.InspectSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
-	if err != nil || slot == nil || slot.Confirmed > head.Progress.Confirmable {
+	if err != nil || slot == nil || slot.Confirmed > box.Head.Progress.Confirmable {
 		return cmp.Or[error](err, problem.New(problem.Setup, "something else has just moved the slot %s", r.cfg.Slot).
 			WithFix("stop its earlier reader for good, then run `cdcrelay init` again"))
 	}
-	pipeline.Source = relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), slotTables(head, r.Table)...), until, relay.StreamHooks{})
-	return pipeline.Run(ctx)
+	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Drain, Reader: reader, Source: pipeline.FromStream(reader, until, pipeline.StreamHooks{})})
 }
 
 func snapshotSlot(server *replication.Conn) string {

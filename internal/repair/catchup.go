@@ -12,10 +12,11 @@ import (
 	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
-	"cdcrelay/internal/relay"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -244,18 +245,11 @@ func (r *recovery) dropOwnSlot(ctx context.Context) error {
 	return guard.dropIfSafe(ctx, r.ledger)
 }
 
-// pipeline reads the head afresh, since every step moves it.
-func (r *recovery) pipeline(ctx context.Context) (relay.Pipeline, error) {
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	if err != nil {
-		return relay.Pipeline{}, err
-	}
-	return relay.Pipeline{
-		Config: r.cfg, Log: r.log, Ledger: r.ledger, Head: box.Head, Outbox: box,
-		// Otherwise an instance that waits for Kafka here would keep `release` from freeing the disk.
-		GivesWay: r.Unattended,
-		OnCommit: r.count,
-	}, nil
+// publish runs one step's pipeline. box must have been read for that step, since every step moves the head.
+func (r *recovery) publish(ctx context.Context, box *preflight.Outbox, job pipeline.Job) error {
+	// Unless it could be preempted, an instance that waits for Kafka here would keep `release` from freeing the disk.
+	job.Preemptible, job.OnCommit = r.Unattended, r.count
+	return session.RunPipeline(ctx, r.cfg, r.log, r.ledger, box, job)
 }
 
 // count is told of each ledger transaction.
@@ -268,15 +262,15 @@ func (r *recovery) count(changes event.Changes) {
 }
 
 func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
-	pipeline, err := r.pipeline(ctx)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
 	// A commit can start exactly at the cut, but none starts one byte before it: records are aligned.
-	position := event.Position{Epoch: pipeline.Head.Epoch(), LSN: at.start - 1}
+	position := event.Position{Epoch: box.Head.Epoch(), LSN: at.start - 1}
 	// The commit times are unknown. The ledger keeps microseconds, and a replay must give the same record.
 	now := time.Now().Truncate(time.Microsecond)
-	pipeline.Source = func(ctx context.Context, feed *relay.Feed) error {
+	source := func(ctx context.Context, feed *pipeline.Feed) error {
 		return at.view.EachMissed(ctx, r.Doubts, func(row event.Event) error {
 			if r.Rows.OrderColumn == "" && !r.Unordered {
 				return r.check("cdcrelay recover", []Concession{unordered})
@@ -286,7 +280,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 			return feed.Add(ctx, row)
 		})
 	}
-	return pipeline.Run(ctx)
+	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Backfill, Source: source})
 }
 
 // untilDescribed carries a drain on with a new stream. Where publish_via_partition_root was set in the middle of
@@ -311,34 +305,32 @@ func (r *recovery) drain(ctx context.Context, at *cut) error {
 	if slot == nil || slot.Lost || at == nil && slot.Confirmed > r.Head.Progress.Confirmable {
 		return errSlotChanged
 	}
-	pipeline, err := r.pipeline(ctx)
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
-	server, err := database.ConnectReplication(ctx, r.cfg)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-
-	head := pipeline.Head
-	until, tables := server.Flushed, []uint32{head.TableOID}
+	job := pipeline.Job{Mode: pipeline.Drain}
+	var table *replication.Table
 	if at != nil {
-		guard, err := newGuard(r.cfg, pipeline.Outbox)
+		guard, err := newGuard(r.cfg, box)
 		if err != nil {
 			return err
 		}
-		guard.doubtsResent = r.Doubts == store.ResendDoubts
-		until, tables = at.start, slotTables(head, at.box.Table)
-		pipeline.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
+		guard.doubtsResent, table = r.Doubts == store.ResendDoubts, at.box.Table
+		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
 			return guard.onlyCopies(ctx, at.view, records)
 		}
 	}
-	if pipeline.Stream, err = server.Start(ctx, r.cfg.Slot, head.Publication, head.Progress.Confirmable); err != nil {
+	reader, until, err := openSlot(ctx, r.cfg, box.Head, table)
+	if err != nil {
 		return err
 	}
-	fromSlot := relay.FromStream(pipeline.Stream, decode.New(head.Epoch(), tables...), until, relay.StreamHooks{})
-	pipeline.Source = func(ctx context.Context, feed *relay.Feed) error {
+	defer reader.Close()
+	if at != nil {
+		until = at.start
+	}
+	fromSlot := pipeline.FromStream(reader, until, pipeline.StreamHooks{})
+	job.Reader, job.Source = reader, func(ctx context.Context, feed *pipeline.Feed) error {
 		err := fromSlot(ctx, feed)
 		if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
 			r.log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
@@ -346,7 +338,7 @@ func (r *recovery) drain(ctx context.Context, at *cut) error {
 		}
 		return err
 	}
-	return pipeline.Run(ctx)
+	return r.publish(ctx, box, job)
 }
 
 func (r *recovery) finish(ctx context.Context, at cut, catalog store.Catalog) error {

@@ -12,6 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -51,36 +52,38 @@ func AwaitIdleSlot(ctx context.Context, db replication.Querier, name string) (*r
 	}, backoff.WithContext(pause, ctx))
 }
 
-// slotTables are those whose inserts in the slot are events. Rows from a time without publish_via_partition_root
-// come under their partitions' names. The table may be nil.
-func slotTables(head *store.Head, table *replication.Table) []uint32 {
-	if table == nil {
-		return []uint32{head.TableOID}
+// openSlot streams the slot from where the head stands, and also returns the end of the WAL. Given the table, it takes
+// inserts into its partitions as events too: rows from a time without publish_via_partition_root come under their names.
+func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *replication.Table) (*pipeline.Reader, event.LSN, error) {
+	server, err := database.ConnectReplication(ctx, cfg)
+	if err != nil {
+		return nil, 0, err
 	}
-	return append(table.FamilyOIDs(), head.TableOID)
+	defer server.Close() // This does nothing once the reader has taken the connection over.
+	tables := []uint32{head.TableOID}
+	if table != nil {
+		tables = append(tables, table.FamilyOIDs()...)
+	}
+	reader, err := pipeline.OpenReader(ctx, server, cfg.Slot, head, tables...)
+	return reader, server.Flushed, err
 }
 
 // eachUnsent visits the events that have committed so far, that the slot holds and that the head has not settled.
 // It never moves the slot. It ends early, without an error, where Postgres can decode no further.
 func eachUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
-	progress := head.Progress
+	visited := *head
 	return untilDescribed(func() error {
 		slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
 		if err != nil || slot == nil || slot.Lost {
 			return err
 		}
-		server, err := database.ConnectReplication(ctx, cfg)
+		reader, flushed, err := openSlot(ctx, cfg, &visited, table)
 		if err != nil {
 			return err
 		}
-		defer server.Close()
-		stream, err := server.Start(ctx, cfg.Slot, head.Publication, progress.Confirmable)
-		if err != nil {
-			return err
-		}
-		defer stream.Close()
-		defer context.AfterFunc(ctx, stream.Close)()
-		return readUnsent(stream, decode.New(head.Epoch(), slotTables(head, table)...), &progress, server.Flushed, visit)
+		defer reader.Close()
+		defer context.AfterFunc(ctx, reader.Close)()
+		return readUnsent(reader, &visited.Progress, flushed, visit)
 	})
 }
 
@@ -95,29 +98,20 @@ func HoldsUnsent(ctx context.Context, cfg config.Config, db replication.Querier,
 }
 
 // readUnsent counts what it has visited as settled in progress, so that another stream can go on from there.
-func readUnsent(stream *replication.Stream, decoder *decode.Decoder, progress *event.Progress, until event.LSN, visit func(event.Event) error) error {
+func readUnsent(reader *pipeline.Reader, progress *event.Progress, until event.LSN, visit func(event.Event) error) error {
 	for progress.Confirmable < until {
-		message, err := stream.Receive()
-		if problem.KindOf(err) == problem.Gap {
+		step, err := reader.Next()
+		// A gap that the decoder finds is still an error: the slot can be read on, and may hold events beyond it.
+		if problem.KindOf(err) == problem.Gap && !errors.Is(err, decode.ErrMessage) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if message.Data == nil {
-			if !decoder.InTransaction() {
-				progress.Confirmable = max(progress.Confirmable, message.Reached)
-			}
-			continue
-		}
-		result, err := decoder.Decode(message.Data)
-		if err != nil {
-			return err
-		}
-		progress.Confirmable = max(progress.Confirmable, result.End)
-		at := result.Event.Position
+		progress.Confirmable = max(progress.Confirmable, step.Reached)
+		at := step.Event.Position
 		switch {
-		case result.Kind != decode.Insert:
+		case !step.IsEvent:
 			continue
 		case !at.Before(progress.Next):
 			progress.Next = at.Successor()
@@ -130,8 +124,7 @@ func readUnsent(stream *replication.Stream, decoder *decode.Decoder, progress *e
 		default:
 			continue
 		}
-		stream.SetBehind(true)
-		if err := visit(result.Event); err != nil {
+		if err := visit(step.Event); err != nil {
 			return err
 		}
 	}
@@ -197,23 +190,18 @@ func (g *guard) onlyCopies(ctx context.Context, view *store.Snapshot, records []
 
 // eachBatch routes the slot's unsent events, and visits them some at a time. The visitor may keep the slice.
 func (g *guard) eachBatch(ctx context.Context, db replication.Querier, visit func([]*event.Record) error) error {
-	var batch []*event.Record
-	var bytes int
+	batcher := pipeline.Batcher{MaxRecords: guardBatchEvents, MaxBytes: guardBatchBytes}
 	err := eachUnsent(ctx, g.cfg, db, g.box.Head, g.box.Table, func(e event.Event) error {
 		record, err := g.router.Route(e)
-		if err != nil {
+		if err != nil || !batcher.Add(record, record.Size()) {
 			return err
 		}
-		if batch, bytes = append(batch, record), bytes+record.Size(); len(batch) >= guardBatchEvents || bytes >= guardBatchBytes {
-			err = visit(batch)
-			batch, bytes = nil, 0
-		}
-		return err
+		return visit(batcher.Take())
 	})
-	if err != nil || len(batch) == 0 {
+	if err != nil || batcher.Empty() {
 		return err
 	}
-	return visit(batch)
+	return visit(batcher.Take())
 }
 
 // onlyCopiesNow is onlyCopies in a view of its own, so that reading a long slot keeps no migration waiting.

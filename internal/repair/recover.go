@@ -11,7 +11,7 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
-	"cdcrelay/internal/relay"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
@@ -300,5 +300,5 @@ func (r *recovery) followServer(ctx context.Context) error {
 			return err
 		}
 	}
-	return relay.FollowServer(ctx, r.log, r.ledger, r.Outbox, server)
+	return session.FollowServer(ctx, r.log, r.ledger, r.Outbox, server)
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/relay"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 )
 
@@ -59,7 +59,7 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 		return err
 	}
 	r.log.Info("draining the old slot, and comparing the outbox with the ledger")
-	err := relay.Request{Number: number, OnCommit: r.count, AwaitSlot: r.awaitIdleSlot}.Answer(ctx, r.cfg, r.log, r.ledger)
+	err := r.streamUntilAnswered(ctx, number)
 	if isGap(err) {
 		return errNotSound
 	}
@@ -69,10 +69,21 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 	return r.addAnswer(ctx, false)
 }
 
-// awaitIdleSlot can wait on the lock's own connection, because its looks keep that alive.
-func (r *recovery) awaitIdleSlot(ctx context.Context) error {
-	_, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
-	return err
+// streamUntilAnswered runs sessions as `run` does, until the request is done.
+func (r *recovery) streamUntilAnswered(ctx context.Context, number int64) error {
+	for memory := new(session.Memory); ; {
+		// This can wait on the lock's own connection, because its queries keep that alive.
+		if _, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil {
+			return err
+		}
+		s := &session.Session{Config: r.cfg, Log: r.log, Ledger: r.ledger, Memory: memory, Request: &session.Request{Number: number, OnCommit: r.count}}
+		if err := s.Open(ctx); err != nil {
+			return err
+		}
+		if err := s.Run(ctx); !session.NeedsRestart(err) {
+			return err
+		}
+	}
 }
 
 // addAnswer adds what the reconciliation came to. What this process published, it has counted already.

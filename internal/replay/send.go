@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish"
 	"cdcrelay/publish/kafka"
@@ -18,14 +21,14 @@ const (
 	budgetBytes  = 4 << 20
 	batchRecords = 256
 	batchBytes   = 512 << 10
-	// pacedBatches is how many batches a second spread a limited rate.
+	// pacedBatches is how many batches a second a limited rate is spread over.
 	pacedBatches = 50
 
 	// A replay holds a snapshot, so unlike the relay it does not wait for ever.
 	silenceLimit = 30 * time.Second
 	stuckLimit   = 10 * time.Second
-	// settleLimit is how long a stopping replay waits for the records that it has handed over.
-	settleLimit = 3 * time.Second
+	// stopLimit is how long a stopping replay waits for the records that it has handed over.
+	stopLimit = 3 * time.Second
 )
 
 var replayHeader = []byte("replay")
@@ -69,7 +72,7 @@ func (r *replay) send(ctx context.Context) error {
 		return nil
 	}
 	stop(err)
-	s.settle()
+	s.awaitInFlight()
 	if r.result.Sent == r.result.Events {
 		return nil
 	}
@@ -77,25 +80,25 @@ func (r *replay) send(ctx context.Context) error {
 	return err
 }
 
-// read sees the same chunks as the check did, since both use one snapshot.
+// read rebuilds the records and hands them over in batches, at the rate that was asked for. It sees the same chunks as the
+// check did, since both use one snapshot.
 func (r *replay) read(ctx context.Context, out chan<- batch) error {
-	size, pace := batchRecords, pacer{rate: r.Rate}
+	batcher, pace := pipeline.Batcher{MaxRecords: batchRecords, MaxBytes: batchBytes}, rate.NewLimiter(rate.Inf, 0)
 	if r.Rate > 0 {
-		size = min(size, max(1, r.Rate/pacedBatches))
+		batcher.MaxRecords = min(batchRecords, max(1, r.Rate/pacedBatches))
+		// The burst makes up for a timer that fires late, but not for a stall. The first batch waits like any other.
+		pace = rate.NewLimiter(rate.Limit(r.Rate), max(1, r.Rate/pacedBatches))
+		pace.AllowN(time.Now(), pace.Burst())
 	}
-	var next batch
-	var bytes, chunk int
+	var unread event.Position
+	var chunk int
 	flush := func() error {
-		if r.Rate > 0 {
-			select {
-			case <-pace.after(len(next.records)):
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+		next := batch{records: batcher.Take(), unread: unread}
+		if err := pace.WaitN(ctx, len(next.records)); err != nil {
+			return err
 		}
 		select {
 		case out <- next:
-			next, bytes = batch{records: make([]*event.Record, 0, size)}, 0
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
@@ -110,31 +113,16 @@ func (r *replay) read(ctx context.Context, out chan<- batch) error {
 				return nil
 			}
 			s.record.Headers = slices.Concat(s.record.Headers, mark) // append would double the memory.
-			next.records, next.unread = append(next.records, s.record), remaining[i+1]
-			if bytes += checkpoint.Cost(s.record); len(next.records) < size && bytes < batchBytes {
+			if unread = remaining[i+1]; !batcher.Add(s.record, checkpoint.Cost(s.record)) {
 				return nil
 			}
 			return flush()
 		})
 	})
-	if err != nil || len(next.records) == 0 {
+	if err != nil || batcher.Empty() {
 		return err
 	}
 	return flush()
-}
-
-// pacer spaces events out to a rate. It makes up for a timer that fires late, but not for a stall.
-type pacer struct {
-	rate int
-	due  time.Time
-}
-
-func (p *pacer) after(events int) <-chan time.Time {
-	if now := time.Now(); now.Sub(p.due) > time.Second/pacedBatches {
-		p.due = now
-	}
-	p.due = p.due.Add(time.Duration(events) * time.Second / time.Duration(p.rate))
-	return time.After(time.Until(p.due))
 }
 
 // sender drives the publisher, and knows what Kafka has not acknowledged.
@@ -197,7 +185,7 @@ func (s *sender) enqueue(next batch) {
 	s.unread = next.unread
 }
 
-// handle fails at the first record that Kafka refuses: to go on would put its key out of order.
+// handle takes in one reply. It fails at the first record that Kafka refuses: to go on would put its key out of order.
 func (s *sender) handle(reply publish.Reply) error {
 	report, err := s.publisher.Handle(reply)
 	for _, record := range report.Acknowledged {
@@ -220,9 +208,9 @@ func (s *sender) handle(reply publish.Reply) error {
 	return nil
 }
 
-// settle sends nothing more, and hears the answers to what is in flight, so that a resumed replay repeats less.
-func (s *sender) settle() {
-	for limit := time.After(settleLimit); s.publisher.InFlight(); {
+// awaitInFlight sends nothing more, and takes the answers to what is in flight, so that a resumed replay repeats less.
+func (s *sender) awaitInFlight() {
+	for limit := time.After(stopLimit); s.publisher.InFlight(); {
 		select {
 		case reply := <-s.publisher.Replies():
 			_ = s.handle(reply) // The replay is ending for an earlier reason.

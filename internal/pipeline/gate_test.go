@@ -1,4 +1,4 @@
-package relay
+package pipeline
 
 import (
 	"testing"
@@ -33,7 +33,7 @@ func TestGateConfirmsOnlyWhatStandbysCanAccountFor(t *testing.T) {
 			var gate confirmGate
 			for i, step := range steps {
 				gate.recorded = step.recorded
-				if got := gate.pass(replication.Standbys{Flushed: step.flushed, Replicated: step.replicated}); got != step.want {
+				if got := gate.advance(replication.Standbys{Flushed: step.flushed, Replicated: step.replicated}); got != step.want {
 					t.Fatalf("step %d confirmed %d, want %d", i+1, got, step.want)
 				}
 			}

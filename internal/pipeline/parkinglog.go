@@ -1,9 +1,11 @@
-package relay
+package pipeline
 
 import (
 	"context"
 	"log/slog"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"cdcrelay/event"
 	"cdcrelay/route"
@@ -17,13 +19,13 @@ const (
 // parkingLog keeps a flood of bad events, or a busy key behind one, from becoming a flood of logs.
 // In each period it names the first few that have a fault of their own, and sums up the rest.
 type parkingLog struct {
-	summedAt                    time.Time
+	summaries                   rate.Sometimes
 	named                       int
-	unnamed, released, discards int
+	unnamed, unparked, discards int
 }
 
 func (p *parkingLog) note(log *slog.Logger, changes event.Changes) {
-	p.released += len(changes.Unparked)
+	p.unparked += len(changes.Unparked)
 	p.discards += len(changes.Discarded)
 	for _, record := range changes.Parked {
 		if record.Fault.Cause == event.Held || p.named == namedPerPeriod {
@@ -37,15 +39,19 @@ func (p *parkingLog) note(log *slog.Logger, changes event.Changes) {
 	}
 }
 
-func (p *parkingLog) tick(log *slog.Logger, now time.Time, letters int) {
-	if now.Sub(p.summedAt) < parkingLogPeriod || *p == (parkingLog{summedAt: p.summedAt}) {
+// summarize logs what has not been named and starts a new period, unless the present one is not over.
+func (p *parkingLog) summarize(log *slog.Logger, parked int) {
+	if p.named+p.unnamed+p.unparked+p.discards == 0 {
 		return
 	}
-	if p.unnamed > 0 {
-		log.Warn("more events parked or held", "events", p.unnamed, "dead_letters", letters, "fix", "see `cdcrelay dlq list`")
-	}
-	if p.released+p.discards > 0 {
-		log.Info("dead letters left", "published", p.released, "discarded", p.discards, "remaining", letters)
-	}
-	*p = parkingLog{summedAt: now}
+	p.summaries.Interval = parkingLogPeriod
+	p.summaries.Do(func() {
+		if p.unnamed > 0 {
+			log.Warn("more events parked or held", "events", p.unnamed, "dead_letters", parked, "fix", "see `cdcrelay dlq list`")
+		}
+		if p.unparked+p.discards > 0 {
+			log.Info("dead letters left", "published", p.unparked, "discarded", p.discards, "remaining", parked)
+		}
+		p.named, p.unnamed, p.unparked, p.discards = 0, 0, 0, 0
+	})
 }

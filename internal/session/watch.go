@@ -1,10 +1,11 @@
-package relay
+package session
 
 import (
 	"context"
 	"errors"
 	"time"
 
+	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/evidence"
 	"cdcrelay/internal/preflight"
@@ -18,26 +19,28 @@ const (
 	catalogLimit = 5 * time.Minute
 )
 
-// errRedeclared passes: it only makes the relay start a session whose routers know the new definitions.
-var errRedeclared = errors.New("the definitions of the outbox's columns have changed")
+// errColumnsChanged is transient: the session restarts, and its routers read the new column definitions.
+var errColumnsChanged = errors.New("the definitions of the outbox's columns have changed")
 
 // catalogWatch repeats the checks of a session's start, on a connection of its own. It reads only the catalog
 // and the statistics, never the outbox. When the table's storage or partitions have changed, it tells the reconciler.
 type catalogWatch struct {
-	*session
+	config config.Config
+	// outbox is as it was when the session began.
+	outbox     *preflight.Outbox
 	reconciler *reconcile.Reconciler
 	sampler    evidence.Sampler
-	// asked takes a request for a check out of turn: a channel that is closed if the check passes.
+	// asked and soon take requests for a check out of turn. The former takes a channel to close if the check succeeds.
 	asked chan chan struct{}
 	soon  chan struct{}
 }
 
-func newCatalogWatch(s *session, reconciler *reconcile.Reconciler) *catalogWatch {
-	return &catalogWatch{session: s, reconciler: reconciler, asked: make(chan chan struct{}), soon: make(chan struct{}, 1)}
+func newCatalogWatch(cfg config.Config, box *preflight.Outbox, reconciler *reconcile.Reconciler) *catalogWatch {
+	return &catalogWatch{config: cfg, outbox: box, reconciler: reconciler, asked: make(chan chan struct{}), soon: make(chan struct{}, 1)}
 }
 
-// await keeps an event from overtaking those that a change of the catalog left out just before it.
-// After a failed check it waits for ctx, since that failure ends the session.
+// await has the catalog checked now, and returns once that has succeeded. It keeps an event from overtaking those that a
+// change of the catalog left out just before it. After a failed check it waits for ctx, which that failure ends.
 func (w *catalogWatch) await(ctx context.Context) error {
 	passed := make(chan struct{})
 	select {
@@ -61,41 +64,42 @@ func (w *catalogWatch) checkSoon() {
 }
 
 // run lasts until a check fails or ctx ends.
-func (w *catalogWatch) run(ctx context.Context) error {
-	conn, err := database.Connect(ctx, w.Config)
+func (w *catalogWatch) run(ctx context.Context, claim *store.Store) error {
+	conn, err := database.Connect(ctx, w.config)
 	if err != nil {
 		return err
 	}
 	defer database.Close(conn)
 	ticker := time.NewTicker(catalogInterval)
 	defer ticker.Stop()
-	for ledger := w.ledger.On(conn); ; {
-		passed, onTime := make(chan struct{}), false
+	for ledger := claim.On(conn); ; {
+		passed, periodic := make(chan struct{}), false
 		select {
 		case passed = <-w.asked:
 		case <-w.soon:
 		case <-ticker.C:
-			onTime = true
+			periodic = true
 		case <-ctx.Done():
 			return nil
 		}
-		if err := w.check(ctx, ledger, onTime); err != nil {
+		if err := w.check(ctx, ledger, periodic); err != nil {
 			return err
 		}
 		close(passed)
 	}
 }
 
-// check also reads the table's counters if it is on time, and so keeps no event waiting.
-func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, onTime bool) error {
+// check reads the catalog once. A periodic check also samples the table's counters. One out of turn does not, because an
+// event may be waiting for it.
+func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, periodic bool) error {
 	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
-	now, err := preflight.Open(ctx, ledger, w.Config)
+	now, err := preflight.Open(ctx, ledger, w.config)
 	if err != nil {
 		return err
 	}
 	if now.ColumnsDiffer(w.outbox) {
-		return errRedeclared
+		return errColumnsChanged
 	}
 	catalog, err := now.CheckCatalog(ctx, ledger.Conn())
 	if err == nil && catalog != now.Head.Catalog {
@@ -106,7 +110,7 @@ func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, onTime bo
 		return err
 	case w.reconciler.Notice(now):
 		w.sampler.Forget()
-	case onTime:
+	case periodic:
 		return w.sampler.Sample(ctx, ledger, now)
 	}
 	return nil

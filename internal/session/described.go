@@ -1,4 +1,4 @@
-package relay
+package session
 
 import (
 	"context"
@@ -11,39 +11,36 @@ import (
 
 const visibilityInterval = 20 * time.Millisecond
 
-// whenDescribed returns what must be done each time that the stream describes the outbox, before the next row is
-// routed. checkCatalog ends the session if the columns are no longer those that its routers know.
+// whenDescribed runs on the source's goroutine each time that the stream describes the outbox, before the next row is
+// routed. Its check of the catalog ends the session if the columns are no longer those that the routers know.
 //
 // The stream can show a transaction before queries see it: for a moment, or for as long as its commit waits for a
 // synchronous standby. If that transaction migrated the table, a check of the catalog would still find the old
 // columns. So the check of an unfamiliar layout waits until the transaction is visible. An earlier transaction's
 // migration is visible already, or it would still hold the lock that the insert needed.
-func (s *session) whenDescribed(decoder *decode.Decoder, checkCatalog func(context.Context) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		description := decoder.LastDescription()
-		if s.outbox.Columns.History.IsCurrent(description.Layout) {
-			return checkCatalog(ctx)
-		}
-		if err := s.awaitVisible(ctx, description.Transaction); err != nil {
-			return err
-		}
-		if err := checkCatalog(ctx); err != nil {
-			return err
-		}
-		return s.outbox.CheckLayout(s.Config, description.Layout, description.Position)
+func (w *catalogWatch) whenDescribed(ctx context.Context, description decode.Description) error {
+	if w.outbox.Columns.History.IsCurrent(description.Layout) {
+		return w.await(ctx)
 	}
+	if err := w.awaitVisible(ctx, description.Transaction); err != nil {
+		return err
+	}
+	if err := w.await(ctx); err != nil {
+		return err
+	}
+	return w.outbox.CheckLayout(w.config, description.Layout, description.Position)
 }
 
 // awaitVisible returns once queries see a transaction that has committed. It holds a lock on its own id until then.
-func (s *session) awaitVisible(ctx context.Context, transaction uint32) error {
-	conn, err := database.Connect(ctx, s.Config)
+func (w *catalogWatch) awaitVisible(ctx context.Context, transaction uint32) error {
+	conn, err := database.Connect(ctx, w.config)
 	if err != nil {
 		return err
 	}
 	defer database.Close(conn)
 	for {
 		var running bool
-		query, cancel := context.WithTimeout(ctx, statementLimit)
+		query, cancel := context.WithTimeout(ctx, StatementLimit)
 		err := conn.QueryRow(query, `
 			SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid::text = $1::bigint::text AND mode = 'ExclusiveLock' AND granted)`,
 			int64(transaction)).Scan(&running)
@@ -54,7 +51,9 @@ func (s *session) awaitVisible(ctx context.Context, transaction uint32) error {
 		if !running {
 			return nil
 		}
-		if !sleep(ctx, visibilityInterval) {
+		select {
+		case <-time.After(visibilityInterval):
+		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}

@@ -1,4 +1,4 @@
-package relay
+package pipeline
 
 import (
 	"context"
@@ -7,19 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/cenkalti/backoff/v4"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/config"
-	"cdcrelay/internal/database"
-	"cdcrelay/internal/store"
 	"cdcrelay/replication"
-)
-
-// The pause between two looks at the standbys' slots doubles from the first of these to the second.
-const (
-	shortestSlotPause = 2 * time.Millisecond
-	longestSlotPause  = 500 * time.Millisecond
 )
 
 var errBarrierSilent = errors.New("the connection that waits for the standby has fallen silent")
@@ -32,31 +23,35 @@ var errBarrierSilent = errors.New("the connection that waits for the standby has
 //
 // synchronized_standby_slots holds back only the stream of a failover slot. For all other events the barrier waits for
 // the slots that it lists. Where neither setting names a standby, the barrier does nothing and opens no connection.
-//
-// The source's goroutine calls await and close. The clerk calls observe and keepAlive, and the loop reads held.
 type barrier struct {
-	config config.Config
+	status *barrierStatus
+	dial   func(context.Context) (BarrierConn, error)
 	log    *slog.Logger
-	// streamWaits is set if the events of the stream come from a failover slot wherever the server has such slots.
+	// limit bounds each statement, except for a commit that really waits for a standby.
+	limit time.Duration
+	// streamWaits is set if Postgres itself holds the stream's events back for synchronized_standby_slots.
 	streamWaits bool
 
-	// standbys is the latest reading on the ledger's connection.
-	standbys atomic.Pointer[replication.Standbys]
-	// held is nil unless events wait.
-	held atomic.Pointer[heldEvents]
-	// commit is nil unless the barrier's own commit is under way.
-	commit atomic.Pointer[pendingCommit]
-
-	conn *pgx.Conn
+	conn BarrierConn
 	pid  int32
 	// The synchronous standbys have every commit that starts below synchronized, and the listed slots those below replicated.
 	synchronized, replicated event.LSN
-	// failure is returned for ever, because the events that it concerned were dropped and nothing may overtake them.
+	// failure is returned by every later call, because its batch was dropped and no event may overtake that.
 	failure error
 }
 
-// heldEvents describes the batch that waits at the barrier.
-type heldEvents struct {
+// barrierStatus is all that the barrier, which belongs to the source's goroutine, shares with the other two.
+type barrierStatus struct {
+	// standbys is the ledger writer's latest reading.
+	standbys atomic.Pointer[replication.Standbys]
+	// waiting is nil unless events wait. The loop reports it.
+	waiting atomic.Pointer[barrierWait]
+	// commit is nil unless the barrier's own commit is under way. The ledger writer watches it.
+	commit atomic.Pointer[pendingCommit]
+}
+
+// barrierWait describes the batch that waits at the barrier.
+type barrierWait struct {
 	since time.Time
 	count int
 	// oldest is the commit time of the first event.
@@ -65,7 +60,7 @@ type heldEvents struct {
 	setting string
 }
 
-// pendingCommit lets the clerk tell a commit that waits for the standby from a link that has died.
+// pendingCommit lets the ledger writer tell a commit that waits for the standby from a link that has died.
 type pendingCommit struct {
 	pid   int32
 	began time.Time
@@ -73,26 +68,22 @@ type pendingCommit struct {
 	watchdog *time.Timer
 }
 
-func (b *barrier) observe(standbys replication.Standbys) {
-	b.standbys.Store(&standbys)
-}
-
-// keepAlive gives the barrier's commit more time if db shows that it really waits for a standby, which may take days.
-func (b *barrier) keepAlive(ctx context.Context, db replication.Querier) error {
-	commit := b.commit.Load()
-	if commit == nil || time.Since(commit.began) < tickInterval {
+// keepAlive gives the barrier's commit more time if the server shows that it waits for a standby, which may take days.
+func (s *barrierStatus) keepAlive(ctx context.Context, server Server, timeouts Timeouts) error {
+	commit := s.commit.Load()
+	if commit == nil || time.Since(commit.began) < timeouts.Tick {
 		return nil
 	}
-	waits, err := replication.WaitsForStandby(ctx, db, commit.pid)
+	waits, err := server.WaitsForStandby(ctx, commit.pid)
 	if waits {
-		commit.watchdog.Reset(statementLimit)
+		commit.watchdog.Reset(timeouts.Statement)
 	}
 	return err
 }
 
 // await returns once the records may be published.
 func (b *barrier) await(ctx context.Context, records []*event.Record) error {
-	standbys := b.standbys.Load()
+	standbys := b.status.standbys.Load()
 	switch {
 	case b.failure != nil:
 	case standbys.Synchronous() || standbys.ListsSlots:
@@ -117,9 +108,9 @@ func (b *barrier) awaitStandbys(ctx context.Context, standbys *replication.Stand
 	if !needsCommit && !needsSlots {
 		return nil
 	}
-	held := heldEvents{since: time.Now(), count: len(records), oldest: records[0].CommitTime, setting: "synchronous_standby_names"}
-	b.held.Store(&held)
-	defer b.held.Store(nil)
+	wait := barrierWait{since: time.Now(), count: len(records), oldest: records[0].CommitTime, setting: "synchronous_standby_names"}
+	b.status.waiting.Store(&wait)
+	defer b.status.waiting.Store(nil)
 
 	if err := b.connect(ctx, standbys); err != nil {
 		return err
@@ -136,9 +127,9 @@ func (b *barrier) awaitStandbys(ctx context.Context, standbys *replication.Stand
 	if !needsSlots {
 		return nil
 	}
-	forSlots := held
+	forSlots := wait
 	forSlots.setting = "synchronized_standby_slots"
-	b.held.Store(&forSlots)
+	b.status.waiting.Store(&forSlots)
 	if err := b.awaitSlots(ctx); err != nil {
 		return err
 	}
@@ -146,19 +137,19 @@ func (b *barrier) awaitStandbys(ctx context.Context, standbys *replication.Stand
 	return nil
 }
 
-// connect refuses any other server than the one that the events came from. A standby that has just been promoted
-// would let the barrier's commit pass, although it may lack those events.
+// connect opens the barrier's connection. It refuses any other server than the one that the events came from: a standby that
+// has just been promoted would let the barrier's commit succeed, although it may lack those events.
 func (b *barrier) connect(ctx context.Context, source *replication.Standbys) error {
 	if b.conn != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, statementLimit)
+	ctx, cancel := context.WithTimeout(ctx, b.limit)
 	defer cancel()
 	var err error
-	if b.conn, err = database.Connect(ctx, b.config); err != nil {
+	if b.conn, err = b.dial(ctx); err != nil {
 		return err
 	}
-	reached, err := replication.InspectStandbys(ctx, b.conn)
+	reached, err := b.conn.Standbys(ctx)
 	if err != nil {
 		return err
 	}
@@ -166,13 +157,13 @@ func (b *barrier) connect(ctx context.Context, source *replication.Standbys) err
 		return errors.New("the server has been replaced or restarted since the events were read")
 	}
 	b.pid = reached.PID
-	return store.New(b.conn, b.config.Slot).EndAbandonedBarriers(ctx)
+	return b.conn.EndAbandonedBarriers(ctx)
 }
 
 func (b *barrier) commitUntilReplicated(ctx context.Context) (event.LSN, error) {
 	for {
 		flushed, err := b.commitOnce(ctx)
-		if err != nil || !database.WaitWasCancelled(b.conn) {
+		if err != nil || !b.conn.WaitWasCancelled() {
 			return flushed, err
 		}
 		b.log.Warn("the wait for the standby was cancelled; waiting again")
@@ -182,12 +173,12 @@ func (b *barrier) commitUntilReplicated(ctx context.Context) (event.LSN, error) 
 func (b *barrier) commitOnce(ctx context.Context) (event.LSN, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(statementLimit, func() { cancel(errBarrierSilent) })
+	watchdog := time.AfterFunc(b.limit, func() { cancel(errBarrierSilent) })
 	defer watchdog.Stop()
-	b.commit.Store(&pendingCommit{pid: b.pid, began: time.Now(), watchdog: watchdog})
-	defer b.commit.Store(nil)
+	b.status.commit.Store(&pendingCommit{pid: b.pid, began: time.Now(), watchdog: watchdog})
+	defer b.status.commit.Store(nil)
 
-	flushed, err := store.New(b.conn, b.config.Slot).CommitBarrier(ctx)
+	flushed, err := b.conn.CommitBarrier(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -196,31 +187,28 @@ func (b *barrier) commitOnce(ctx context.Context) (event.LSN, error) {
 
 // awaitSlots returns once the slots in synchronized_standby_slots have all the WAL that was flushed at the call.
 func (b *barrier) awaitSlots(ctx context.Context) error {
-	first, err := b.inspect(ctx)
-	for now, pause := first, shortestSlotPause; err == nil && now.Replicated < first.Flushed; pause = min(2*pause, longestSlotPause) {
-		if !sleep(ctx, pause) {
+	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(2*time.Millisecond), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(500*time.Millisecond), backoff.WithMaxElapsedTime(0), backoff.WithRandomizationFactor(0))
+	now, err := b.inspect(ctx)
+	for flushed := now.Flushed; err == nil && now.Replicated < flushed; now, err = b.inspect(ctx) {
+		select {
+		case <-time.After(pause.NextBackOff()):
+		case <-ctx.Done():
 			return ctx.Err()
 		}
-		now, err = b.inspect(ctx)
 	}
 	return err
 }
 
 func (b *barrier) inspect(ctx context.Context) (replication.Standbys, error) {
-	ctx, cancel := context.WithTimeout(ctx, statementLimit)
+	ctx, cancel := context.WithTimeout(ctx, b.limit)
 	defer cancel()
-	return replication.InspectStandbys(ctx, b.conn)
+	return b.conn.Standbys(ctx)
 }
 
 func (b *barrier) close() {
-	if b.conn == nil {
-		return
+	if b.conn != nil {
+		b.conn.Close()
+		b.conn = nil
 	}
-	database.Close(b.conn)
-	// pgx cancels an interrupted commit in the background. If the process ended first, the backend would go on waiting.
-	select {
-	case <-b.conn.PgConn().CleanupDone():
-	case <-time.After(time.Second):
-	}
-	b.conn = nil
 }

@@ -1,4 +1,4 @@
-package relay
+package pipeline
 
 import (
 	"slices"
@@ -26,12 +26,12 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 		}, nil},
 		"an outage that ends": {func(second int, _ time.Time) (d Delivery, p event.Position, r publish.Report) {
 			if second < 8 {
-				d, p = Delivery{WaitingFor: ForKafka, Oldest: start}, first
+				d, p = Delivery{Oldest: start}, first
 			}
 			return
 		}, []string{"kafka", ""}},
 		"two missing topics": {func(second int, _ time.Time) (Delivery, event.Position, publish.Report) {
-			return Delivery{WaitingFor: ForKafka, Oldest: start}, first, stuck([]string{"a", "b"}[second%2])
+			return Delivery{Oldest: start}, first, stuck([]string{"a", "b"}[second%2])
 		}, []string{"topic a"}},
 		"a full parking": {func(int, time.Time) (Delivery, event.Position, publish.Report) {
 			return Delivery{WaitingFor: ForParking, Oldest: start}, event.Position{}, publish.Report{}
@@ -43,15 +43,16 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 			return
 		}, []string{"backlog", "backlog", ""}},
 	} {
-		note := delayNote{recorded: true}
+		note := stallTracker{upToDate: true}
 		var writes []string
 		for second := range 10 {
 			now := start.Add(time.Duration(second) * time.Second)
 			delivery, oldest, report := scenario.at(second, now)
 			delivery.At = now
-			note.hear(report, now)
-			if note.tick(delivery, oldest); !note.recorded {
-				writes, note.recorded = append(writes, note.wanted.For+note.wanted.Detail), true
+			note.noteReport(report, now)
+			note.parkingFull = delivery.WaitingFor == ForParking
+			if note.observe(delivery, oldest); !note.upToDate {
+				writes, note.upToDate = append(writes, note.delay.For+note.delay.Detail), true
 			}
 		}
 		if !slices.Equal(writes, scenario.writes) {

@@ -1,4 +1,4 @@
-package relay
+package session
 
 import (
 	"context"
@@ -9,8 +9,8 @@ import (
 	"cdcrelay/replication"
 )
 
-// FollowServer is Store.FollowServer, and tells the operator what a promotion or a restore means.
-// Call it on a claimed ledger, before any event is published from this server.
+// FollowServer records in the head which server the relay now reads, and warns of what a promotion or a restore means. Call
+// it on a claimed ledger, before any event is published from this server.
 func FollowServer(ctx context.Context, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, server *replication.Conn) error {
 	if err := warnOfRepeatedIDs(ctx, log, ledger, box, server); err != nil {
 		return err

@@ -1,8 +1,12 @@
-package relay
+package pipeline
 
 import (
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"cdcrelay/event"
 )
@@ -15,15 +19,25 @@ func committedAgo(now time.Time, ages ...time.Duration) (records []*event.Record
 }
 
 func TestAcknowledgementsFillTheHistogramWithoutAllocating(t *testing.T) {
-	var monitor Monitor
+	latency := prometheus.NewHistogram(prometheus.HistogramOpts{Name: "latency", Help: "Latency.", Buckets: []float64{0.001, 0.0025, 600}})
+	monitor := Monitor{Latency: latency}
 	now := time.Now()
 	records := committedAgo(now, -time.Hour, time.Millisecond, 2*time.Millisecond, time.Hour)
 	monitor.acknowledged(records, now)
 
-	got := monitor.Activity()
-	want := [...]uint64{0: 2, 1: 1, len(LatencyBounds): 1}
-	if got.Published != 4 || got.Latency.Buckets != want || int(got.Latency.Seconds) != 3600 {
-		t.Errorf("got %+v", got)
+	if _, counts := monitor.Snapshot(); counts.Published != 4 {
+		t.Errorf("got %+v", counts)
+	}
+	if err := testutil.CollectAndCompare(latency, strings.NewReader(`# HELP latency Latency.
+# TYPE latency histogram
+latency_bucket{le="0.001"} 2
+latency_bucket{le="0.0025"} 3
+latency_bucket{le="600"} 3
+latency_bucket{le="+Inf"} 4
+latency_sum 3600.003
+latency_count 4
+`)); err != nil {
+		t.Error(err)
 	}
 	if allocations := testing.AllocsPerRun(10, func() { monitor.acknowledged(records, now) }); allocations > 0 {
 		t.Errorf("%v allocations for a report", allocations)
@@ -31,7 +45,7 @@ func TestAcknowledgementsFillTheHistogramWithoutAllocating(t *testing.T) {
 }
 
 func BenchmarkCountingAReportOf256Events(b *testing.B) {
-	var monitor Monitor
+	monitor := Monitor{Latency: prometheus.NewHistogram(prometheus.HistogramOpts{Name: "latency"})}
 	now := time.Now()
 	records := committedAgo(now, make([]time.Duration, 256)...)
 	for b.Loop() {

@@ -1,0 +1,202 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"cdcrelay/checkpoint"
+	"cdcrelay/event"
+	"cdcrelay/publish"
+	"cdcrelay/replication"
+)
+
+// loop is the goroutine that owns the checkpoint state and the publisher. It never waits for I/O, and has no way to
+// reach Postgres but a request to the ledger writer. So a slow database cannot keep it from hearing the broker.
+type loop struct {
+	state     *checkpoint.State
+	publisher publish.Publisher
+	guarantee guarantee
+
+	mode       Mode
+	timeouts   Timeouts
+	log, debug *slog.Logger
+	monitor    *Monitor
+	onCommit   func(event.Changes)
+	onRequest  func()
+
+	// These come from the source's goroutine. waiting is the rest of the latest batch, which has found no room yet.
+	batches      chan batch
+	sourceEnded  chan error
+	barrier      *barrierStatus
+	waiting      batch
+	backpressure checkpoint.Backpressure
+	// exhausted is set once the Source has ended without an error.
+	exhausted bool
+
+	// The ledger writer takes one request at a time. writerBusy is set from then until its response.
+	requests   chan request
+	responses  chan response
+	writerBusy bool
+	// committed and clusterID are what the head holds.
+	committed event.Progress
+	clusterID string
+	// ticked allows the requests that are made at most once a tick.
+	ticked bool
+	// confirmWanted is set when even a small move of the slot is worth a ledger write.
+	confirmWanted bool
+
+	stalls     stallTracker
+	parkingLog parkingLog
+
+	// stopCause is set, with stoppedAt, once reading has stopped for good.
+	stopCause error
+	stoppedAt time.Time
+	done      bool
+}
+
+func newLoop(p Pipeline, job Job, barrier *barrierStatus) *loop {
+	l := &loop{
+		publisher: p.Publisher, mode: job.Mode, timeouts: p.Timeouts, log: p.Log, debug: debugLog(p.Log),
+		monitor: job.Monitor, onCommit: job.OnCommit, onRequest: job.OnRequest,
+		batches: make(chan batch), sourceEnded: make(chan error, 1), barrier: barrier,
+		requests: make(chan request, 1), responses: make(chan response), clusterID: p.Head.ClusterID,
+	}
+	if job.Mode != Backfill {
+		l.committed = p.Head.Progress
+	}
+	l.state, l.guarantee = checkpoint.New(l.committed, p.Limits), guaranteeOf(l, job)
+	return l
+}
+
+// run does all the work that can be done now, waits for one thing to happen, and repeats.
+func (l *loop) run(ctx context.Context) error {
+	ticker, probe := time.NewTicker(l.timeouts.Tick), time.NewTicker(l.timeouts.Probe)
+	defer ticker.Stop()
+	defer probe.Stop()
+	l.state.Probe()
+	l.report()
+
+	for cancelled := ctx.Done(); !l.done; {
+		l.admit()
+		l.guarantee.beforeSend()
+		if l.stoppedFor() < l.timeouts.StopSending {
+			l.publisher.Send()
+		}
+		l.submit()
+
+		batches, sourceEnded := l.batches, l.sourceEnded
+		if len(l.waiting.records) > 0 || l.stopCause != nil {
+			batches, sourceEnded = nil, nil
+		}
+		select {
+		case l.waiting = <-batches:
+			if l.debug != nil && len(l.waiting.records) > 0 {
+				l.debug.Debug("read a batch", "events", len(l.waiting.records), "from", l.waiting.records[0].Position.LSN)
+			}
+		case err := <-sourceEnded:
+			l.exhausted = err == nil
+			l.stop(err)
+		case reply := <-l.publisher.Replies():
+			l.handleReply(reply)
+		case response := <-l.responses:
+			// The state has moved on from what a failed write held, so only a new pipeline can try again.
+			if response.err != nil {
+				return errors.Join(l.stopCause, response.err)
+			}
+			l.writerBusy = l.writerBusy && !response.requested
+			response.result.apply(l)
+		case <-ticker.C:
+			l.ticked = true
+			l.report()
+			l.parkingLog.summarize(l.log, l.state.Parked())
+			if l.stoppedFor() >= l.timeouts.Stop-l.timeouts.Tick/2 {
+				return errors.Join(l.stopCause, errors.New("the ledger's last write did not finish in time"))
+			}
+		case <-probe.C:
+			l.state.Probe()
+		case <-cancelled:
+			cancelled = nil
+			l.stop(context.Cause(ctx))
+		}
+	}
+	return l.stopCause
+}
+
+// admit gives the waiting records to the publisher, for as long as there is room. It skips those that were settled
+// before a restart. The state parks, rather than admits, a record whose key is held.
+func (l *loop) admit() {
+	if l.stopCause != nil {
+		return
+	}
+	for ; len(l.waiting.records) > 0; l.waiting.records = l.waiting.records[1:] {
+		record := l.waiting.records[0]
+		l.guarantee.beforeAdmit(record)
+		if !l.state.Settled(record.Position) {
+			if l.backpressure = l.state.Backpressure(record); l.backpressure != checkpoint.NoBackpressure {
+				return
+			}
+			if l.state.Admit(record) {
+				l.publisher.Enqueue(record)
+			}
+		}
+		l.waiting.records[0] = nil
+	}
+	l.state.AdvanceTo(l.waiting.reached)
+	if position, missed := l.state.Missed(); missed && l.mode == Live {
+		l.stop(replication.GapProblem("the slot did not send the unsettled event at %s again", position))
+	}
+}
+
+// handleReply tells the state what the broker has answered. The state keeps that for the next ledger write.
+func (l *loop) handleReply(reply publish.Reply) {
+	report, err := l.publisher.Handle(reply)
+	now := time.Now()
+	l.guarantee.afterReport(report)
+	l.monitor.acknowledged(report.Acknowledged, now)
+	l.stalls.noteReport(report, now)
+	if l.debug != nil && len(report.Acknowledged)+len(report.Refused) > 0 {
+		l.debug.Debug("the broker answered", "acknowledged", len(report.Acknowledged), "refused", len(report.Refused))
+	}
+	for _, record := range report.Acknowledged {
+		l.state.Acknowledge(record)
+	}
+	for _, refusal := range report.Refused {
+		l.state.Refuse(refusal.Record, refusal.Fault, refusal.Behind)
+	}
+	for _, topic := range report.Unavailable {
+		if l.state.Stuck(topic.Topic, topic.For) {
+			l.state.ParkTopic(topic.Topic, topic.Fault, l.publisher.Withdraw(topic.Topic))
+		}
+	}
+	if err != nil {
+		l.stop(PublisherError{err})
+		// Nothing more will get through, so skip the part of the stop that is for sending.
+		l.stoppedAt = l.stoppedAt.Add(min(0, l.stoppedFor()-l.timeouts.StopSending))
+	}
+}
+
+// stop ends reading, unless the cause is nil. Run returns the first cause.
+func (l *loop) stop(cause error) {
+	if l.stopCause == nil && cause != nil {
+		l.stopCause, l.stoppedAt = cause, time.Now()
+	}
+}
+
+func (l *loop) stoppedFor() time.Duration {
+	if l.stopCause == nil {
+		return 0
+	}
+	return time.Since(l.stoppedAt)
+}
+
+// readyToExit reports whether the pipeline is ending, and the broker has given all the answers worth waiting for.
+func (l *loop) readyToExit() bool {
+	if l.stopCause == nil {
+		return l.exhausted && l.state.Outstanding() == 0 && !l.state.Retrying()
+	}
+	elapsed := l.stoppedFor()
+	return l.state.Outstanding() == l.guarantee.withheld() || elapsed >= l.timeouts.StopWaiting ||
+		elapsed >= l.timeouts.StopSending && !l.publisher.InFlight()
+}

@@ -1,0 +1,48 @@
+package pipeline
+
+import (
+	"context"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// Ledger is the relay's state in Postgres, locked and claimed. store.Store implements it, and documents the methods.
+type Ledger interface {
+	Commit(ctx context.Context, changes event.Changes) error
+	Append(ctx context.Context, changes event.Changes) error
+	SetCluster(ctx context.Context, id string) error
+	Signals(ctx context.Context) (store.Signals, error)
+	Delay(ctx context.Context) (store.Delay, error)
+	SetDelay(ctx context.Context, delay store.Delay) error
+	DeadLetters
+}
+
+// DeadLetters is the part of the Ledger that reads parked events.
+type DeadLetters interface {
+	Requests(ctx context.Context) (map[event.Position]event.Request, error)
+	EachParkedFrom(ctx context.Context, from event.Position, limit int, visit func(store.ParkedCopy) error) error
+	EachParkedAt(ctx context.Context, positions []event.Position, visit func(store.ParkedCopy) error) error
+	Reroute(ctx context.Context, records []*event.Record) error
+	AnyParked(ctx context.Context, ids []string, length int) (bool, error)
+}
+
+// Server is what one SQL connection shows of the server's replication.
+type Server interface {
+	Standbys(ctx context.Context) (replication.Standbys, error)
+	// Slot returns the relay's slot, or nil if it is gone.
+	Slot(ctx context.Context) (*replication.Slot, error)
+	// WaitsForStandby reports whether that process is in a commit that waits for a synchronous standby.
+	WaitsForStandby(ctx context.Context, pid int32) (bool, error)
+	// WaitWasCancelled reports whether this connection's last commit gave up such a wait. Postgres calls that a success.
+	WaitWasCancelled() bool
+}
+
+// BarrierConn is the barrier's own connection.
+type BarrierConn interface {
+	Server
+	EndAbandonedBarriers(ctx context.Context) error
+	CommitBarrier(ctx context.Context) (event.LSN, error)
+	Close()
+}

@@ -1,0 +1,86 @@
+package pipeline
+
+import (
+	"context"
+	"time"
+
+	"cdcrelay/decode"
+	"cdcrelay/event"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// behindBy is the age at which an event counts as backlog. The stream's pauses then add little to its delay.
+const behindBy = 100 * time.Millisecond
+
+// Stream is a running replication. replication.Stream implements it, and documents the methods.
+type Stream interface {
+	Receive() (replication.Message, error)
+	Drained() bool
+	SetBehind(behind bool)
+	RequestKeepalive()
+	Confirm(lsn event.LSN)
+	Close()
+}
+
+// Reader decodes a slot's stream. Everything that reads a slot does so through a Reader.
+//
+// It has no method that confirms. So code that only looks into a slot cannot move it, and the only way to move a slot
+// is to give its Reader to a pipeline.
+type Reader struct {
+	stream  Stream
+	decoder *decode.Decoder
+}
+
+// OpenReader streams the inserts into these tables from where the head stands. It takes over the connection.
+func OpenReader(ctx context.Context, server *replication.Conn, slot string, head *store.Head, tables ...uint32) (*Reader, error) {
+	stream, err := server.Start(ctx, slot, head.Publication, head.Progress.Confirmable)
+	if err != nil {
+		return nil, err
+	}
+	return &Reader{stream: stream, decoder: decode.New(head.Epoch(), tables...)}, nil
+}
+
+// Step is what one message of the stream has brought.
+type Step struct {
+	// Event is set if IsEvent is.
+	Event   event.Event
+	IsEvent bool
+	// Reached is an LSN below which every transaction has now been read, or 0.
+	Reached event.LSN
+
+	// keepalive and described tell two of the other kinds of message. sentAt is by the server's clock.
+	keepalive, described bool
+	sentAt               time.Time
+}
+
+// Next waits for the next message.
+func (r *Reader) Next() (Step, error) {
+	message, err := r.stream.Receive()
+	if err != nil {
+		return Step{}, err
+	}
+	step := Step{keepalive: message.Data == nil, sentAt: message.SentAt}
+	if step.keepalive {
+		// A keepalive in the middle of a transaction can name a position past events that are still to come.
+		if !r.decoder.InTransaction() {
+			r.stream.SetBehind(false)
+			step.Reached = message.Reached
+		}
+		return step, nil
+	}
+	descriptions := r.decoder.Descriptions()
+	result, err := r.decoder.Decode(message.Data)
+	step.Event, step.IsEvent, step.Reached = result.Event, result.Kind == decode.Insert, result.End
+	step.described = r.decoder.Descriptions() > descriptions
+	if step.IsEvent {
+		r.stream.SetBehind(message.SentAt.Sub(step.Event.CommitTime) > behindBy)
+	}
+	return step, err
+}
+
+// Wake makes Next return soon, with a keepalive. Any goroutine may call it.
+func (r *Reader) Wake() { r.stream.RequestKeepalive() }
+
+// Close lets go of the slot, and fails any call of Next. Any goroutine may call it, more than once.
+func (r *Reader) Close() { r.stream.Close() }

@@ -1,0 +1,160 @@
+package pipeline
+
+import (
+	"cmp"
+	"time"
+
+	"cdcrelay/checkpoint"
+	"cdcrelay/event"
+	"cdcrelay/internal/store"
+	"cdcrelay/publish"
+)
+
+// Wait is what delivery has been waiting for, for a tick or more.
+type Wait string
+
+const (
+	// ForKafka means that events are not acknowledged yet.
+	ForKafka Wait = "kafka"
+	// ForLedger means that Postgres is slow to record what Kafka has acknowledged.
+	ForLedger Wait = "ledger"
+	// ForParking means that the dead-letter table is at its cap.
+	ForParking Wait = "parking"
+	// ForStandby means that a synchronous standby, or one in synchronized_standby_slots, is behind.
+	ForStandby Wait = "standby"
+	// ForTopic means that Kafka answers, and says that a topic is missing or forbidden.
+	ForTopic Wait = "topic"
+	// ForBacklog means that events flow, but are old.
+	ForBacklog Wait = "backlog"
+)
+
+// Waits are those that the metrics show. ForTopic and ForBacklog are written only to the head, for `status`.
+var Waits = []Wait{ForKafka, ForLedger, ForParking, ForStandby}
+
+const (
+	// noteAfter is how long Kafka must be silent before the head says so. A slow answer should not cost two writes.
+	noteAfter = 2 * time.Second
+	// backlogAge is how old flowing events must be before the head says so.
+	backlogAge = 5 * time.Second
+	// unavailableLife is how long a report of an unavailable topic counts. The publisher repeats it more often.
+	unavailableLife = 3 * time.Second
+)
+
+// stallTracker decides at each tick what delivery is waiting for. Whatever is the same at two ticks in a row has waited.
+// The metrics get the answer every time. The head gets it only when it changes, because that takes a write.
+type stallTracker struct {
+	// The loop keeps these up to date. atBarrier is nil unless events have waited there for a tick.
+	parkingFull, standbyBehind, ledgerBehind bool
+	atBarrier                                *barrierWait
+	// sameRequest is set at each tick, and cleared when the ledger writer is given a request.
+	sameRequest bool
+
+	// oldest is the first unsettled position at the last tick, and movedAt is when that last changed.
+	oldest  event.Position
+	movedAt time.Time
+	// acknowledged is the commit time of an event that Kafka has taken since the last tick, or zero.
+	acknowledged  time.Time
+	unavailable   publish.UnavailableTopic
+	unavailableAt time.Time
+
+	// delay is what the head should say. upToDate is false at first, since an earlier session may have left another.
+	delay    store.Delay
+	upToDate bool
+	// written is the wait that this pipeline last put in the head.
+	written Wait
+}
+
+func (t *stallTracker) noteReport(report publish.Report, now time.Time) {
+	if last := len(report.Acknowledged) - 1; last >= 0 {
+		t.acknowledged = report.Acknowledged[last].CommitTime
+	}
+	for _, topic := range report.Unavailable {
+		// One topic is named for as long as it is unavailable, so that several do not take turns in the head.
+		if topic.Topic == t.unavailable.Topic || now.Sub(t.unavailableAt) > unavailableLife {
+			t.unavailable, t.unavailableAt = topic, now
+		}
+	}
+}
+
+// observe returns the wait for the metrics, and works out the delay for the head. oldest is the first position that
+// the publisher has yet to answer for, or zero.
+func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait) {
+	unanswered := oldest == t.oldest && oldest != event.Position{}
+	if oldest != t.oldest || now.Oldest.IsZero() || t.movedAt.IsZero() {
+		t.oldest, t.movedAt = oldest, now.At
+	}
+	delay := store.Delay{Oldest: cmp.Or(now.Oldest, t.acknowledged)}
+	t.acknowledged = time.Time{}
+
+	switch {
+	case t.parkingFull:
+		wait, delay.For = ForParking, string(ForParking)
+	case t.atBarrier != nil:
+		wait, delay.For, delay.Detail, t.movedAt = ForStandby, string(ForStandby), t.atBarrier.setting, t.atBarrier.since
+	case unanswered && now.At.Sub(t.movedAt) < noteAfter:
+		wait = ForKafka
+	case unanswered && now.At.Sub(t.unavailableAt) <= unavailableLife:
+		wait, delay.For, delay.Detail = ForKafka, string(ForTopic), t.unavailable.Fault.Detail
+	case unanswered:
+		wait, delay.For = ForKafka, string(ForKafka)
+	case t.standbyBehind:
+		wait = ForStandby
+	case t.ledgerBehind:
+		wait = ForLedger
+	}
+	if delay.For == "" && !delay.Oldest.IsZero() && now.At.Sub(delay.Oldest) >= backlogAge {
+		delay.For = string(ForBacklog)
+	}
+	if delay.For == "" {
+		delay = store.Delay{}
+	}
+	t.upToDate, t.delay = t.upToDate && delay == t.delay, delay
+	return wait
+}
+
+// hasNews reports whether the head should be written. A recovery writes only the start and end of a wait for the standby.
+func (t *stallTracker) hasNews(mode Mode) bool {
+	return !t.upToDate && (mode == Live || t.delay.For == string(ForStandby) || t.written == ForStandby)
+}
+
+// takeNews returns the delay to write to the head.
+func (t *stallTracker) takeNews() store.Delay {
+	delay := t.delay
+	delay.Lasted, t.upToDate, t.written = time.Since(t.movedAt), true, Wait(delay.For)
+	return delay
+}
+
+// report tells the Monitor how delivery stands, and logs the waits that need a person. The loop calls it at each tick.
+func (l *loop) report() {
+	now := Delivery{At: time.Now(), Unsettled: l.state.Outstanding() + len(l.waiting.records), Settled: l.state.Confirmable()}
+	oldest, committed := l.state.Oldest()
+	if now.Oldest = committed; committed.IsZero() && len(l.waiting.records) > 0 {
+		now.Oldest = l.waiting.records[0].CommitTime
+	}
+	t := &l.stalls
+
+	// Near the cap, room also runs out for a moment while events are in flight. That alone does not count as full.
+	full := l.backpressure == checkpoint.ParkingFull && (t.parkingFull || l.state.Outstanding() == 0)
+	if full && !t.parkingFull {
+		l.log.Error("parking is full, so the relay waits and the slot holds its WAL", "dead_letters", l.state.Parked(),
+			"fix", "see `cdcrelay dlq list`, then retry or discard")
+	}
+
+	atBarrier := l.barrier.waiting.Load()
+	if atBarrier != nil && now.At.Sub(atBarrier.since) >= l.timeouts.Tick {
+		now.Unsettled, now.Oldest = now.Unsettled+atBarrier.count, cmp.Or(now.Oldest, atBarrier.oldest)
+	} else {
+		atBarrier = nil
+	}
+	switch {
+	case atBarrier != nil && t.atBarrier == nil:
+		l.log.Warn("waiting for the standby", "setting", atBarrier.setting, "fix", "start the standby; or, if it is gone for good, take it off that setting")
+	case atBarrier == nil && t.atBarrier != nil:
+		l.log.Info("no longer waiting for the standby")
+	}
+
+	t.ledgerBehind = l.writerBusy && t.sameRequest || l.backpressure == checkpoint.LedgerBehind
+	t.parkingFull, t.atBarrier, t.sameRequest = full, atBarrier, true
+	now.WaitingFor = t.observe(now, oldest)
+	l.monitor.setDelivery(now)
+}

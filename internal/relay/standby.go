@@ -1,0 +1,99 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/session"
+	"cdcrelay/internal/store"
+	"cdcrelay/publish/kafka"
+)
+
+const (
+	standbyInterval = time.Second
+	// A blocked instance that has stood by for unblockAfter takes it that another one works. That is longer than
+	// another blocked instance holds the lock for its own try.
+	unblockAfter = 10 * time.Second
+)
+
+// standBy returns once this instance holds the lock, and the session is open.
+func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
+	// A standby with the wrong settings should say so now, not on the night that it is needed.
+	if err := s.Open(ctx); err != nil {
+		return err
+	}
+	// While a gap is on record there is nothing to take the lock for.
+	if r.blocked != nil && s.Outbox.Head.State == store.StateGap {
+		return s.Outbox.CheckState()
+	}
+	var loginCheck sync.WaitGroup
+	defer loginCheck.Wait()
+	checking, stopChecking := context.WithCancel(ctx)
+	defer stopChecking()
+	refused := make(chan error, 1)
+	for announced, began := "", time.Now(); ; {
+		waitingFor, err := r.tryLock(ctx, s.Ledger)
+		if err != nil {
+			return err
+		}
+		if waitingFor == "" {
+			return s.Open(ctx)
+		}
+		r.memory.LoggedIn = true
+		if announced == "" {
+			loginCheck.Go(func() { r.checkKafkaLogin(checking, refused) })
+		}
+		if waitingFor != announced {
+			announced = waitingFor
+			r.Log.Info("standing by", "slot", r.Config.Slot, "cause", waitingFor)
+		}
+		r.Monitor.become(StandingBy)
+		if time.Since(began) > unblockAfter {
+			r.unblock()
+		}
+		select {
+		case <-time.After(standbyInterval):
+		case err := <-refused:
+			return causeError{err, ByKafka}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// tryLock says what this instance is waiting for, or "" once it has the lock.
+func (r *Relay) tryLock(ctx context.Context, ledger *store.Store) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, session.StatementLimit)
+	defer cancel()
+	head, err := preflight.RequireHead(ctx, ledger, r.Config)
+	if err != nil {
+		return "", err
+	}
+	if head.State == store.StateReleased {
+		return "the slot was released; nothing is relayed until `cdcrelay recover` is run", nil
+	}
+	if locked, err := ledger.TryLock(ctx); locked || err != nil {
+		return "", err
+	}
+	return "another instance or command has the slot", nil
+}
+
+// checkKafkaLogin has a standby find out now whether Kafka takes its credentials, and sends the problem if not.
+// It runs in the background, so that a slow broker cannot delay a takeover. Outages are the active instance's to report.
+func (r *Relay) checkKafkaLogin(ctx context.Context, refused chan<- error) {
+	for options := r.Config.KafkaOptions(r.Log, ""); !options.Admitted.Load(); {
+		cluster, err := kafka.Dial(ctx, options)
+		switch {
+		case err == nil:
+			cluster.Close()
+		case problem.KindOf(err) != 0:
+			refused <- err
+			return
+		case !sleep(ctx, 2*standbyInterval):
+			return
+		}
+	}
+}

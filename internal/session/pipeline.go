@@ -1,0 +1,75 @@
+package session
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"cdcrelay/checkpoint"
+	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
+	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/store"
+	"cdcrelay/publish/kafka"
+	"cdcrelay/replication"
+	"cdcrelay/route"
+)
+
+// RunPipeline runs a job on the real Postgres and Kafka. The ledger is locked and claimed, and box was read after that.
+func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, job pipeline.Job) error {
+	options, limits := cfg.KafkaOptions(log, box.Head.ClusterID), checkpoint.DefaultLimits()
+	if job.Mode == pipeline.Live {
+		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics)
+	}
+	if cfg.ExactlyOnce {
+		options.Transactions = kafka.TransactionsOf(box.Head.RelayID)
+		ledger.WaitForStandbys()
+		limits.Bytes *= 2 // One Kafka transaction gathers while the one before it commits.
+	}
+	publisher, err := kafka.New(options)
+	if err != nil {
+		return err
+	}
+	return pipeline.Pipeline{
+		Ledger: ledger, Server: connection{ledger, cfg.Slot}, Head: box.Head, Publisher: publisher,
+		Limits: limits, Timeouts: pipeline.DefaultTimeouts(), Log: log,
+		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
+		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {
+			conn, err := database.Connect(ctx, cfg)
+			if err != nil {
+				return nil, err
+			}
+			return connection{store.New(conn, cfg.Slot), cfg.Slot}, nil
+		},
+	}.Run(ctx, job)
+}
+
+// connection makes a Store's connection a pipeline.Server and a pipeline.BarrierConn.
+type connection struct {
+	*store.Store
+	slot string
+}
+
+func (c connection) Standbys(ctx context.Context) (replication.Standbys, error) {
+	return replication.InspectStandbys(ctx, c.Conn())
+}
+
+func (c connection) Slot(ctx context.Context) (*replication.Slot, error) {
+	return replication.InspectSlot(ctx, c.Conn(), c.slot)
+}
+
+func (c connection) WaitsForStandby(ctx context.Context, pid int32) (bool, error) {
+	return replication.WaitsForStandby(ctx, c.Conn(), pid)
+}
+
+func (c connection) WaitWasCancelled() bool { return database.WaitWasCancelled(c.Conn()) }
+
+func (c connection) Close() {
+	database.Close(c.Conn())
+	// pgx cancels an interrupted commit in the background. If the process ended first, the backend would go on waiting.
+	select {
+	case <-c.Conn().PgConn().CleanupDone():
+	case <-time.After(time.Second):
+	}
+}
