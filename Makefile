@@ -23,7 +23,7 @@ GO_TEST = go test -race -count=1 -parallel $(PARALLEL) -run '$(value TESTS)'
 .PHONY: bench build chaos check-deploy demo dist test test-long test-versions lint
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/cdcrelay ./cmd/cdcrelay
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.commit=$(shell git rev-parse HEAD)' -o bin/cdcrelay ./cmd/cdcrelay
 
 dist:
 	scripts/dist.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)

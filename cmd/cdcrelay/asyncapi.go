@@ -12,8 +12,9 @@ import (
 
 func newAsyncAPICommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "asyncapi",
-		Short: "Print an AsyncAPI 3 document of what the relay publishes",
+		Use:         "asyncapi",
+		Short:       "Print an AsyncAPI 3 document of what the relay publishes",
+		Annotations: showSettings("config", "database-url", "table", "brokers", "topic"),
 		Long: `Print an AsyncAPI 3 document with Kafka bindings, as YAML. Servers and security come from the
 settings. Topics, types and header names come from a sample of the outbox, which never reads a key
 or a payload. Kafka is not contacted, and no password is needed for it.

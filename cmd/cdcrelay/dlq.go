@@ -14,28 +14,25 @@ import (
 
 func newDLQCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "dlq",
-		Short: "List, retry and discard parked events",
+		Use:         "dlq",
+		Short:       "List, retry and discard parked events",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `An event that Kafka will not take is parked in Postgres. Later events with the same topic and key
 are held behind it, in order, and all others flow. These commands need no Kafka: the running relay
 does the sending.`,
 		Example: `  cdcrelay dlq list
   cdcrelay dlq retry --only-topic outbox.event.order`,
-		// Cobra would answer a mistyped subcommand with the help and success, unless this one can run.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newDLQListCommand(app), newDLQShowCommand(app), newDLQRetryCommand(app), newDLQDiscardCommand(app))
-	return cmd
+	return withSubcommands(cmd, newDLQListCommand(app), newDLQShowCommand(app), newDLQRetryCommand(app), newDLQDiscardCommand(app))
 }
 
-var letterCauses = []event.Cause{
+var parkingCauses = []event.Cause{
 	event.TooLarge, event.IllegalTopic, event.BadHeaders, event.NoID, event.BadPartition, event.BadTimestamp,
 	event.MissingColumn, event.Invalid, event.TopicMissing, event.TopicDenied,
 	event.TooManyTopics, event.Held,
 }
 
-func addLetterFilterFlags(cmd *cobra.Command, filter *store.ParkedFilter) {
+func addParkedFilterFlags(cmd *cobra.Command, filter *store.ParkedFilter) {
 	cmd.Flags().Func("only-topic", "only the events for this `topic`", setOnce(&filter.Topic))
 	cmd.Flags().Func("only-key", "only the events with this `key`", setOnce(&filter.Key))
 	cmd.Flags().Func("only-cause", "only the events parked for this `cause`, such as too_large", func(text string) error {
@@ -43,8 +40,8 @@ func addLetterFilterFlags(cmd *cobra.Command, filter *store.ParkedFilter) {
 			return errGivenTwice
 		}
 		filter.Cause = event.Cause(strings.ToLower(strings.ReplaceAll(strings.TrimSpace(text), "-", "_")))
-		if !slices.Contains(letterCauses, filter.Cause) {
-			return fmt.Errorf("the causes are %v", letterCauses)
+		if !slices.Contains(parkingCauses, filter.Cause) {
+			return fmt.Errorf("the causes are %v", parkingCauses)
 		}
 		return nil
 	})

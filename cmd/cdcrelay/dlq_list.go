@@ -13,8 +13,8 @@ import (
 	"cdcrelay/internal/store"
 )
 
-type letterList struct {
-	// Total counts all that the groups cover, held events included.
+type parkedList struct {
+	// Total counts the events of all groups, the held ones included.
 	Total  int64               `json:"total"`
 	Groups []store.ParkedGroup `json:"groups"`
 	store.ParkedPage
@@ -31,7 +31,7 @@ about it. Then list the oldest of them. An event without an id goes by its posit
 		Args: cobra.NoArgs,
 	}
 	var filter store.ParkedFilter
-	addLetterFilterFlags(cmd, &filter)
+	addParkedFilterFlags(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.IncludeHeld, "include-held", false, "also list the events that only wait behind others")
 	limit := cmd.Flags().Int("limit", 20, "the most events to list")
 	after := cmd.Flags().String("after", "", "list the events after this `position`, which ends the previous page")
@@ -41,24 +41,24 @@ about it. Then list the oldest of them. An event without an id goes by its posit
 		if *limit < 1 {
 			return problem.New(problem.Usage, "--limit is %d", *limit).WithFix("give 1 or more")
 		}
-		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) (err error) {
-			var list letterList
-			if list.ParkedPage, err = letters.ParkedEvents(cmd.Context(), filter, *after, *limit); err != nil {
+		return preflight.WithRelay(cmd.Context(), app.config, func(parking *store.Store) (err error) {
+			var list parkedList
+			if list.ParkedPage, err = parking.ParkedEvents(cmd.Context(), filter, *after, *limit); err != nil {
 				return err
 			}
-			if list.Groups, err = letters.ParkedGroups(cmd.Context(), filter); err != nil {
+			if list.Groups, err = parking.ParkedGroups(cmd.Context(), filter); err != nil {
 				return err
 			}
 			for _, group := range list.Groups {
 				list.Total += group.Events + group.Held
 			}
-			return output.print(list, func(w io.Writer) { printLetterList(w, list, filter) })
+			return output.print(list, func(w io.Writer) { printParkedList(w, list, filter) })
 		})
 	}
 	return cmd
 }
 
-func printLetterList(w io.Writer, list letterList, filter store.ParkedFilter) {
+func printParkedList(w io.Writer, list parkedList, filter store.ParkedFilter) {
 	if list.Total == 0 && len(list.Events) == 0 {
 		if filter.Narrows() {
 			fmt.Fprintln(w, "No parked event matches.")
@@ -67,7 +67,7 @@ func printLetterList(w io.Writer, list letterList, filter store.ParkedFilter) {
 		}
 		return
 	}
-	printLetterGroups(w, list.Groups)
+	printParkedGroups(w, list.Groups)
 	if len(list.Events) == 0 {
 		return
 	}
@@ -83,7 +83,7 @@ func printLetterList(w io.Writer, list letterList, filter store.ParkedFilter) {
 	}
 }
 
-func printLetterGroups(w io.Writer, groups []store.ParkedGroup) {
+func printParkedGroups(w io.Writer, groups []store.ParkedGroup) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "CAUSE\tTOPIC\tEVENTS\tHELD BEHIND\tSINCE")
 	for _, g := range groups {

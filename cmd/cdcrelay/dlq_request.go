@@ -15,8 +15,8 @@ import (
 	"cdcrelay/internal/store"
 )
 
-// letterRequest is a command line of retry or discard.
-type letterRequest struct {
+// dlqRequest holds the arguments of dlq retry or dlq discard, which differ in little but their request.
+type dlqRequest struct {
 	request          event.Request
 	filter           store.ParkedFilter
 	all, dryRun, yes bool
@@ -24,7 +24,7 @@ type letterRequest struct {
 	output           *output
 }
 
-type letterRequestResult struct {
+type dlqResult struct {
 	Request  event.Request `json:"request"`
 	DryRun   bool          `json:"dry_run"`
 	Selected int           `json:"selected"`
@@ -43,7 +43,7 @@ If no relay is running, the request is kept for the next one.`,
   cdcrelay dlq retry --only-topic outbox.event.order
   cdcrelay dlq retry --all`,
 	}
-	r := &letterRequest{request: event.Retry, filter: store.ParkedFilter{IncludeHeld: true}}
+	r := &dlqRequest{request: event.Retry, filter: store.ParkedFilter{IncludeHeld: true}}
 	r.attach(app, cmd)
 	return cmd
 }
@@ -61,15 +61,16 @@ first, so without a terminal it needs --yes. If no relay is running, the request
   cdcrelay dlq discard --only-cause too_large --dry-run
   cdcrelay dlq discard --only-topic outbox.event.typo --include-held --yes`,
 	}
-	r := &letterRequest{request: event.Discard}
+	r := &dlqRequest{request: event.Discard}
 	r.attach(app, cmd)
 	cmd.Flags().BoolVar(&r.filter.IncludeHeld, "include-held", false, "also give up the events that only wait behind others")
 	cmd.Flags().BoolVarP(&r.yes, "yes", "y", false, "do not ask")
 	return cmd
 }
 
-func (r *letterRequest) attach(app *app, cmd *cobra.Command) {
-	addLetterFilterFlags(cmd, &r.filter)
+// attach gives cmd the flags and the RunE that retry and discard share.
+func (r *dlqRequest) attach(app *app, cmd *cobra.Command) {
+	addParkedFilterFlags(cmd, &r.filter)
 	cmd.Flags().BoolVar(&r.all, "all", false, "every parked event")
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "count the events, and change nothing")
 	cmd.Flags().DurationVar(&r.wait, "wait", 15*time.Second, "the longest to wait for the relay's answer")
@@ -80,11 +81,11 @@ func (r *letterRequest) attach(app *app, cmd *cobra.Command) {
 		if err := r.check(cmd); err != nil {
 			return err
 		}
-		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) error { return r.run(cmd.Context(), letters) })
+		return preflight.WithRelay(cmd.Context(), app.config, func(parking *store.Store) error { return r.run(cmd.Context(), parking) })
 	}
 }
 
-func (r *letterRequest) check(cmd *cobra.Command) error {
+func (r *dlqRequest) check(cmd *cobra.Command) error {
 	ways := 0
 	for _, given := range []bool{len(r.filter.Names) > 0, r.filter.Narrows(), r.all} {
 		if given {
@@ -95,42 +96,43 @@ func (r *letterRequest) check(cmd *cobra.Command) error {
 		return problem.New(problem.Usage, "say in one way which events to %s", r.request).
 			WithFix("give ids, or --only-topic, --only-key and --only-cause, or --all")
 	}
-	// Every command takes --topic, and here it looks like a filter.
+	// Every command accepts --topic. Here a user could take it for a filter, and act on far more than was meant.
 	if cmd.Flags().Changed("topic") && r.all {
 		return problem.New(problem.Usage, "--topic is the relay's routing, and does not narrow --all").
 			WithFix("use --only-topic to pick a topic; to reroute events, restart the relay with the new --topic")
 	}
-	// Even if nothing is parked, so that a script fails on its first run and not on the night that it matters.
+	// This is refused even if nothing is parked, so that a script without --yes fails on its first run
+	// and not during an incident.
 	if r.needsConsent() && !canAsk() {
-		return problem.New(problem.Usage, "dlq discard asks first, and there is no terminal").WithFix("add --yes, or look first with --dry-run")
+		return noTerminal("dlq discard")
 	}
 	return nil
 }
 
-// needsConsent is false for events that are named one by one: the operator has already said which.
-func (r *letterRequest) needsConsent() bool {
+// needsConsent reports whether to ask before discarding. Events that the operator named by id need no question.
+func (r *dlqRequest) needsConsent() bool {
 	return r.request == event.Discard && len(r.filter.Names) == 0 && !r.dryRun && !r.yes
 }
 
-func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {
-	selection, err := letters.SelectParked(ctx, r.filter)
+func (r *dlqRequest) run(ctx context.Context, parking *store.Store) error {
+	selection, err := parking.SelectParked(ctx, r.filter)
 	if err != nil {
 		return err
 	}
-	result := letterRequestResult{Request: r.request, DryRun: r.dryRun, Selected: selection.Picked(), Behind: selection.Behind()}
-	var ticket store.RequestHandle
+	result := dlqResult{Request: r.request, DryRun: r.dryRun, Selected: selection.Picked(), Behind: selection.Behind()}
+	var handle store.RequestHandle
 	if !r.dryRun && result.Selected > 0 {
 		if r.needsConsent() && confirm(ctx, discardQuestion(result)) != agreed {
 			return errors.New("nothing was discarded")
 		}
-		if ticket, err = letters.SubmitRequest(ctx, r.request, selection); err != nil {
+		if handle, err = parking.SubmitRequest(ctx, r.request, selection); err != nil {
 			return err
 		}
 	}
-	if result.RequestStatus, err = letters.AwaitRequest(ctx, ticket, r.wait); err != nil {
+	if result.RequestStatus, err = parking.AwaitRequest(ctx, handle, r.wait); err != nil {
 		return err
 	}
-	if err := r.output.print(result, func(w io.Writer) { printLetterAnswer(w, result) }); err != nil {
+	if err := r.output.print(result, func(w io.Writer) { printDLQResult(w, result) }); err != nil {
 		return err
 	}
 	if r.request == event.Retry && (len(result.Failed) > 0 || result.Held > 0) {
@@ -140,11 +142,11 @@ func (r *letterRequest) run(ctx context.Context, letters *store.Store) error {
 	return nil
 }
 
-func discardQuestion(result letterRequestResult) string {
+func discardQuestion(result dlqResult) string {
 	return fmt.Sprintf("Events to give up for good: %d. Held events that this releases: %d. Discard?", result.Selected, result.Behind)
 }
 
-func printLetterAnswer(w io.Writer, result letterRequestResult) {
+func printDLQResult(w io.Writer, result dlqResult) {
 	switch {
 	case result.Selected == 0:
 		fmt.Fprintln(w, "No parked event matches. Nothing was changed.")

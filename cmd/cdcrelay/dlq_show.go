@@ -13,7 +13,7 @@ import (
 	"cdcrelay/internal/store"
 )
 
-type shownLetter struct {
+type shownEvent struct {
 	store.ParkedDetail
 	Row map[string]*string `json:"row,omitempty"`
 }
@@ -31,46 +31,46 @@ func newDLQShowCommand(app *app) *cobra.Command {
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return preflight.WithRelay(cmd.Context(), app.config, func(letters *store.Store) (err error) {
-			var shown shownLetter
-			if shown.ParkedDetail, err = letters.ParkedEvent(cmd.Context(), args[0]); err != nil {
+		return preflight.WithRelay(cmd.Context(), app.config, func(parking *store.Store) (err error) {
+			var shown shownEvent
+			if shown.ParkedDetail, err = parking.ParkedEvent(cmd.Context(), args[0]); err != nil {
 				return err
 			}
 			if *payload {
-				if shown.Row, err = letters.ParkedRow(cmd.Context(), shown.ParkedEvent); err != nil {
+				if shown.Row, err = parking.ParkedRow(cmd.Context(), shown.ParkedEvent); err != nil {
 					return err
 				}
 			}
-			return output.print(shown, func(w io.Writer) { printLetter(w, shown) })
+			return output.print(shown, func(w io.Writer) { printParkedEvent(w, shown) })
 		})
 	}
 	return cmd
 }
 
-func printLetter(w io.Writer, letter shownLetter) {
+func printParkedEvent(w io.Writer, parked shownEvent) {
 	for _, line := range [][2]string{
-		{"ID", printable(letter.ID)},
-		{"Position", letter.Position},
-		{"Cause", string(letter.Cause)},
-		{"Detail", printable(letter.Detail)},
-		{"Topic", cell(letter.Topic)},
-		{"Key", nullable(letter.Key)},
-		{"Size", fmt.Sprint(letter.Bytes, " bytes")},
-		{"Committed", letter.CommittedAt.UTC().Format(time.RFC3339)},
-		{"Parked", letter.ParkedAt.UTC().Format(time.RFC3339)},
-		{"Last tried", letter.TriedAt.UTC().Format(time.RFC3339)},
-		{"Waits for", printable(letter.WaitsFor)},
-		{"Behind it", fmt.Sprint(letter.Behind)},
-		{"Request", string(letter.Request)},
+		{"ID", printable(parked.ID)},
+		{"Position", parked.Position},
+		{"Cause", string(parked.Cause)},
+		{"Detail", printable(parked.Detail)},
+		{"Topic", cell(parked.Topic)},
+		{"Key", nullable(parked.Key)},
+		{"Size", fmt.Sprint(parked.Bytes, " bytes")},
+		{"Committed", parked.CommittedAt.UTC().Format(time.RFC3339)},
+		{"Parked", parked.ParkedAt.UTC().Format(time.RFC3339)},
+		{"Last tried", parked.TriedAt.UTC().Format(time.RFC3339)},
+		{"Waits for", printable(parked.WaitsFor)},
+		{"Behind it", fmt.Sprint(parked.Behind)},
+		{"Request", string(parked.Request)},
 	} {
 		if line[1] != "" {
 			fmt.Fprintf(w, "%-12s%s\n", line[0]+":", line[1])
 		}
 	}
-	if letter.Row != nil {
+	if parked.Row != nil {
 		fmt.Fprintln(w, "Row:")
 	}
-	for _, column := range slices.Sorted(maps.Keys(letter.Row)) {
-		fmt.Fprintf(w, "  %s: %s\n", printable(column), nullable(letter.Row[column]))
+	for _, column := range slices.Sorted(maps.Keys(parked.Row)) {
+		fmt.Fprintf(w, "  %s: %s\n", printable(column), nullable(parked.Row[column]))
 	}
 }

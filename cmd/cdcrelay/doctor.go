@@ -20,8 +20,9 @@ type doctorReport struct {
 
 func newDoctorCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "doctor",
-		Short: "Check Postgres and Kafka, and say how to mend what is wrong",
+		Use:         "doctor",
+		Short:       "Check Postgres and Kafka, and say how to mend what is wrong",
+		Annotations: showSettings("config", "database-url", "slot", "table", "brokers", "topic"),
 		Long: `Check the settings, rights, table, publication and slot in Postgres, and the brokers and topics in Kafka.
 Each finding comes with its fix. Give it the relay's own settings, since it judges by them.
 

@@ -11,15 +11,9 @@ import (
 	"cdcrelay/internal/smallfile"
 )
 
-func newImportCommand(*app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "import",
-		Short: "Make the relay's settings from another tool's",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newImportDebeziumCommand())
-	return cmd
+func newImportCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "import", Short: "Make the relay's settings from another tool's"}
+	return withSubcommands(cmd, newImportDebeziumCommand())
 }
 
 func newImportDebeziumCommand() *cobra.Command {

@@ -13,23 +13,21 @@ import (
 
 func newInitCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "init",
-		Short: "Make the outbox table, the relay's schema, the publication and the slot",
+		Use:         "init",
+		Short:       "Make the outbox table, the relay's schema, the publication and the slot",
+		Annotations: showSettings("database-url", "table", "adopt-slot", "brokers"),
 		Long: `Make the default outbox table if it is absent, the cdcrelay schema, an insert-only publication
-for the outbox, and then the replication slot. It is safe to repeat. After an upgrade, it migrates the
-cdcrelay schema to this release's format.
+and then the replication slot. From then on Postgres keeps WAL for the slot, so start "cdcrelay run" soon.
+It is safe to repeat, and after an upgrade it migrates the cdcrelay schema to this version's format.
 
 With --adopt-slot it takes over the stopped slot and the publication of another reader, such as
 Debezium, and publishes what that reader had not confirmed.
-
-From then on Postgres keeps WAL for the slot, so start "cdcrelay run" soon.
 
 The table's owner often may not replicate. --no-slot needs no such right: the first "cdcrelay run" then
 makes the slot, and publishes what was written in between. With --print-sql it is one statement, which
 fits in a migration's transaction.`,
 		Example: `  cdcrelay init --database-url postgres://owner@db/shop
   cdcrelay init --table app.events --existing skip
-  cdcrelay init --existing publish --brokers kafka:9092
   cdcrelay init --existing publish --unsent "status = 'PENDING'" --brokers kafka:9092
   cdcrelay init --print-sql > outbox.sql
   cdcrelay init --no-slot --grant-to relay --retention 7d`,

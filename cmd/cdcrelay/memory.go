@@ -8,8 +8,9 @@ import (
 // heapLimit leaves room, within 64 MiB resident, for the program's code and the runtime's slack.
 const heapLimit = 40 << 20
 
-// tuneMemory collects rarely while the heap is small, and often near the limit. The limit is soft: an event
-// too large for it makes the relay slower, not fail. Go's own variables still win.
+// tuneMemory makes the garbage collector run rarely while the heap is small, and often near heapLimit.
+// The limit is soft: an event that is too large for it slows the relay down, but does not fail it.
+// A user who sets GOMEMLIMIT or GOGC gets Go's own behaviour instead.
 func tuneMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
 		debug.SetMemoryLimit(heapLimit)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"cdcrelay/internal/display"
+	"cdcrelay/internal/problem"
 )
 
 // output prints a command's result on stdout.
@@ -41,13 +42,7 @@ func (o *output) print(result any, text func(w io.Writer)) error {
 	return buffered.Flush()
 }
 
-func printFailure(w io.Writer, cause, fix string) {
-	fmt.Fprintln(w, "Error:", printable(cause))
-	if fix != "" {
-		fmt.Fprintln(w, "Fix:", printable(fix))
-	}
-}
-
+// answer is the outcome of confirm.
 type answer int
 
 const (
@@ -62,7 +57,12 @@ func canAsk() bool {
 	return isTerminal(os.Stdin) && isTerminal(os.Stderr)
 }
 
-// confirm asks a yes-or-no question, if it can.
+// noTerminal is the error of a command that has to ask first, where nobody can answer.
+func noTerminal(command string) error {
+	return problem.New(problem.Usage, "%s asks first, and there is no terminal", command).WithFix("add --yes, or look first with --dry-run")
+}
+
+// confirm asks a yes-or-no question on the terminal. Without a terminal it returns notAsked.
 func confirm(ctx context.Context, question string) answer {
 	if !canAsk() {
 		return notAsked
@@ -85,6 +85,7 @@ func confirm(ctx context.Context, question string) answer {
 	return declined
 }
 
+// printable escapes what a terminal would obey. Every text that comes from a row or a server goes through it.
 var printable = display.Printable
 
 func isTerminal(file *os.File) bool {

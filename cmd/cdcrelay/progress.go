@@ -9,7 +9,7 @@ import (
 
 const unknownTotal = -1
 
-// progress counts events on a terminal, from the first one on. Elsewhere it shows nothing.
+// progress is a bar that counts events. It appears with the first event, and only on a terminal.
 type progress struct {
 	label string
 	total int64

@@ -14,8 +14,9 @@ import (
 
 func newRecoverCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "recover",
-		Short: "Mend the slot and the publication, and publish what was missed",
+		Use:         "recover",
+		Short:       "Mend the slot and the publication, and publish what was missed",
+		Annotations: showSettings("config", "database-url", "slot", "brokers", "order-column"),
 		Long: `Mend the publication and the slot, and publish the outbox rows that the ledger does not list.
 
 Run it with the relay's own settings. Services can keep writing. If the slot is sound, a running relay

@@ -13,8 +13,9 @@ import (
 
 func newReleaseCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "release",
-		Short: "Drop the slot to free its WAL, and keep the ledger",
+		Use:         "release",
+		Short:       "Drop the slot to free its WAL, and keep the ledger",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Idle every instance and drop the slot, so that Postgres can remove the WAL that it holds.
 
 Use it when Kafka is down and the disk is filling, and before a major upgrade of Postgres. Services keep

@@ -18,13 +18,14 @@ import (
 	"cdcrelay/route"
 )
 
-// replayAnswerLimit keeps a forgotten question from holding its snapshot for ever.
+// replayAnswerLimit is how long replay waits for a yes. It holds a snapshot meanwhile, which holds back vacuum.
 const replayAnswerLimit = 5 * time.Minute
 
 func newReplayCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "replay --from LSN|TIME|earliest",
-		Short: "Publish a range of events again",
+		Use:         "replay --from LSN|TIME|earliest",
+		Short:       "Publish a range of events again",
+		Annotations: showSettings("config", "database-url", "slot", "brokers"),
 		Long: `Send the published events of a range again: the same records in the same order for each key,
 with a "replay" header that names this run. Every consumer of their topics gets them.
 
@@ -77,7 +78,8 @@ an age such as 2h, or earliest.`,
 	return cmd
 }
 
-// readReplayFlags refuses an empty value, which is an unset shell variable more often than a wish for the default.
+// readReplayFlags parses the range and checks the other flags. It refuses an empty value, because that
+// comes from an unset shell variable more often than from a wish for the default.
 func readReplayFlags(cmd *cobra.Command, options *replay.Options) (err error) {
 	flags := cmd.Flags()
 	for _, end := range []struct {

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"regexp"
@@ -22,7 +24,7 @@ const (
 	exitUsage   = 2
 )
 
-// app is what every command gets. Its config is loaded before the command's RunE.
+// app holds what the commands share. Its config is empty until load has run, just before a command's RunE.
 type app struct {
 	config config.Config
 	log    *slog.Logger
@@ -45,22 +47,22 @@ func newApp() *app {
 
 func newRootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
-		Use:   "cdcrelay",
-		Short: "Relay a Postgres outbox table to Kafka",
+		Use:         "cdcrelay",
+		Short:       "Relay a Postgres outbox table to Kafka",
+		Annotations: showSettings("config"),
 		Long: `cdcrelay publishes the rows that services insert into a Postgres outbox table to Kafka,
 in commit order for each key. It reads them by logical replication, and never polls.
-
-Each setting below is also a variable (--database-url is CDCRELAY_DATABASE_URL) and a key in
-the YAML file given by --config. A flag wins over a variable, and a variable over the file.`,
+"cdcrelay help settings" lists the settings, which can be flags, variables or a YAML file.`,
 		Example: `  export CDCRELAY_DATABASE_URL=postgres://relay@localhost/shop
   cdcrelay init
   cdcrelay run --brokers localhost:9092`,
-		Version:           currentBuild().String(),
+		Version:           cmp.Or(version, "devel"), // Any text here gives the command --version.
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return app.load(cmd) },
 	}
-	root.SetVersionTemplate("{{.Version}}\n")
+	cobra.AddTemplateFunc("build", reportedBuild)
+	root.SetVersionTemplate("{{build}}\n")
 	config.AddFlags(root.PersistentFlags())
 	root.AddCommand(
 		newInitCommand(app),
@@ -75,18 +77,30 @@ the YAML file given by --config. A flag wins over a variable, and a variable ove
 		newVerifyCommand(app),
 		newTraceCommand(app),
 		newTeardownCommand(app),
-		newImportCommand(app),
+		newImportCommand(),
 		newAsyncAPICommand(app),
-		newVersionCommand(app),
+		newVersionCommand(),
+		newSettingsTopic(),
 	)
+	shortenHelp(root)
 	return root
 }
 
-// commandsWithoutSettings must work while the settings are wrong.
+// withSubcommands makes cmd a group that prints its help when run by itself. It has to be runnable,
+// because cobra would otherwise answer a mistyped subcommand with the help and exit code 0.
+func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(subcommands...)
+	return cmd
+}
+
+// commandsWithoutSettings do not load the settings, so that they work even while those are wrong.
 var commandsWithoutSettings = []string{"version", "import", "help", "completion", cobra.ShellCompRequestCmd}
 
+// load runs before every command. It finishes checking the command line and then loads the settings.
 func (a *app) load(cmd *cobra.Command) (err error) {
-	// Cobra checks these only after this hook, too late to tell its errors from the command's.
+	// Cobra would check these only after this hook. By then parsed is set, and a missing flag would exit 1, not 2.
 	if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 		return err
 	}
@@ -121,6 +135,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command) int {
 // repeats the arguments that it rejects.
 var connectionString = regexp.MustCompile(`(?is)(://|password\s*=).*`)
 
+// usageProblem turns cobra's complaint about the command line into a problem with a fix and no secret.
 func usageProblem(cmd *cobra.Command, err error) error {
 	cause := connectionString.ReplaceAllString(err.Error(), "$1…")
 	cause, suggestions, _ := strings.Cut(cause, "\n\nDid you mean this?")
@@ -139,16 +154,19 @@ func usageProblem(cmd *cobra.Command, err error) error {
 	return usage.WithFix("see `%s --help`", cmd.CommandPath())
 }
 
-// report gives the error that ends the command: plainly to a person, and as a log record otherwise.
+// report prints the error that ends the command: as plain lines on a terminal, and as a log record elsewhere.
 func (a *app) report(err error) {
 	cause, fix := err.Error(), ""
 	if found, ok := errors.AsType[*problem.Error](err); ok {
-		// Keep what wrapping errors have said around it.
+		// Print the fix by itself, but keep the context that wrapping errors have put around the cause.
 		cause, fix = strings.Replace(cause, found.Error(), found.Cause, 1), found.Fix
 	}
 	switch {
 	case isTerminal(os.Stderr):
-		printFailure(os.Stderr, cause, fix)
+		fmt.Fprintln(os.Stderr, "Error:", printable(cause))
+		if fix != "" {
+			fmt.Fprintln(os.Stderr, "Fix:", printable(fix))
+		}
 	case fix == "":
 		a.log.Error(cause)
 	default:

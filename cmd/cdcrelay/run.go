@@ -9,8 +9,9 @@ import (
 
 func newRunCommand(app *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "run",
-		Short: "Relay outbox inserts to Kafka",
+		Use:         "run",
+		Short:       "Relay outbox inserts to Kafka",
+		Annotations: showSettings("config", "database-url", "brokers", "table", "slot", "topic", "delivery", "retention", "on-slot-loss", "listen", "log-level"),
 		Long: `Relay outbox inserts to Kafka until stopped.
 
 Outages of Postgres or Kafka are waited out. An event that Kafka will not take is parked: see

@@ -16,14 +16,15 @@ import (
 const (
 	watchInterval = 2 * time.Second
 	clearScreen   = "\x1b[H\x1b[2J"
-	// shownGroups of parked events keep the status on one screen.
+	// shownGroups limits the groups of parked events, so that the status fits on one screen.
 	shownGroups = 3
 )
 
 func newStatusCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status",
-		Short: "Show whether events flow, and what they wait for",
+		Use:         "status",
+		Short:       "Show whether events flow, and what they wait for",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Show whether a relay is active, what delivery waits for, the lag, the WAL that the slot holds,
 the range that can be replayed, and the parked events.
 
@@ -50,7 +51,8 @@ It asks Postgres alone, so it works with the relay down. It exits 1 if no relay 
 	return cmd
 }
 
-// watchStatus outlasts an outage of Postgres, which is when it is most watched.
+// watchStatus prints the status again and again until Ctrl-C. It reports a failed read and carries on,
+// because people watch the status most during an outage.
 func watchStatus(cmd *cobra.Command, app *app, output *output) error {
 	ctx := cmd.Context()
 	var earlier *inspect.Status

@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cdcrelay/internal/problem"
 	"cdcrelay/internal/setup"
 )
 
 func newTeardownCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "teardown",
-		Short: "Remove the slot, the publication and the relay's state",
+		Use:         "teardown",
+		Short:       "Remove the slot, the publication and the relay's state",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Remove the slot, the publication and this relay's ledger and dead letters. Running instances exit.
 
 The outbox, other relays and a slot or publication that the relay adopted are left alone. The
@@ -41,7 +41,7 @@ cdcrelay schema goes with its last relay. To free WAL and carry on later, use "c
 		case agreed:
 			return nil
 		case notAsked:
-			return problem.New(problem.Usage, "teardown asks first, and there is no terminal").WithFix("add --yes, or look first with --dry-run")
+			return noTerminal("teardown")
 		default:
 			return errors.New("nothing was removed")
 		}

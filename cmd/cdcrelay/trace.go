@@ -14,8 +14,9 @@ import (
 
 func newTraceCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "trace ID",
-		Short: "Say what became of one event",
+		Use:         "trace ID",
+		Short:       "Say what became of one event",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Say whether an event is published, parked, discarded, skipped, pending or unknown, with its LSN,
 times and topic. It exits 1 for an unknown id. An event whose row has been cleaned up is unknown.
 
@@ -26,15 +27,15 @@ A service can ask the same in SQL: SELECT * FROM cdcrelay.trace('ID');`,
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var fate store.TraceResult
+		var trace store.TraceResult
 		err := preflight.WithRelay(cmd.Context(), app.config, func(ledger *store.Store) (err error) {
-			fate, err = ledger.Trace(cmd.Context(), args[0])
+			trace, err = ledger.Trace(cmd.Context(), args[0])
 			return err
 		})
 		if err != nil {
 			return explainUnfinished(cmd, err)
 		}
-		if err := output.print(fate, func(w io.Writer) { printFate(w, fate) }); err != nil || fate.Status != "unknown" {
+		if err := output.print(trace, func(w io.Writer) { printTrace(w, trace) }); err != nil || trace.Status != "unknown" {
 			return err
 		}
 		return problem.New(problem.Setup, "neither the outbox nor the ledger has this id").WithFix("check the id, --database-url and --slot")
@@ -42,7 +43,7 @@ A service can ask the same in SQL: SELECT * FROM cdcrelay.trace('ID');`,
 	return cmd
 }
 
-func printFate(w io.Writer, fate store.TraceResult) {
+func printTrace(w io.Writer, trace store.TraceResult) {
 	text := func(label string, value *string) {
 		if value != nil {
 			fmt.Fprintf(w, "%-10s %s\n", label, printable(*value))
@@ -53,11 +54,11 @@ func printFate(w io.Writer, fate store.TraceResult) {
 			text(label, new(at.UTC().Format(time.RFC3339Nano)))
 		}
 	}
-	text("Event:", &fate.ID)
-	text("Status:", &fate.Status)
-	text("Topic:", fate.Topic)
-	text("LSN:", fate.LSN)
-	moment("Committed:", fate.CommittedAt)
-	moment("Recorded:", fate.RecordedAt)
-	text("Detail:", fate.Detail)
+	text("Event:", &trace.ID)
+	text("Status:", &trace.Status)
+	text("Topic:", trace.Topic)
+	text("LSN:", trace.LSN)
+	moment("Committed:", trace.CommittedAt)
+	moment("Recorded:", trace.RecordedAt)
+	text("Detail:", trace.Detail)
 }

@@ -10,8 +10,9 @@ import (
 
 func newUICommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "ui",
-		Short: "Serve a console for the browser",
+		Use:         "ui",
+		Short:       "Serve a console for the browser",
+		Annotations: showSettings("config", "database-url", "slot", "brokers"),
 		Long: `Serve a console with the status, the throughput, the doctor's findings and the dead letters,
 until Ctrl-C. Give it the relay's own settings. It works whether or not a relay is running.
 

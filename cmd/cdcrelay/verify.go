@@ -14,8 +14,9 @@ import (
 
 func newVerifyCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "verify",
-		Short: "Check that every outbox row was published",
+		Use:         "verify",
+		Short:       "Check that every outbox row was published",
+		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Compare the outbox with the ledger, and list the rows that were missed, are parked or are in doubt.
 
 It exits 0 only if every event that had committed when it began is published, skipped or discarded. It exits 1
@@ -44,7 +45,8 @@ It is safe under load, and needs no Kafka.`,
 	return cmd
 }
 
-// explainUnfinished tells Ctrl-C from a failure, for a command that is safe to run again.
+// explainUnfinished words the error of a command that is safe to run again. After Ctrl-C it says so,
+// and otherwise it adds the usual fix for an error from Postgres.
 func explainUnfinished(cmd *cobra.Command, err error) error {
 	if cmd.Context().Err() != nil {
 		return fmt.Errorf("%s was interrupted, and can be run again", cmd.Name())

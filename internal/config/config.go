@@ -1,7 +1,8 @@
-// Package config reads the settings that every command shares. Each is a flag, a CDCRELAY_* variable
-// and a key of the YAML file, in that order of precedence.
+// Package config reads the settings that every command shares. Each setting is a flag, a CDCRELAY_*
+// variable and a key of the YAML file, in that order of precedence.
 //
-// No error repeats a value: any of them could be a secret put in the wrong place.
+// No error from this package repeats a value, because any value could be a secret that was put in
+// the wrong place. Errors say where the value was written instead.
 package config
 
 import (
@@ -21,25 +22,26 @@ import (
 	"cdcrelay/route"
 )
 
-// Config is the settings, checked, with their defaults filled in.
+// Config holds the checked settings, with their defaults filled in.
 type Config struct {
-	// DatabaseURL may be empty, which leaves everything to the PG* variables.
-	// Connections use CurrentDatabaseURL, which knows of the file.
+	// DatabaseURL may be empty, which leaves everything to the PG* variables. To connect, call
+	// CurrentDatabaseURL, which also covers a URL that is kept in a file.
 	DatabaseURL                           string
 	DatabaseURLFile, DatabasePasswordFile credentials.File
 	DatabaseIAM                           bool
 	Kafka                                 credentials.Kafka
 	// Brokers are host:port. Commands that need them call RequireBrokers.
 	Brokers []string
-	// Database is the name that the connection settings give.
+	// Database is the name of the database that the connection settings lead to.
 	Database    string
 	Table       sqltext.TableName
 	Slot        string
 	Publication string
-	// AdoptSlot has `init` take over a slot that somebody else made.
+	// AdoptSlot makes `init` take over a slot that another reader made.
 	AdoptSlot bool
-	Routing   route.Settings
-	// AllowTopics is nil for no list. It is no part of Routing, because it changes no record.
+	// Routing is everything that decides a record's topic and bytes.
+	Routing route.Settings
+	// AllowTopics is nil when every topic is allowed. It is kept out of Routing because it changes no record.
 	AllowTopics route.Patterns
 	// OrderColumn is empty for none.
 	OrderColumn string
@@ -52,23 +54,23 @@ type Config struct {
 	// Listen is the address for metrics and health, or empty for none.
 	Listen   string
 	LogLevel slog.Level
+	Explicit Explicit
+}
 
-	given values
+// Explicit says which settings the user gave, for those whose default is treated differently from
+// the same value given on purpose. For example, a table may lack the default type column, but it
+// must have one that the user named.
+type Explicit struct {
+	Table, Publication, TypeColumn, HeadersColumn, OrderColumn, Delivery bool
 }
 
 // value is a setting's text, and where the user wrote it.
 type value struct{ text, origin string }
 
-// values are keyed by flag name.
+// values holds what the user gave, by flag name.
 type values map[string]value
 
-// IsSet reports whether the user gave the setting with this flag name, in any of the three ways.
-func (c Config) IsSet(name string) bool {
-	_, given := c.given[name]
-	return given
-}
-
-// NewRouter routes rows as the relay with this id does.
+// NewRouter returns a router that turns events into the records that the relay with this id sends.
 func (c Config) NewRouter(relayID string, declared ...event.ColumnDef) (*route.Router, error) {
 	router, err := route.New(c.Routing, relayID, declared...)
 	if err == nil {
@@ -77,8 +79,8 @@ func (c Config) NewRouter(relayID string, declared ...event.ColumnDef) (*route.R
 	return router, err
 }
 
-// RequireBrokers returns a problem.Usage if no broker was given, or if the settings that secure Kafka do not fit together.
-// Commands that leave Kafka alone can thus run without its password.
+// RequireBrokers returns a problem.Usage if no broker was given, or if Kafka's security settings do not fit
+// together. Load leaves these checks out, so that commands which never reach Kafka run without its password.
 func (c Config) RequireBrokers() error {
 	if len(c.Brokers) == 0 {
 		return problem.New(problem.Usage, "no Kafka brokers are set").
@@ -104,19 +106,27 @@ func Load(flags *pflag.FlagSet, environ []string) (Config, error) {
 		given = inFile
 	}
 
-	config := Config{given: given}
+	has := func(name string) bool { return given[name] != value{} }
+	config := Config{Explicit: Explicit{
+		Table: has("table"), Publication: has("publication"), Delivery: has("delivery"),
+		TypeColumn: has("type-column"), HeadersColumn: has("headers-column"), OrderColumn: has("order-column"),
+	}}
 	for _, setting := range settings {
 		chosen, isGiven := given[setting.name]
 		if !isGiven {
 			chosen = value{text: setting.byDefault, origin: "--" + setting.name}
 		}
-		if err := setting.apply(&config, strings.TrimSpace(chosen.text)); err != nil {
+		if setting.shape != password {
+			chosen.text = strings.TrimSpace(chosen.text)
+		}
+		if err := setting.apply(&config, chosen.text); err != nil {
 			return Config{}, badValue(setting, chosen.origin, err)
 		}
 	}
 	return config, config.Routing.Check()
 }
 
+// badValue reports where a bad value was written. Without a fix of its own, it quotes the setting's usage.
 func badValue(setting setting, origin string, err error) error {
 	cause, fix := err.Error(), ""
 	if found, ok := errors.AsType[*problem.Error](err); ok {

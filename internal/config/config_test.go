@@ -54,7 +54,7 @@ func TestDefaults(t *testing.T) {
 			Topic: "outbox.event.{aggregatetype}", IDColumn: "id", KeyColumn: "aggregateid", PayloadColumn: "payload",
 			TypeColumn: "type", HeadersColumn: "headers", CloudEvents: true,
 		},
-		OrderColumn: "seq", Compression: "none", given: values{},
+		OrderColumn: "seq", Compression: "none",
 	}
 	got := mustLoad(t, input{})
 	if !reflect.DeepEqual(got, want) {
@@ -94,7 +94,8 @@ log-level: WARNING
 			Topic: "{Topic}", IDColumn: "EventId", PayloadColumn: "Body", TypeColumn: "no", HeadersColumn: "010", Source: "position",
 		},
 		OrderColumn: "position", Compression: "zstd", Retention: new(7 * day), RecoverOnSlotLoss: true,
-		LogLevel: slog.LevelWarn, given: got.given,
+		LogLevel: slog.LevelWarn,
+		Explicit: Explicit{Table: true, Publication: true, TypeColumn: true, HeadersColumn: true, OrderColumn: true},
 	}
 	if !reflect.DeepEqual(got, want) || got.RequireBrokers() != nil {
 		t.Errorf("got %+v", got)
@@ -110,18 +111,16 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 	if got.Slot != "flag" || got.Publication != "flag" || got.Table.Name != "variable" || got.Routing.Topic != "file" || got.Routing.KeyColumn != "" {
 		t.Errorf("got %+v", got)
 	}
-	for name, want := range map[string]bool{"slot": true, "table": true, "topic": true, "key-column": true, "publication": false} {
-		if got.IsSet(name) != want {
-			t.Errorf("IsSet(%q) should be %t", name, want)
-		}
+	if got.Explicit != (Explicit{Table: true}) {
+		t.Errorf("got %+v, want only the table", got.Explicit)
 	}
 }
 
 func TestKubernetesServiceLinksAreIgnored(t *testing.T) {
 	got := mustLoad(t, input{environ: `CDCRELAY_SERVICE_HOST=a CDCRELAY_SERVICE_PORT=1 CDCRELAY_SERVICE_PORT_METRICS=1
 		CDCRELAY_PORT=a CDCRELAY_ORDERS_PORT_9090_TCP=a CDCRELAY_PORT_9090_TCP_ADDR=a OTHER_TABLE=a`})
-	if len(got.given) != 0 {
-		t.Errorf("took %v", got.given)
+	if !reflect.DeepEqual(got, mustLoad(t, input{})) {
+		t.Errorf("got %+v, want the defaults", got)
 	}
 }
 
@@ -238,13 +237,12 @@ func TestListenAddresses(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "", "None": "", "8080": ":8080", ":8080": ":8080", "localhost:0": "localhost:0", "[::1]:9": "[::1]:9",
 	} {
-		var got Config
-		if err := applyListen(&got, text); err != nil || got.Listen != want {
-			t.Errorf("%q gave %q, %v", text, got.Listen, err)
+		if got, err := parseListen(text); err != nil || got != want {
+			t.Errorf("%q gave %q, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"localhost", ":", ":65536", "http://localhost:8080", ":8080/metrics", "a b:80", "true"} {
-		if err := applyListen(new(Config), text); err == nil {
+		if _, err := parseListen(text); err == nil {
 			t.Errorf("%q was accepted", text)
 		}
 	}

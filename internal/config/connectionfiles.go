@@ -15,7 +15,8 @@ var fileParameter = regexp.MustCompile(`\b(sslrootcert|sslcert|sslkey|passfile|s
 
 var postgresFileVariables = []string{"PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY", "PGPASSFILE", "PGSERVICEFILE"}
 
-// checkConnectionFiles refuses a huge or endless file among those that pgx would read whole.
+// checkConnectionFiles refuses connection settings that name a huge or endless file, such as /dev/zero,
+// because pgx would read all of it into memory.
 func checkConnectionFiles(databaseURL string) error {
 	paths := map[string]string{}
 	for _, variable := range postgresFileVariables {

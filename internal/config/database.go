@@ -10,25 +10,62 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 )
 
 var (
 	illegalInSlot = regexp.MustCompile(`[^a-z0-9_]`)
-	// strayAt allows an @ in a parameter's value, where user names often have one.
+	// strayAt matches a URL, less its scheme, that has an @ after the host has begun. It leaves alone
+	// an @ in a parameter's value, where user names often have one.
 	strayAt = regexp.MustCompile(`^[^?]*[@/][^?]*@|^[^@]*\?[^=]*@`)
 )
 
-// nameDatabase also names the slot after it, because slot names are shared by a whole cluster.
+func applyDatabaseURLFile(c *Config, text string) (err error) {
+	if text == "" {
+		return nil
+	}
+	if c.DatabaseURL != "" {
+		return problem.New(problem.Usage, "--database-url is set too").WithFix("remove one of the two")
+	}
+	c.DatabaseURLFile = credentials.File{Setting: "database-url-file", Path: text}
+	current, err := c.CurrentDatabaseURL()
+	if err != nil {
+		return err
+	}
+	return c.nameDatabase(current)
+}
+
+// CurrentDatabaseURL returns --database-url, or what --database-url-file holds now. The file is read
+// at each call, so that a rotated password takes effect without a restart.
+func (c Config) CurrentDatabaseURL() (string, error) {
+	if !c.DatabaseURLFile.IsSet() {
+		return c.DatabaseURL, nil
+	}
+	text, err := c.DatabaseURLFile.Secret()
+	return strings.TrimSpace(text), err
+}
+
+func applyDatabaseAuth(c *Config, text string) (err error) {
+	c.DatabaseIAM, err = either("password", "aws-rds-iam")(text)
+	if c.DatabaseIAM && c.DatabasePasswordFile.IsSet() {
+		return problem.New(problem.Usage, "IAM tokens take the place of --database-password-file").WithFix("remove one of the two")
+	}
+	return err
+}
+
+// nameDatabase checks the connection settings and notes which database they lead to. It names the
+// default slot after that database, because all databases of a cluster share one set of slot names.
 func (c *Config) nameDatabase(databaseURL string) error {
-	scheme, _, isURL := strings.Cut(databaseURL, "://")
-	if isURL && !strings.Contains(scheme, "=") && scheme != "postgres" && scheme != "postgresql" {
+	scheme, address, isURL := strings.Cut(databaseURL, "://")
+	isURL = isURL && !strings.Contains(scheme, "=") // A key=value string may have :// in a value.
+	if isURL && scheme != "postgres" && scheme != "postgresql" {
 		return problem.New(problem.Usage, "the URL does not start with postgres:// or postgresql://").
 			WithFix("remove any quotes, jdbc: prefix or +driver suffix")
 	}
 	// pgx would take the rest of such a password for a host or a database, which errors and logs then name.
-	if _, address, _ := strings.Cut(databaseURL, "://"); isURL && !strings.Contains(scheme, "=") && strayAt.MatchString(address) {
+	if isURL && strayAt.MatchString(address) {
 		return problem.New(problem.Usage, "the URL has an @ after its host begins, as when a password holds @, / or ?").
 			WithFix("percent-encode those symbols in the user name and password: %%40, %%2F and %%3F")
 	}
@@ -45,7 +82,10 @@ func (c *Config) nameDatabase(databaseURL string) error {
 	return nil
 }
 
-// slotFor must never change what it gives for a database: running relays are found by that name.
+// slotFor returns the default slot name for a database. A name that had to be altered to be legal gets
+// a hash, so that two databases never share one.
+//
+// The result for a given database must never change, because existing relays are found by that name.
 func slotFor(database string) string {
 	exact := "cdcrelay_" + database
 	slot := illegalInSlot.ReplaceAllString(strings.ToLower(exact), "_")
@@ -65,8 +105,9 @@ func checkSlot(slot string) error {
 	return nil
 }
 
-// safeReason is pgconn's reason without the connection string, which it masks only where it can parse
-// it, and without the underlying error, which can quote a piece of the password.
+// safeReason says why pgconn rejected the connection settings, without any part of a password. It drops
+// the connection string, which pgconn masks only where it can parse it, and the underlying error, which
+// can quote a piece of the password.
 func safeReason(err error) string {
 	failure, ok := errors.AsType[*pgconn.ParseConfigError](err)
 	if !ok {
@@ -74,7 +115,7 @@ func safeReason(err error) string {
 	}
 	failure.ConnString = ""
 	reason := strings.TrimPrefix(failure.Error(), "cannot parse ``: ")
-	if !strings.HasPrefix(reason, "failed to configure TLS") { // That one names a file or an sslmode.
+	if !strings.HasPrefix(reason, "failed to configure TLS") { // That one's detail is only a file or an sslmode.
 		reason, _, _ = strings.Cut(reason, " (")
 	}
 	return reason

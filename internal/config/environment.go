@@ -16,6 +16,7 @@ func variableName(setting string) string {
 	return variablePrefix + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
 }
 
+// fromEnvironment collects the CDCRELAY_* variables. It refuses an unknown one, which is most likely a typo.
 func fromEnvironment(environ []string) (values, error) {
 	given := values{}
 	for _, entry := range environ {
@@ -33,7 +34,7 @@ func fromEnvironment(environ []string) (values, error) {
 			if near := NearMiss(flagSpelling(name), settingNames()); near != "" {
 				return nil, unknown.WithFix("did you mean %s?", variableName(near))
 			}
-			return nil, unknown.WithFix("unset it; `cdcrelay --help` lists the settings")
+			return nil, unknown.WithFix("unset it; `cdcrelay help settings` lists the settings")
 		}
 	}
 	return given, nil

@@ -17,10 +17,11 @@ import (
 
 var (
 	yamlErrorLine = regexp.MustCompile(`^yaml: (line \d+):`)
-	// plausibleKey keeps a stray line, which may hold a password, from being repeated as an unknown key.
+	// plausibleKey matches the unknown keys that are safe to name in an error. A stray line may hold a password.
 	plausibleKey = regexp.MustCompile(`^[\w.-]{1,40}$`)
 )
 
+// fromFile collects the settings in the YAML file at path.
 func fromFile(path value) (values, error) {
 	content, err := smallfile.Read(path.text)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
@@ -58,7 +59,8 @@ func fromFile(path value) (values, error) {
 			given[setting.name] = value{text: text, origin: origin}
 		}
 	}
-	// A command that failed to write the file leaves it so, and the defaults would then set up another relay.
+	// An empty file usually means that whatever should have written it has failed. Going on with the
+	// defaults would set up a different relay from the one that was meant.
 	if len(given) == 0 {
 		return nil, problem.New(problem.Usage, "%s: %s is empty: it has no settings", path.origin, path.text).
 			WithFix("check that the command or template that wrote it succeeded; to use no file, leave --config out")
@@ -131,5 +133,5 @@ func unknownKey(place, key string) error {
 	if near := NearMiss(flagSpelling(key), settingNames()); near != "" && near != fileSetting {
 		return unknown.WithFix("did you mean %s?", near)
 	}
-	return unknown.WithFix("remove it; the keys are the flags that `cdcrelay --help` lists, other than config")
+	return unknown.WithFix("remove it; the keys are the flags that `cdcrelay help settings` lists, other than config")
 }

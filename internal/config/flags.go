@@ -1,9 +1,16 @@
 package config
 
-import "github.com/spf13/pflag"
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+)
 
 // AddFlags declares a flag for each setting.
-func AddFlags(flags *pflag.FlagSet) {
+func AddFlags(flags *pflag.FlagSet) { addFlags(flags, settings) }
+
+func addFlags(flags *pflag.FlagSet, settings []setting) {
 	for _, setting := range settings {
 		flag := flags.VarPF(&flagText{shape: setting.shape, text: setting.byDefault}, setting.name, "", setting.usage)
 		if setting.shape == toggle {
@@ -12,8 +19,17 @@ func AddFlags(flags *pflag.FlagSet) {
 	}
 }
 
-// flagText takes any text. Load checks it, the same way for all three sources, and without pflag's
-// habit of repeating a bad value.
+// PrintSettings writes every setting with its usage and default, group by group.
+func PrintSettings(w io.Writer) {
+	for _, group := range groups {
+		flags := &pflag.FlagSet{SortFlags: false}
+		addFlags(flags, group.settings)
+		fmt.Fprintf(w, "\n%s:\n%s", group.title, flags.FlagUsages())
+	}
+}
+
+// flagText is a flag's value that accepts any text. Load checks the text later, so that flags, variables
+// and the file are checked alike, and because pflag's own errors would repeat the bad value.
 type flagText struct {
 	shape shape
 	text  string

@@ -20,10 +20,17 @@ const defaultBrokerPort = "9092"
 
 var hostName = regexp.MustCompile(`^[\w.-]+$`)
 
+// splitList splits at commas and at white space.
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+// parseBrokers returns each broker as host:port. Errors give a broker's number, never its text.
 func parseBrokers(text string) ([]string, error) {
 	var brokers []string
-	for i, entry := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		// Kafka's own tools print and accept this prefix. Any other asks for security that it would not get.
+	for i, entry := range splitList(text) {
+		// Kafka's own tools print and accept PLAINTEXT://. Any other scheme is refused, because it asks
+		// for security that the address alone would not give.
 		if scheme, address, found := strings.Cut(entry, "://"); found && strings.EqualFold(scheme, "plaintext") {
 			entry = address
 		} else if found {
@@ -33,7 +40,7 @@ func parseBrokers(text string) ([]string, error) {
 		if err != nil {
 			host, port = strings.TrimSuffix(strings.TrimPrefix(entry, "["), "]"), defaultBrokerPort
 		}
-		if _, err := netip.ParseAddr(host); err != nil && !hostName.MatchString(host) {
+		if !isHost(host) {
 			return nil, fmt.Errorf("broker %d is not a host or host:port", i+1)
 		}
 		if _, err := strconv.Atoi(host); err == nil {
@@ -47,6 +54,26 @@ func parseBrokers(text string) ([]string, error) {
 	return brokers, nil
 }
 
+// parseListen takes host:port, :port or a port alone. Port 0 lets the system choose.
+func parseListen(text string) (string, error) {
+	if text == "" || strings.EqualFold(text, "none") {
+		return "", nil
+	}
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = "", text
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || host != "" && !isHost(host) {
+		return "", errors.New("not an address with a port")
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func isHost(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil || hostName.MatchString(text)
+}
+
 func parseToggle(text string) (bool, error) {
 	switch strings.ToLower(text) {
 	case "true", "yes", "on", "1":
@@ -57,8 +84,22 @@ func parseToggle(text string) (bool, error) {
 	return false, problem.New(problem.Usage, "unknown value").WithFix("give true or false")
 }
 
+// checked returns a parser that keeps the text as it is, once check has accepted it.
+func checked(check func(string) error) func(string) (string, error) {
+	return func(text string) (string, error) { return text, check(text) }
+}
+
+// either returns a parser for a choice between two words, which gives true for the second.
+func either(no, yes string) func(string) (bool, error) {
+	return func(text string) (bool, error) {
+		chosen, err := oneOf(text, no, yes)
+		return chosen == yes, err
+	}
+}
+
+// oneOf returns the choice that text spells, in any case, and with underscores or spaces for its dashes.
 func oneOf(text string, choices ...string) (string, error) {
-	text = strings.ToLower(text)
+	text = strings.ReplaceAll(flagSpelling(text), " ", "-")
 	if slices.Contains(choices, text) {
 		return text, nil
 	}
@@ -69,8 +110,8 @@ func oneOf(text string, choices ...string) (string, error) {
 	return "", errors.New("unknown value")
 }
 
-// NearMiss returns the name that was probably meant, or "": the closest within a typo or two, or else
-// the first of a few that contain what was typed or are contained in it.
+// NearMiss returns the name that the user probably meant, or "". It prefers the closest name within a typo
+// or two. Failing that, it takes a name that contains what was typed or is contained in it, unless many do.
 func NearMiss(typed string, names []string) string {
 	const shortestPart, few = 3, 3
 	closest, distance := "", min(3, 1+len(typed)/2)

@@ -1,23 +1,13 @@
 package config
 
-import (
-	"strings"
-
-	"cdcrelay/route"
-)
+import "cdcrelay/route"
 
 // recordSettings shape a record for consumers that expect another producer's bytes. None is on by default.
 var recordSettings = []setting{
-	{name: "topic-regex", usage: "a regular `expression`; a topic that it matches whole gets --topic-replacement",
-		apply: func(c *Config, text string) error {
-			c.Routing.TopicRegex = text
-			return nil
-		}},
-	{name: "topic-replacement", usage: "the `topic` for a match of --topic-regex, with groups as ${1} or ${name}",
-		apply: func(c *Config, text string) error {
-			c.Routing.TopicReplacement = text
-			return nil
-		}},
+	freeText("topic-regex", "a regular `expression`; a topic that it matches whole gets --topic-replacement",
+		func(c *Config) *string { return &c.Routing.TopicRegex }),
+	freeText("topic-replacement", "the `topic` for a match of --topic-regex, with groups as ${1} or ${name}",
+		func(c *Config) *string { return &c.Routing.TopicReplacement }),
 	column("partition-column", "", clearable, "the `column` with the record's partition (default: by the key)",
 		func(c *Config) *string { return &c.Routing.PartitionColumn }),
 	column("timestamp-column", "", clearable, "the `column` with the record's timestamp (default: the time of sending)",
@@ -31,15 +21,9 @@ var recordSettings = []setting{
 	format("header-format", "the `format` of the id header and of each --header: raw, string, json or json-schema",
 		func(c *Config) *route.Format { return &c.Routing.HeaderFormat }),
 	{name: "envelope", shape: list, usage: "a member to put beside the payload in a JSON value, as `NAME=COLUMN`",
-		apply: func(c *Config, text string) (err error) {
-			c.Routing.Envelope, err = route.ParsePlacements(text)
-			return err
-		}},
-	{name: "envelope-name", usage: "the `name` of the envelope's schema, with any columns in braces",
-		apply: func(c *Config, text string) error {
-			c.Routing.EnvelopeName = text
-			return nil
-		}},
+		apply: store(route.ParsePlacements, func(c *Config) *[]route.Placement { return &c.Routing.Envelope })},
+	freeText("envelope-name", "the `name` of the envelope's schema, with any columns in braces",
+		func(c *Config) *string { return &c.Routing.EnvelopeName }),
 	offByDefault("expand-json", "a JSON value's payload as JSON, not as a string", func(c *Config) *bool { return &c.Routing.ExpandJSON }),
 	offByDefault("keep-json-nulls", "null members in expanded JSON", func(c *Config) *bool { return &c.Routing.KeepJSONNulls }),
 	offByDefault("keep-empty-arrays", "members that are [] in expanded JSON", func(c *Config) *bool { return &c.Routing.KeepEmptyArrays }),
@@ -48,21 +32,15 @@ var recordSettings = []setting{
 
 var binaryFormats = []string{string(route.BinaryOr + route.JSON), string(route.BinaryOr + route.JSONSchema)}
 
+// format is a setting that chooses an encoding. Raw is stored as the empty Format.
 func format(name, usage string, field func(*Config) *route.Format, more ...string) setting {
 	const raw = "raw"
 	choices := append([]string{raw, string(route.String), string(route.JSON), string(route.JSONSchema)}, more...)
 	return setting{name: name, byDefault: raw, usage: usage, apply: func(c *Config, text string) error {
-		chosen, err := oneOf(strings.ReplaceAll(text, "_", "-"), choices...)
+		chosen, err := oneOf(text, choices...)
 		if chosen != raw {
 			*field(c) = route.Format(chosen)
 		}
-		return err
-	}}
-}
-
-func offByDefault(name, usage string, field func(*Config) *bool) setting {
-	return setting{name: name, byDefault: "false", shape: toggle, usage: usage, apply: func(c *Config, text string) (err error) {
-		*field(c), err = parseToggle(text)
 		return err
 	}}
 }

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
-	"unicode"
 
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/problem"
@@ -17,33 +16,26 @@ var kafkaSecuritySettings = []setting{
 			if text == "" {
 				return nil
 			}
-			mechanism, err := oneOf(strings.ReplaceAll(text, "_", "-"), string(credentials.Plain),
+			mechanism, err := oneOf(text, string(credentials.Plain),
 				string(credentials.SCRAM256), string(credentials.SCRAM512), string(credentials.OAuthBearer), string(credentials.MSKIAM))
 			c.Kafka.Mechanism = credentials.Mechanism(mechanism)
 			return err
 		}},
-	{name: "kafka-username", usage: "the SASL user's `name`, or the OAuth client id",
+	freeText("kafka-username", "the SASL user's `name`, or the OAuth client id",
+		func(c *Config) *string { return &c.Kafka.Username }),
+	{name: "kafka-password", shape: password, usage: "the SASL `password`, or the OAuth client secret; ps shows flags, so prefer the variable or a file",
 		apply: func(c *Config, text string) error {
-			c.Kafka.Username = text
-			return nil
-		}},
-	{name: "kafka-password", usage: "the SASL `password`, or the OAuth client secret; ps shows flags, so prefer the variable or a file",
-		apply: func(c *Config, _ string) error {
-			// Spaces may be part of a password.
-			c.Kafka.Password = strings.Trim(c.given["kafka-password"].text, "\r\n")
+			c.Kafka.Password = strings.Trim(text, "\r\n")
 			return nil
 		}},
 	path("kafka-password-file", "a `file` with the SASL password, read at each connection",
 		func(c *Config) *credentials.File { return &c.Kafka.PasswordFile }),
 	{name: "kafka-oauth-token-url", usage: "the https `URL` of the OAuth token endpoint",
-		apply: func(c *Config, text string) error {
-			c.Kafka.TokenURL = text
-			return checkTokenURL(text)
-		}},
+		apply: store(checked(checkTokenURL), func(c *Config) *string { return &c.Kafka.TokenURL })},
 	{name: "kafka-oauth-scopes", shape: list, usage: "the OAuth `scopes` to ask for, comma-separated",
 		apply: func(c *Config, text string) error {
 			if text != "" {
-				c.Kafka.Scopes = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+				c.Kafka.Scopes = splitList(text)
 			}
 			return nil
 		}},
@@ -57,15 +49,7 @@ var kafkaSecuritySettings = []setting{
 		apply: applyKafkaTLS},
 }
 
-func path(name, usage string, field func(*Config) *credentials.File) setting {
-	return setting{name: name, usage: usage, apply: func(c *Config, text string) error {
-		if text != "" {
-			*field(c) = credentials.File{Setting: name, Path: text}
-		}
-		return nil
-	}}
-}
-
+// applyKafkaTLS turns TLS on by default wherever another setting shows that the cluster is secured.
 func applyKafkaTLS(c *Config, text string) (err error) {
 	if text == "" {
 		c.Kafka.TLS = c.Kafka.Mechanism != "" || c.Kafka.CA.IsSet() || c.Kafka.Certificate.IsSet()
@@ -75,6 +59,7 @@ func applyKafkaTLS(c *Config, text string) (err error) {
 	return err
 }
 
+// checkTokenURL allows plain HTTP only to this machine, because the request carries the client secret.
 func checkTokenURL(text string) error {
 	if text == "" {
 		return nil
@@ -95,7 +80,8 @@ func checkTokenURL(text string) error {
 	return nil
 }
 
-// checkKafkaSecurity refuses a setting that would be ignored, since its user believes that it protects something.
+// checkKafkaSecurity refuses a login that is incomplete. It also refuses a setting that would be
+// ignored, because its user believes that it protects something.
 func checkKafkaSecurity(k credentials.Kafka) error {
 	hasPassword := k.Password != "" || k.PasswordFile.IsSet()
 	needsLogin := k.Mechanism != "" && k.Mechanism != credentials.MSKIAM
@@ -120,37 +106,4 @@ func checkKafkaSecurity(k credentials.Kafka) error {
 		}
 	}
 	return nil
-}
-
-func applyDatabaseURLFile(c *Config, text string) (err error) {
-	if text == "" {
-		return nil
-	}
-	if c.DatabaseURL != "" {
-		return problem.New(problem.Usage, "--database-url is set too").WithFix("remove one of the two")
-	}
-	c.DatabaseURLFile = credentials.File{Setting: "database-url-file", Path: text}
-	current, err := c.CurrentDatabaseURL()
-	if err != nil {
-		return err
-	}
-	return c.nameDatabase(current)
-}
-
-// CurrentDatabaseURL is the one given, or what its file holds now.
-func (c Config) CurrentDatabaseURL() (string, error) {
-	if !c.DatabaseURLFile.IsSet() {
-		return c.DatabaseURL, nil
-	}
-	text, err := c.DatabaseURLFile.Secret()
-	return strings.TrimSpace(text), err
-}
-
-func applyDatabaseAuth(c *Config, text string) error {
-	method, err := oneOf(strings.ReplaceAll(text, "_", "-"), "password", "aws-rds-iam")
-	c.DatabaseIAM = method == "aws-rds-iam"
-	if c.DatabaseIAM && c.DatabasePasswordFile.IsSet() {
-		return problem.New(problem.Usage, "IAM tokens take the place of --database-password-file").WithFix("remove one of the two")
-	}
-	return err
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"cdcrelay/internal/credentials"
@@ -10,37 +9,39 @@ import (
 	"cdcrelay/route"
 )
 
-// shape is how a setting may be written, beyond one piece of text.
-type shape int
-
-const (
-	single shape = iota
-	// toggle is a flag that needs no value.
-	toggle
-	// list is comma-separated, and may be a repeated flag or a YAML sequence.
-	list
-	// clearable is switched off by an empty value. For other settings, an empty variable or key is not set.
-	clearable
-)
-
-type setting struct {
-	name      string
-	byDefault string
-	// usage completes "give …". Its word in backquotes names the value in --help.
-	usage string
-	shape shape
-	// apply checks the text, given or default, and stores it. It may read the settings above its own.
-	apply func(c *Config, text string) error
-}
-
 // fileSetting names the YAML file, and is the one setting that the file cannot hold.
 const fileSetting = "config"
 
-var settings = slices.Concat(generalSettings, recordSettings, kafkaSecuritySettings)
+// groups holds every setting, under the headings of `cdcrelay help settings`. Load applies the settings in
+// this order, so one may depend on those above it: the default publication, for example, is the slot's name.
+var groups = []struct {
+	title    string
+	settings []setting
+}{
+	{"General", generalSettings},
+	{"Connecting to Postgres", postgresSettings},
+	{"The outbox and its slot", outboxSettings},
+	{"Sending to Kafka", kafkaSettings},
+	{"Kafka security", kafkaSecuritySettings},
+	{"From a row to a record", routingSettings},
+	{"Matching another producer's records", recordSettings},
+}
 
 var generalSettings = []setting{
-	{name: fileSetting, usage: "a YAML `file` of settings",
-		apply: func(*Config, string) error { return nil }},
+	{name: fileSetting, usage: "a YAML `file` of settings", apply: func(*Config, string) error { return nil }},
+	{name: "listen", usage: "the `address` on which run serves /metrics, /healthz and /readyz, such as :8080",
+		apply: store(parseListen, func(c *Config) *string { return &c.Listen })},
+	{name: "log-level", byDefault: "info", usage: "the lowest `level` to log: debug, info, warn or error",
+		apply: func(c *Config, text string) error {
+			level, err := oneOf(strings.Replace(strings.ToLower(text), "warning", "warn", 1), "debug", "info", "warn", "error")
+			if err != nil {
+				return err
+			}
+			return c.LogLevel.UnmarshalText([]byte(level))
+		}},
+}
+
+var postgresSettings = []setting{
 	{name: "database-url", usage: "a Postgres `URL` or key=value string; the PG* variables fill in the rest",
 		apply: func(c *Config, text string) error {
 			c.DatabaseURL = text
@@ -50,16 +51,11 @@ var generalSettings = []setting{
 	path("database-password-file", "a `file` with only the Postgres password, read at each connection",
 		func(c *Config) *credentials.File { return &c.DatabasePasswordFile }),
 	{name: "database-auth", byDefault: "password", usage: "the login `method` for Postgres: password or aws-rds-iam", apply: applyDatabaseAuth},
-	{name: "brokers", shape: list, usage: "Kafka brokers as `host:port`, comma-separated",
-		apply: func(c *Config, text string) (err error) {
-			c.Brokers, err = parseBrokers(text)
-			return err
-		}},
+}
+
+var outboxSettings = []setting{
 	{name: "table", byDefault: "outbox", usage: "the outbox's `name` as SQL spells it, such as app.\"OutboxEvents\"",
-		apply: func(c *Config, text string) (err error) {
-			c.Table, err = sqltext.ParseTableName(text)
-			return err
-		}},
+		apply: store(sqltext.ParseTableName, func(c *Config) *sqltext.TableName { return &c.Table })},
 	{name: "slot", usage: "the replication slot's `name`, which also names the relay (default cdcrelay_<database>)",
 		apply: func(c *Config, text string) error {
 			c.Slot = cmp.Or(text, c.Slot)
@@ -70,16 +66,37 @@ var generalSettings = []setting{
 			c.Publication, err = sqltext.ParseName(cmp.Or(text, c.Slot))
 			return err
 		}},
-	{name: "adopt-slot", byDefault: "false", shape: toggle, usage: "init takes over the stopped slot of another reader, such as Debezium",
-		apply: func(c *Config, text string) (err error) {
-			c.AdoptSlot, err = parseToggle(text)
+	offByDefault("adopt-slot", "init takes over the stopped slot of another reader, such as Debezium", func(c *Config) *bool { return &c.AdoptSlot }),
+	column("order-column", "seq", clearable, "the `column` that orders recovered rows, or '' for none",
+		func(c *Config) *string { return &c.OrderColumn }),
+	{name: "retention", byDefault: "none", usage: "the `age` at which published rows are deleted, such as 7d, 12h or 0s, or none",
+		apply: func(c *Config, text string) error {
+			if strings.EqualFold(text, "none") {
+				return nil
+			}
+			age, err := ParseDuration(text)
+			c.Retention = &age
 			return err
 		}},
-	{name: "topic", byDefault: "outbox.event.{aggregatetype}", usage: "a topic, or a `template` with columns in braces",
-		apply: func(c *Config, text string) error {
-			c.Routing.Topic = text
-			return route.CheckTopic(text)
+	{name: "on-slot-loss", byDefault: "stop", usage: "the `action` when the slot is lost: stop or recover",
+		apply: store(either("stop", "recover"), func(c *Config) *bool { return &c.RecoverOnSlotLoss })},
+}
+
+var kafkaSettings = []setting{
+	{name: "brokers", shape: list, usage: "Kafka brokers as `host:port`, comma-separated",
+		apply: store(parseBrokers, func(c *Config) *[]string { return &c.Brokers })},
+	{name: "compression", byDefault: "none", usage: "the `codec` for batches: none, gzip, snappy, lz4 or zstd",
+		apply: func(c *Config, text string) (err error) {
+			c.Compression, err = oneOf(text, "none", "gzip", "snappy", "lz4", "zstd")
+			return err
 		}},
+	{name: "delivery", byDefault: "at-least-once", usage: "the delivery `mode`: at-least-once or exactly-once",
+		apply: store(either("at-least-once", "exactly-once"), func(c *Config) *bool { return &c.ExactlyOnce })},
+}
+
+var routingSettings = []setting{
+	{name: "topic", byDefault: "outbox.event.{aggregatetype}", usage: "a topic, or a `template` with columns in braces",
+		apply: store(checked(route.CheckTopic), func(c *Config) *string { return &c.Routing.Topic })},
 	{name: "allow-topics", shape: list, usage: "the only topics that rows may choose, as `patterns` with *, comma-separated",
 		apply: func(c *Config, text string) (err error) {
 			if c.AllowTopics, err = route.ParsePatterns(text); err != nil {
@@ -98,89 +115,9 @@ var generalSettings = []setting{
 	column("headers-column", "headers", clearable, "the `column` with a JSON object of headers, or '' for none",
 		func(c *Config) *string { return &c.Routing.HeadersColumn }),
 	{name: "header", shape: list, usage: "a header copied from a column, as `NAME=COLUMN`; repeat it for more",
-		apply: func(c *Config, text string) (err error) {
-			c.Routing.Headers, err = route.ParsePlacements(text)
-			return err
-		}},
-	column("order-column", "seq", clearable, "the `column` that orders recovered rows, or '' for none",
-		func(c *Config) *string { return &c.OrderColumn }),
+		apply: store(route.ParsePlacements, func(c *Config) *[]route.Placement { return &c.Routing.Headers })},
 	{name: "cloudevents", byDefault: "true", shape: toggle, usage: "CloudEvents headers on each record; --cloudevents=false for none",
-		apply: func(c *Config, text string) (err error) {
-			c.Routing.CloudEvents, err = parseToggle(text)
-			return err
-		}},
+		apply: store(parseToggle, func(c *Config) *bool { return &c.Routing.CloudEvents })},
 	{name: "ce-source", usage: "the `URI` in ce_source (default: the relay's UUID as a URN)",
-		apply: func(c *Config, text string) error {
-			c.Routing.Source = text
-			return route.CheckSource(text)
-		}},
-	{name: "compression", byDefault: "none", usage: "the `codec` for batches: none, gzip, snappy, lz4 or zstd",
-		apply: func(c *Config, text string) (err error) {
-			c.Compression, err = oneOf(text, "none", "gzip", "snappy", "lz4", "zstd")
-			return err
-		}},
-	{name: "delivery", byDefault: "at-least-once", usage: "the delivery `mode`: at-least-once or exactly-once",
-		apply: func(c *Config, text string) error {
-			mode, err := oneOf(strings.NewReplacer("_", "-", " ", "-").Replace(text), "at-least-once", "exactly-once")
-			c.ExactlyOnce = mode == "exactly-once"
-			return err
-		}},
-	{name: "retention", byDefault: "none", usage: "the `age` at which published rows are deleted, such as 7d, 12h or 0s, or none",
-		apply: func(c *Config, text string) error {
-			if strings.EqualFold(text, "none") {
-				return nil
-			}
-			age, err := ParseDuration(text)
-			c.Retention = &age
-			return err
-		}},
-	{name: "on-slot-loss", byDefault: "stop", usage: "the `action` when the slot is lost: stop or recover",
-		apply: func(c *Config, text string) error {
-			action, err := oneOf(text, "stop", "recover")
-			c.RecoverOnSlotLoss = action == "recover"
-			return err
-		}},
-	{name: "listen", usage: "the `address` on which run serves /metrics, /healthz and /readyz, such as :8080", apply: applyListen},
-	{name: "log-level", byDefault: "info", usage: "the lowest `level` to log: debug, info, warn or error",
-		apply: func(c *Config, text string) error {
-			level, err := oneOf(strings.Replace(strings.ToLower(text), "warning", "warn", 1), "debug", "info", "warn", "error")
-			if err != nil {
-				return err
-			}
-			return c.LogLevel.UnmarshalText([]byte(level))
-		}},
-}
-
-func column(name, byDefault string, shape shape, usage string, field func(*Config) *string) setting {
-	apply := func(c *Config, text string) (err error) {
-		// Quotes reach us unremoved from env files and Windows shells.
-		if shape == clearable && (text == "" || text == "''" || text == `""`) {
-			return nil
-		}
-		*field(c), err = sqltext.ParseName(text)
-		return err
-	}
-	return setting{name: name, byDefault: byDefault, usage: usage, shape: shape, apply: apply}
-}
-
-// findSetting takes a name with dashes or underscores, in either case.
-func findSetting(name string) (setting, bool) {
-	name = flagSpelling(name)
-	index := slices.IndexFunc(settings, func(s setting) bool { return s.name == name })
-	if index < 0 {
-		return setting{}, false
-	}
-	return settings[index], true
-}
-
-func flagSpelling(name string) string {
-	return strings.ReplaceAll(strings.ToLower(name), "_", "-")
-}
-
-func settingNames() []string {
-	names := make([]string, len(settings))
-	for i, setting := range settings {
-		names[i] = setting.name
-	}
-	return names
+		apply: store(checked(route.CheckSource), func(c *Config) *string { return &c.Routing.Source })},
 }

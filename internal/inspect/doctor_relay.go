@@ -29,7 +29,7 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	if d.table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
 		return "", err
 	}
-	if d.table == nil && d.cfg.IsSet("table") {
+	if d.table == nil && d.cfg.Explicit.Table {
 		return "", problem.New(problem.Setup, "the table %s does not exist", d.cfg.Table).
 			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
 	}

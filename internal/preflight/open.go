@@ -129,7 +129,7 @@ func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Tabl
 	case !sameTable:
 		return problem.New(problem.Usage, "the slot %s relays the table %s, not %s", cfg.Slot, head.Table, cfg.Table).
 			WithFix("pass --table %s; a second outbox needs its own --slot", sqltext.Literal(head.Table.String()))
-	case cfg.IsSet("publication") && cfg.Publication != head.Publication:
+	case cfg.Explicit.Publication && cfg.Publication != head.Publication:
 		return problem.New(problem.Usage, "the slot %s reads the publication %q, not %q", cfg.Slot, head.Publication, cfg.Publication).
 			WithFix("leave --publication out")
 	}
@@ -145,8 +145,8 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable,
 	}
 	// The optional columns are used where present, unless the user named them.
 	uses = append(uses,
-		columnUse{routing.TypeColumn, "type-column", cfg.IsSet("type-column")},
-		columnUse{routing.HeadersColumn, "headers-column", cfg.IsSet("headers-column")},
+		columnUse{routing.TypeColumn, "type-column", cfg.Explicit.TypeColumn},
+		columnUse{routing.HeadersColumn, "headers-column", cfg.Explicit.HeadersColumn},
 		columnUse{routing.TraceColumn, "trace-column", false})
 	for _, use := range uses {
 		if err := use.check(table); err != nil {
@@ -159,9 +159,9 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable,
 	switch {
 	case table.Column(cfg.OrderColumn) != nil:
 		rows.OrderColumn = cfg.OrderColumn
-	case cfg.OrderColumn != "" && cfg.IsSet("order-column"):
+	case cfg.OrderColumn != "" && cfg.Explicit.OrderColumn:
 		return store.OutboxTable{}, missingColumn(table, cfg.OrderColumn, "order-column")
-	case id.Integer && !cfg.IsSet("order-column"):
+	case id.Integer && !cfg.Explicit.OrderColumn:
 		rows.OrderColumn = id.Name
 	}
 	return rows, nil

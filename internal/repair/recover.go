@@ -166,7 +166,7 @@ func (r *recovery) examine(ctx context.Context) error {
 	}
 	r.Unordered = r.Unordered || box.Head.State == store.StateNew && box.Head.UnorderedBackfill
 	// A forgotten flag must not repeat what the relay committed just before it was killed.
-	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.IsSet("delivery")
+	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery
 	r.result.Found = append([]string{}, r.gaps...)
 	if r.loss != "" && len(r.gaps) > 0 {
 		r.concessions = append(r.concessions, rowsDeleted(r.loss))

@@ -86,7 +86,7 @@ func (s script) rows() store.OutboxTable {
 
 // createsTable is false for a table that the user named, so that a typo cannot give a relay that carries nothing.
 func (s script) createsTable() bool {
-	return s.CreateTable || !s.cfg.IsSet("table") && !s.cfg.AdoptSlot
+	return s.CreateTable || !s.cfg.Explicit.Table && !s.cfg.AdoptSlot
 }
 
 const prelude = `-- Two of these at once would collide in the catalog.
