@@ -21,7 +21,15 @@ const patience = 30 * time.Second
 
 // driver calls a publisher as the relay does, and checks on every report that each key is reported in order.
 type driver struct {
-	*Publisher
+	publish.Publisher
+	// txn is the same publisher in exactly-once mode, and otherwise nil.
+	txn publish.Transactional
+	// inner is for the few tests that wait for a state that the contract does not show.
+	inner *Publisher
+	// By default, the driver marks a boundary after each record and answers each fence. These turn that off.
+	withoutBoundary, staysFenced bool
+	fences                       int
+
 	t   *testing.T
 	log logBuffer
 
@@ -30,7 +38,7 @@ type driver struct {
 
 	acknowledged []*event.Record
 	refused      []publish.Refusal
-	stuck        []publish.UnavailableTopic
+	unavailable  []publish.UnavailableTopic
 	err          error
 }
 
@@ -53,11 +61,23 @@ func (f *fake) drive(adjustments ...func(*Options, *timing)) *driver {
 		adjust(&options, &timing)
 	}
 	var err error
-	d.Publisher, err = newPublisher(options, timing)
+	d.inner, err = newPublisher(options, timing)
 	must(f.t, err)
+	d.Publisher = d.inner.contract()
+	d.txn, _ = d.Publisher.(publish.Transactional)
 	f.t.Cleanup(d.Close)
 	return d
 }
+
+// inEachMode runs a test of the contract against each kind of publisher. Such a test must not use driver.inner.
+func inEachMode(t *testing.T, test func(t *testing.T, mode func(*Options, *timing))) {
+	t.Run("at least once", func(t *testing.T) { test(t, func(*Options, *timing) {}) })
+	t.Run("exactly once", func(t *testing.T) { test(t, exactlyOnce) })
+}
+
+const shortCreation = 200 * time.Millisecond
+
+func warnSoon(_ *Options, timing *timing) { timing.creation = shortCreation }
 
 func refreshOften(_ *Options, timing *timing) { timing.refresh = 30 * time.Millisecond }
 
@@ -76,6 +96,9 @@ func (d *driver) addRecord(record *event.Record) *event.Record {
 	d.enqueued++
 	d.open[keyOf(record)] = append(d.open[keyOf(record)], record)
 	d.Enqueue(record)
+	if d.txn != nil && !d.withoutBoundary {
+		d.txn.MarkBoundary()
+	}
 	return record
 }
 
@@ -110,7 +133,13 @@ func (d *driver) handle(reply publish.Reply) {
 	}
 	d.acknowledged = append(d.acknowledged, report.Acknowledged...)
 	d.refused = append(d.refused, report.Refused...)
-	d.stuck = append(d.stuck, report.Unavailable...)
+	d.unavailable = append(d.unavailable, report.Unavailable...)
+	if report.Fenced {
+		d.fences++
+		if !d.staysFenced {
+			d.txn.ResumeAfterFence()
+		}
+	}
 }
 
 // until runs the publisher up to the reply that makes done true.
@@ -147,11 +176,11 @@ func (d *driver) untilLogged(text string) {
 	d.until("the log to say "+text, func() bool { return d.log.count(text) > 0 })
 }
 
-func (d *driver) untilStuckFor(least time.Duration) publish.UnavailableTopic {
+func (d *driver) untilUnavailableFor(least time.Duration) publish.UnavailableTopic {
 	d.t.Helper()
-	d.stuck = nil
-	d.until("a stuck topic", func() bool { return len(d.stuck) > 0 && d.stuck[len(d.stuck)-1].For >= least })
-	return d.stuck[len(d.stuck)-1]
+	d.unavailable = nil
+	d.until("an unavailable topic", func() bool { return len(d.unavailable) > 0 && d.unavailable[len(d.unavailable)-1].For >= least })
+	return d.unavailable[len(d.unavailable)-1]
 }
 
 func (d *driver) wantSetupProblem(mentions ...string) {

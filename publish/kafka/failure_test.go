@@ -15,7 +15,7 @@ import (
 	"cdcrelay/publish"
 )
 
-func TestPassingErrorsAreRetriedAndLoggedOnce(t *testing.T) {
+func TestTransientErrorsAreRetriedAndLoggedOnce(t *testing.T) {
 	for code, newProducer := range map[*kerr.Error]bool{
 		kerr.NotLeaderForPartition:            false,
 		kerr.RequestTimedOut:                  false,
@@ -43,7 +43,7 @@ func TestPassingErrorsAreRetriedAndLoggedOnce(t *testing.T) {
 			seen := f.seen()
 			equal(t, "attempts", len(seen), 4)
 			equal(t, "new producer", seen[0].ProducerID != seen[1].ProducerID, newProducer)
-			equal(t, "stuck reports", len(d.stuck), 0)
+			equal(t, "unavailable reports", len(d.unavailable), 0)
 			equal(t, "warnings", d.log.count("cannot publish"), 1)
 			equal(t, "recoveries", d.log.count("publishing to Kafka again"), 1)
 			equal(t, "alarm", d.log.count("may have lost") > 0, code == kerr.OutOfOrderSequenceNumber)
@@ -108,7 +108,7 @@ func TestSilentlyDroppedConnectionsAreReplaced(t *testing.T) {
 	f.dropSilently()
 	d.add(orders, "a", 1)
 	d.until("the failure", func() bool { return d.log.count("cannot publish") > 0 })
-	equal(t, "asks for a fresh connection", d.reconnect, true)
+	equal(t, "asks for a fresh connection", d.inner.reconnect, true)
 	d.drain()
 	f.wantIDs(orders, "0 1")
 }
@@ -140,7 +140,7 @@ func TestKnownBrokersOutliveTheSeed(t *testing.T) {
 func TestLeaderlessPartitionWaitsWhileOthersFlow(t *testing.T) {
 	f := newFake(t, kfake.SeedTopics(2, orders))
 	restore := f.showLeaders(orders, -1, 0)
-	d := f.drive()
+	d := f.drive(warnSoon)
 	for i := range 20 {
 		d.add(orders, strconv.Itoa(i), 1)
 	}
@@ -150,17 +150,17 @@ func TestLeaderlessPartitionWaitsWhileOthersFlow(t *testing.T) {
 	restore()
 	d.drain()
 	equal(t, "records", len(f.read(orders)), 20)
-	equal(t, "stuck reports", len(d.stuck), 0)
+	equal(t, "unavailable reports", len(d.unavailable), 0)
 }
 
-func TestMissingTopicIsStuckUntilCreated(t *testing.T) {
+func TestMissingTopicIsUnavailableUntilCreated(t *testing.T) {
 	f := newFake(t, kfake.SeedTopics(1, payments))
-	d := f.drive()
+	d := f.drive(warnSoon)
 	size := d.add(orders, "a", 100).WireSize() + d.add(orders, "a", 100).WireSize()
 	d.add(payments, "a", 1)
-	stuck := d.untilStuckFor(creationTime)
-	equal(t, "stuck", stuck, publish.UnavailableTopic{Topic: orders, Fault: stuck.Fault, For: stuck.For, Bytes: size, Records: 2})
-	equal(t, "cause", stuck.Fault.Cause, event.TopicMissing)
+	unavailable := d.untilUnavailableFor(shortCreation)
+	equal(t, "unavailable", unavailable, publish.UnavailableTopic{Topic: orders, Fault: unavailable.Fault, For: unavailable.For, Bytes: size, Records: 2})
+	equal(t, "cause", unavailable.Fault.Cause, event.TopicMissing)
 	equal(t, "acknowledged meanwhile", ids(d.acknowledged), "2")
 	equal(t, "warnings", d.log.count("topic takes no events"), 1)
 	must(t, f.CreateTopic(orders, 1, nil))
@@ -175,9 +175,9 @@ func TestTopicIsCreatedOnFirstUseButNotOnceDeletedAndIdle(t *testing.T) {
 	d.add(orders, "a", 1)
 	d.drain()
 	f.wantIDs(orders, "0")
-	d.until("a pause in the look-ups", func() bool { return !d.looking })
+	d.until("a pause in the look-ups", func() bool { return !d.inner.looking })
 	must(t, f.DeleteTopic(orders))
-	d.until("the topic to be forgotten", func() bool { return len(d.topics) == 0 })
+	d.until("the topic to be forgotten", func() bool { return len(d.inner.topics) == 0 })
 	equal(t, "created again", f.TopicInfo(orders) != nil, false)
 }
 
@@ -190,7 +190,7 @@ func TestForbiddenTopicCanBeWithdrawn(t *testing.T) {
 			for i := range 100 {
 				d.add(orders, strconv.Itoa(i%20), 1)
 			}
-			equal(t, "cause", d.untilStuckFor(200*time.Millisecond).Fault.Cause, event.TopicDenied)
+			equal(t, "cause", d.untilUnavailableFor(200*time.Millisecond).Fault.Cause, event.TopicDenied)
 			equal(t, "in flight", d.InFlight(), false)
 			d.reported(d.Withdraw(orders)...)
 			equal(t, "keys left", len(d.open), 0)
@@ -202,11 +202,11 @@ func TestForbiddenTopicCanBeWithdrawn(t *testing.T) {
 	}
 }
 
-func TestOutageRestartsTheStuckTime(t *testing.T) {
+func TestOutageRestartsTheUnavailableTime(t *testing.T) {
 	f := newFake(t)
 	d := f.drive()
 	d.add(orders, "a", 1)
-	d.untilStuckFor(100 * time.Millisecond)
+	d.untilUnavailableFor(100 * time.Millisecond)
 	outage := 2 // the open connection, then a fresh one
 	f.ControlKey(kmsg.Metadata.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		if outage--; outage < 0 {
@@ -216,7 +216,7 @@ func TestOutageRestartsTheStuckTime(t *testing.T) {
 		return nil, errors.New("down"), true
 	})
 	d.untilLogged("cannot reach Kafka")
-	equal(t, "stuck time", d.untilStuckFor(0).For, 0)
+	equal(t, "unavailable time", d.untilUnavailableFor(0).For, 0)
 	equal(t, "recoveries", d.log.count("Kafka answers again"), 1)
 }
 
@@ -250,7 +250,7 @@ func TestKeysMoveOnlyAfterSealedBatchesSettle(t *testing.T) {
 	d.until("the request", d.hasSent(f))
 	addKeys()
 	f.grow(orders, 6)
-	d.until("the change to be seen", func() bool { return d.topics[orders].resizing() })
+	d.until("the change to be seen", func() bool { return d.inner.topics[orders].resizing() })
 	addKeys()
 	timeouts.Remove()
 	d.drain()
@@ -276,7 +276,7 @@ func TestLaggingBrokerDoesNotMoveKeysBack(t *testing.T) {
 	restore := f.showLeaders(orders, 0)
 	lookups := 0
 	d.until("several look-ups", func() bool {
-		if d.looking {
+		if d.inner.looking {
 			lookups++
 		}
 		return lookups > 5
@@ -295,7 +295,7 @@ func TestTopicMadeAnewWithFewerPartitionsGetsEverything(t *testing.T) {
 	for i := range 50 {
 		d.add(orders, strconv.Itoa(i%10), 1)
 	}
-	d.untilStuckFor(0)
+	d.untilUnavailableFor(0)
 	must(t, f.CreateTopic(orders, 2, nil))
 	d.drain()
 	equal(t, "records", len(f.read(orders)), 50)

@@ -96,19 +96,21 @@ func (f *fake) refuse(key kmsg.Key, topic string, code *kerr.Error, count int) *
 	return f.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Topic: topic, Err: code, Count: count})
 }
 
-// ignoreProduce leaves the next produce request unanswered, and tells when it has come.
-func (f *fake) ignoreProduce() *atomic.Bool {
+// ignore leaves the next request of a kind undone and unanswered, and tells when it has come.
+func (f *fake) ignore(key kmsg.Key) *atomic.Bool {
 	var came atomic.Bool
-	f.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+	f.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		came.Store(true)
 		return nil, nil, true
 	})
 	return &came
 }
 
-// loseProduceReply lets the next produce request be written, then cuts a connection in place of the reply.
-func (f *fake) loseProduceReply() {
-	f.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+func (f *fake) loseProduceReply() { f.loseReply(kmsg.Produce) }
+
+// loseReply lets the next request of a kind take effect, then cuts a connection in place of the reply.
+func (f *fake) loseReply(key kmsg.Key) {
+	f.ControlKey(key.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		f.DropControl()
 		f.cutReplies.Add(1)
 		return nil, nil, false
@@ -175,20 +177,30 @@ func (f *fake) grow(topic string, partitions int32) {
 	must(f.t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
 }
 
-// read gives all that the topic holds, through a client that shares no code with the publisher.
+// read gives all that a read_committed consumer sees in the topic, through a client that shares no code with the publisher.
 func (f *fake) read(topic string) []*kgo.Record {
 	f.t.Helper()
-	total := 0
+	ends := map[int32]int64{}
 	for _, part := range f.PartitionInfos(topic) {
-		total += int(part.HighWatermark)
+		if part.HighWatermark > 0 {
+			ends[part.Partition] = part.HighWatermark
+		}
 	}
-	client := f.client(kgo.ConsumeTopics(topic))
+	// The marker that ends a transaction can be a partition's last record.
+	client := f.client(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
 	defer cancel()
 	var records []*kgo.Record
-	for len(records) < total {
-		records = append(records, client.PollFetches(ctx).Records()...)
+	for len(ends) > 0 {
+		for _, record := range client.PollFetches(ctx).Records() {
+			if !record.Attrs.IsControl() {
+				records = append(records, record)
+			}
+			if record.Offset+1 == ends[record.Partition] {
+				delete(ends, record.Partition)
+			}
+		}
 		must(f.t, ctx.Err())
 	}
 	return records

@@ -10,7 +10,7 @@ import (
 // beginTransaction takes in the staged records, and begins once all their topics can be written.
 func (p *Publisher) beginTransaction(now time.Time) {
 	x := p.txn
-	if x.phase != gathering {
+	if x.state != gathering {
 		return
 	}
 	// Results that are final go out first: records that enter the queues now could overtake a refusal.
@@ -34,7 +34,7 @@ func (p *Publisher) beginTransaction(now time.Time) {
 		switch {
 		case t.empty():
 			delete(x.active, t)
-		case x.goesWithout(t, now):
+		case p.goesWithout(t, now):
 		case !p.canJoin(t, now):
 			return
 		default:
@@ -51,9 +51,9 @@ func (p *Publisher) beginTransaction(now time.Time) {
 }
 
 // goesWithout reports whether a topic is missing or forbidden for so long that the others should not wait for it.
-func (x *transactor) goesWithout(t *topic, now time.Time) bool {
+func (p *Publisher) goesWithout(t *topic, now time.Time) bool {
 	return t.halted && t.stuck != nil &&
-		(t.stuck.fault.Cause != event.TopicMissing || x.withdrawn[t.name] || now.Sub(t.stuck.since) >= creationTime)
+		(t.stuck.fault.Cause != event.TopicMissing || p.txn.withdrawn[t.name] || now.Sub(t.stuck.since) >= p.timing.creation)
 }
 
 // withdraw adds the topic's staged records to its queued ones.
@@ -96,7 +96,7 @@ func (p *Publisher) addMembers(members []*partition) {
 		return err
 	}, func(now time.Time) {
 		if len(faults) > 0 {
-			x.phase = gathering
+			x.state = gathering
 			for name, fault := range faults {
 				if t := p.topics[name]; t != nil {
 					p.blameTopic(t, fault, false, now)
@@ -104,7 +104,7 @@ func (p *Publisher) addMembers(members []*partition) {
 			}
 			return
 		}
-		x.phase, x.members, x.began = producing, members, now
+		x.state, x.members, x.began = producing, members, now
 		for _, part := range members {
 			part.member, part.producer = true, x.producer
 			delete(x.withdrawn, part.topic.name)
@@ -115,5 +115,5 @@ func (p *Publisher) addMembers(members []*partition) {
 
 // betweenTransactions reports whether records may leave the queues, or move between them.
 func (p *Publisher) betweenTransactions() bool {
-	return p.txn == nil || p.txn.phase == gathering
+	return p.txn == nil || p.txn.state == gathering
 }

@@ -207,7 +207,7 @@ func (p *Publisher) settleLookup(answer *lookup, now time.Time) {
 		}
 		p.notBefore = now.Add(min(p.lookupRetry.NextBackOff(), maxRetryDelay))
 		// A broker that has just started says this while it fetches its first block of producer ids.
-		if !errors.Is(err, sarama.ErrOffsetsLoadInProgress) || p.lookupRetry.GetElapsedTime() >= creationTime {
+		if !errors.Is(err, sarama.ErrOffsetsLoadInProgress) || p.lookupRetry.GetElapsedTime() >= p.timing.creation {
 			p.lookupNotice.warn(p.Log, now, "cannot reach Kafka; retrying", "error", err.Error())
 		}
 	}

@@ -55,15 +55,21 @@ type timing struct {
 	idle time.Duration
 	// audit is how long new topics gather, at first, to share a warning.
 	audit time.Duration
+	// creation is how long a topic or a broker may be unready without a warning, as every new one is for a moment.
+	creation time.Duration
+	// transaction is how long a transaction sends before it commits what it has, so that Kafka's timeout cannot undo it.
+	transaction time.Duration
 }
 
 var defaultTiming = timing{
-	lookup:  5 * time.Second,
-	produce: 8 * time.Second,
-	read:    10 * time.Second,
-	refresh: 20 * time.Second,
-	idle:    3 * time.Minute,
-	audit:   time.Second,
+	lookup:      5 * time.Second,
+	produce:     8 * time.Second,
+	read:        10 * time.Second,
+	refresh:     20 * time.Second,
+	idle:        3 * time.Minute,
+	audit:       time.Second,
+	creation:    2 * time.Second,
+	transaction: transactionTimeout / 2,
 }
 
 // settings are checked Options. Goroutines share them: only the last two change, under their own locks.

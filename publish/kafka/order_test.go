@@ -18,14 +18,16 @@ func TestOrderSurvivesFaults(t *testing.T) {
 		t.Run("seed "+strconv.FormatUint(seed, 10), func(t *testing.T) {
 			t.Parallel()
 			// Without bad records no partition changes its producer, so the broker can drop every duplicate.
-			runFaults(t, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1)
+			inEachMode(t, func(t *testing.T, mode func(*Options, *timing)) {
+				runFaults(t, mode, rand.New(rand.NewPCG(seed, 0)), seed%2 == 1)
+			})
 		})
 	}
 }
 
-func runFaults(t *testing.T, random *rand.Rand, reshape bool) {
+func runFaults(t *testing.T, mode func(*Options, *timing), random *rand.Rand, reshape bool) {
 	topics := []string{orders, payments}
-	f := newFake(t, kfake.NumBrokers(3))
+	f := newFake(t, kfake.NumBrokers(3), kfake.SeedTopics(1, ledgerTopic))
 	for _, topic := range topics {
 		must(t, f.CreateTopic(topic, 4, map[string]string{maxMessageBytes: "60000"}))
 	}
@@ -34,7 +36,7 @@ func runFaults(t *testing.T, random *rand.Rand, reshape bool) {
 	if reshape {
 		codes = append(codes, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	}
-	d := f.drive(refreshOften)
+	d := f.drive(mode, refreshOften)
 	for range 30 {
 		switch random.IntN(5) {
 		case 0:
@@ -74,7 +76,7 @@ func runFaults(t *testing.T, random *rand.Rand, reshape bool) {
 	for _, topic := range topics {
 		for _, record := range f.read(topic) {
 			if written[idOf(record)] {
-				equal(t, "duplicates are possible", reshape, true)
+				equal(t, "duplicates are possible", reshape && d.txn == nil, true)
 				continue
 			}
 			written[idOf(record)] = true

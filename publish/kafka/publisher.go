@@ -56,10 +56,15 @@ func New(options Options) (publish.Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
+	return p.contract(), nil
+}
+
+// contract hides the methods of publish.Transactional from a caller that has not asked for transactions.
+func (p *Publisher) contract() publish.Publisher {
 	if p.txn != nil {
-		return transactional{p}, nil
+		return transactional{p}
 	}
-	return p, nil
+	return p
 }
 
 func newPublisher(options Options, timing timing) (*Publisher, error) {

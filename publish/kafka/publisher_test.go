@@ -191,11 +191,11 @@ func TestPartitionNeverReturnsToAProducer(t *testing.T) {
 		},
 		"withdrawn": func(f *fake, d *driver) {
 			writeButTimeOut(f, kerr.TopicAuthorizationFailed)
-			d.untilStuckFor(0)
+			d.untilUnavailableFor(0)
 			d.reported(d.Withdraw(orders)...)
 		},
 		"idle": func(_ *fake, d *driver) {
-			d.until("the topic to be forgotten", func() bool { return len(d.topics) == 0 })
+			d.until("the topic to be forgotten", func() bool { return len(d.inner.topics) == 0 })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -232,12 +232,12 @@ func TestNothingIsSentWithoutAProducerID(t *testing.T) {
 
 func TestUnansweredProduceDelaysNeitherLookupsNorClose(t *testing.T) {
 	f := newFake(t, kfake.SeedTopics(1, orders))
-	came := f.ignoreProduce()
+	came := f.ignore(kmsg.Produce)
 	d := f.drive(func(_ *Options, timing *timing) { timing.read = time.Hour })
 	d.add(orders, "a", 1)
 	d.until("the request", came.Load)
 	d.add("absent", "a", 1)
-	d.untilStuckFor(0)
+	d.untilUnavailableFor(0)
 	equal(t, "in flight", d.InFlight(), true)
 	wantQuickClose(t, d)
 }

@@ -26,10 +26,14 @@ func (f *fake) refusePoisonAs(code *kerr.Error) {
 }
 
 func TestTooLargeRecordTakesOnlyItsKeyWithIt(t *testing.T) {
+	inEachMode(t, testTooLargeRecordTakesOnlyItsKeyWithIt)
+}
+
+func testTooLargeRecordTakesOnlyItsKeyWithIt(t *testing.T, mode func(*Options, *timing)) {
 	for name, size := range map[string]int{"for the topic": 2 << 20, "for a request": maxRecordBytes()} {
 		t.Run(name, func(t *testing.T) {
-			f := newFake(t, kfake.SeedTopics(1, orders))
-			d := f.drive()
+			f := newFake(t, kfake.SeedTopics(1, orders, ledgerTopic))
+			d := f.drive(mode)
 			d.add(orders, "a", 1)
 			large := d.add(orders, "a", size)
 			d.add(orders, "a", 1)
@@ -45,10 +49,12 @@ func TestTooLargeRecordTakesOnlyItsKeyWithIt(t *testing.T) {
 	}
 }
 
-func TestLowTopicLimitIsLearntOnce(t *testing.T) {
-	f := newFake(t)
+func TestLowTopicLimitIsLearntOnce(t *testing.T) { inEachMode(t, testLowTopicLimitIsLearntOnce) }
+
+func testLowTopicLimitIsLearntOnce(t *testing.T, mode func(*Options, *timing)) {
+	f := newFake(t, kfake.SeedTopics(1, ledgerTopic))
 	must(t, f.CreateTopic(orders, 3, map[string]string{maxMessageBytes: "65536"}))
-	d := f.drive()
+	d := f.drive(mode)
 	for i := range 1000 {
 		d.add(orders, strconv.Itoa(i), 10_000)
 	}
@@ -66,10 +72,14 @@ func TestLowTopicLimitIsLearntOnce(t *testing.T) {
 	}
 }
 
-func TestOnlyTheInvalidRecordIsBlamed(t *testing.T) {
-	f := newFake(t, kfake.SeedTopics(1, orders))
+func TestOnlyTheInvalidRecordIsRefused(t *testing.T) {
+	inEachMode(t, testOnlyTheInvalidRecordIsRefused)
+}
+
+func testOnlyTheInvalidRecordIsRefused(t *testing.T, mode func(*Options, *timing)) {
+	f := newFake(t, kfake.SeedTopics(1, orders, ledgerTopic))
 	f.refusePoison()
-	d := f.drive()
+	d := f.drive(mode)
 	for i := range 2000 {
 		if i == 700 {
 			d.addRecord(&event.Record{Topic: orders, Value: poison})
@@ -87,10 +97,12 @@ func TestOnlyTheInvalidRecordIsBlamed(t *testing.T) {
 	}
 }
 
-func TestKnownFaultWaitsForItsTurn(t *testing.T) {
-	f := newFake(t, kfake.SeedTopics(1, orders))
+func TestKnownFaultWaitsForItsTurn(t *testing.T) { inEachMode(t, testKnownFaultWaitsForItsTurn) }
+
+func testKnownFaultWaitsForItsTurn(t *testing.T, mode func(*Options, *timing)) {
+	f := newFake(t, kfake.SeedTopics(1, orders, ledgerTopic))
 	outage := f.refuse(kmsg.Produce, orders, kerr.NotEnoughReplicas, always)
-	d := f.drive(func(_ *Options, timing *timing) { timing.refresh = time.Hour })
+	d := f.drive(mode, func(_ *Options, timing *timing) { timing.refresh = time.Hour })
 	fault := &event.Fault{Cause: event.BadHeaders}
 	d.add(orders, "", 1)
 	d.addRecord(&event.Record{Topic: orders, Key: []byte{}, Fault: fault})
@@ -111,9 +123,13 @@ func TestKnownFaultWaitsForItsTurn(t *testing.T) {
 
 // A scan of the queue for each refusal would take minutes.
 func TestLongRunOfBadRecordsIsRefusedQuickly(t *testing.T) {
+	inEachMode(t, testLongRunOfBadRecordsIsRefusedQuickly)
+}
+
+func testLongRunOfBadRecordsIsRefusedQuickly(t *testing.T, mode func(*Options, *timing)) {
 	const keys = 150_000
-	f := newFake(t, kfake.SeedTopics(1, orders))
-	d := f.drive()
+	f := newFake(t, kfake.SeedTopics(1, orders, ledgerTopic))
+	d := f.drive(mode)
 	fault := &event.Fault{Cause: event.NoID}
 	for i := range 2 * keys {
 		d.addRecord(&event.Record{Topic: orders, Key: []byte(strconv.Itoa(i % keys)), Fault: fault})

@@ -14,8 +14,6 @@ const (
 	maxRetryDelay = 2 * time.Second
 	// maxStuckDelay keeps reports of a stuck topic, whose records fill the caller's budget, under a second apart.
 	maxStuckDelay = 750 * time.Millisecond
-	// creationTime is how long a topic or a broker may be unready without a warning, as each new one is.
-	creationTime = 2 * time.Second
 	// noticeInterval is the least time between two warnings of one kind.
 	noticeInterval = 10 * time.Second
 )
@@ -45,7 +43,7 @@ func (p *Publisher) stall(part *partition, err error, now time.Time) {
 func (p *Publisher) retryPassing(t *topic, err error, now time.Time) {
 	t.stuck = nil
 	p.retryTopic(t, now, maxRetryDelay)
-	if p.failure == nil && (!errors.Is(err, errNoLeader) || t.retry.GetElapsedTime() >= creationTime) {
+	if p.failure == nil && (!errors.Is(err, errNoLeader) || t.retry.GetElapsedTime() >= p.timing.creation) {
 		p.produceNotice.warn(p.Log, now, "cannot publish to Kafka; retrying", "topic", t.name, "error", err.Error())
 	}
 }

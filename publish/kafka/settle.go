@@ -117,7 +117,7 @@ func (p *Publisher) blameTopic(t *topic, fault *event.Fault, fromLookup bool, no
 	t.stuck = &stuckRun{fault: fault, since: since, fromLookup: fromLookup}
 	t.halted = true
 	p.retryTopic(t, now, maxStuckDelay)
-	if now.Sub(since) >= creationTime {
+	if now.Sub(since) >= p.timing.creation {
 		p.stuckNotice.warn(p.Log, now, "topic takes no events; retrying", "topic", t.name, "error", fault.Error())
 	}
 }

@@ -14,14 +14,11 @@ import (
 	"cdcrelay/publish"
 )
 
-// longestTransaction is when a transaction commits what it has, so that Kafka's timeout never undoes all its work.
-const longestTransaction = transactionTimeout / 2
-
-type phase int
+type txnState int
 
 const (
 	// closed needs a new epoch.
-	closed phase = iota
+	closed txnState = iota
 	// away waits for the coordinator's goroutine.
 	away
 	// fenced has a new epoch, and waits for ResumeAfterFence.
@@ -36,7 +33,7 @@ const (
 // while it is a member, and its results count only once the transaction has committed. Whatever goes wrong,
 // the way on is the same: a new epoch, then a look at the ledger topic to see what became of the transaction.
 type transactor struct {
-	phase   phase
+	state   txnState
 	errands chan *errand
 	retry   *backoff.ExponentialBackOff
 	notice  notice
@@ -81,7 +78,7 @@ func (p *Publisher) startTransactions() {
 // sendErrand calls then in Handle if run succeeds, and otherwise gives the epoch up.
 func (p *Publisher) sendErrand(run func(context.Context, *coordinator) error, then func(now time.Time)) {
 	x := p.txn
-	x.phase = away
+	x.state = away
 	x.errands <- &errand{run: run, settle: func(err error, now time.Time) {
 		if err == nil {
 			then(now)
@@ -100,7 +97,7 @@ func (p *Publisher) sendErrand(run func(context.Context, *coordinator) error, th
 
 func (x *transactor) abandon() {
 	x.dismiss()
-	x.phase = closed
+	x.state = closed
 	if x.retry == nil {
 		x.retry = newBackoff()
 	}
@@ -131,7 +128,7 @@ func (p *Publisher) openEpoch() {
 		taken, clusterID = c.producer, c.directory.clusterID
 		return err
 	}, func(time.Time) {
-		x.phase, x.found, x.producer = fenced, found, &taken
+		x.state, x.found, x.producer = fenced, found, &taken
 		p.clusterID, p.report.Fenced = clusterID, true
 		p.startAudit()
 	})
@@ -155,7 +152,7 @@ func (p transactional) ResumeAfterFence() {
 			part.producer, part.sequence, part.sealed = nil, 0, batch{}
 		}
 	}
-	x.phase = gathering
+	x.state = gathering
 	if len(x.doubtful) > 0 && x.found[x.doubtful[0]] != nil {
 		x.committed(x.doubtful)
 	} else {
@@ -169,7 +166,7 @@ func (p transactional) ResumeAfterFence() {
 func (x *transactor) committed(entries publish.TopicEntries) {
 	x.done = append(x.done, x.acknowledged...)
 	x.unclaimed = append(x.unclaimed, entries...)
-	x.acknowledged, x.phase = nil, gathering
+	x.acknowledged, x.state = nil, gathering
 }
 
 // rollBack returns the transaction's records to the front of their queues, each key's in order.
@@ -196,13 +193,13 @@ func (p *Publisher) advanceTransaction(now time.Time) {
 	x := p.txn
 	x.acknowledged, x.refused = append(x.acknowledged, p.report.Acknowledged...), append(x.refused, p.report.Refused...)
 	p.report.Refused = nil
-	if x.phase == producing {
+	if x.state == producing {
 		p.watchMembers(now)
 	}
-	if x.phase == closed && p.inFlight == 0 && p.failure == nil {
+	if x.state == closed && p.inFlight == 0 && p.failure == nil {
 		p.openEpoch()
 	}
-	if x.phase == gathering {
+	if x.state == gathering {
 		p.report.Refused, x.refused = x.refused, nil
 		for t := range x.active {
 			p.reportTopicFault(t, now)
@@ -227,7 +224,7 @@ func (p *Publisher) watchMembers(now time.Time) {
 		}
 		finished = false
 	}
-	if !finished && !x.overdue && now.Sub(x.began) > longestTransaction {
+	if !finished && !x.overdue && now.Sub(x.began) > p.timing.transaction {
 		x.overdue = true
 		for _, part := range x.members {
 			part.member = false
