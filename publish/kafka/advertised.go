@@ -12,16 +12,17 @@ import (
 const (
 	// fencingTime is well over the 9 seconds for which Kafka, by default, still lists a broker that has died.
 	fencingTime = 20 * time.Second
-	// loneBrokerTime is enough where the broker that cannot be reached is the one that answers.
+	// loneBrokerTime applies to a cluster of one broker, which must be up if the cluster answers at all.
 	loneBrokerTime = time.Second
 )
 
-// unreachable tells a wrong advertised address from a broker that is down: the cluster goes on listing it.
+// unreachable tells a wrong advertised address from a broker that is down. Connecting fails in both cases, but the cluster
+// soon stops listing a dead broker, while it goes on listing a live one under its wrong address.
 type unreachable struct {
 	// mu guards the rest. Every goroutine that connects comes here.
 	mu        sync.Mutex
 	addresses map[string]*failedAddress
-	notice    notice
+	warning   warning
 }
 
 // failedAddress is an unbroken run of failures to connect, and of answers that list the address.
@@ -37,12 +38,13 @@ func (s *settings) noteDial(address string, err error) {
 	if err == nil || slices.Contains(s.Brokers, address) {
 		delete(u.addresses, address)
 	} else if u.fail(address, now) {
-		u.notice.warn(s.Log, now, "Kafka advertises an address that the relay cannot reach", "address", address, "error", err.Error(),
+		u.warning.warn(s.Log, "Kafka advertises an address that the relay cannot reach", "address", address, "error", err.Error(),
 			"fix", "set the broker's advertised.listeners to an address that works from here, or open the way to this one")
 	}
 }
 
-// fail reports whether the cluster has vouched for the address for too long for this to be an outage.
+// fail notes a failure to connect, and reports whether the cluster has listed the address for too long for this to be an
+// outage.
 func (u *unreachable) fail(address string, now time.Time) bool {
 	failed := u.addresses[address]
 	if failed == nil || now.Sub(failed.lastFailed) > fencingTime {

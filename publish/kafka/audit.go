@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/cenkalti/backoff/v4"
 )
 
 // Risk is a topic setting under which Kafka can lose a write that it has acknowledged.
@@ -20,7 +22,7 @@ var (
 		"run kafka-configs.sh --alter --topic TOPIC --add-config unclean.leader.election.enable=false"}
 )
 
-// Risks lists those that the topic is known to run.
+// Risks lists the topic's risky settings, as far as Kafka has told them.
 func (t TopicInfo) Risks() []Risk {
 	if t.ReplicationFactor == 1 {
 		return []Risk{oneReplica} // the other two concern a second replica
@@ -43,7 +45,8 @@ const (
 	maxAuditDelay = time.Minute
 )
 
-// auditor warns of risks, on a connection of its own so that it never delays publishing. It does its best and no more.
+// auditor warns of risky topic settings, at start and when a topic is first used. It has a goroutine and a connection of
+// its own so that it never delays publishing. It does not retry, and skips topics when it falls too far behind.
 type auditor struct {
 	*settings
 	cluster Cluster
@@ -57,7 +60,7 @@ func (p *Publisher) startAudit() {
 	}
 	a := &auditor{
 		settings: p.settings,
-		cluster:  Cluster{directory: newDirectory(p.settings)},
+		cluster:  Cluster{client: newMetadataClient(p.settings)},
 		used:     make(chan string, auditBacklog),
 		audited:  map[string]bool{},
 	}
@@ -80,7 +83,9 @@ func (a *auditor) run(ctx context.Context) {
 	names, err := a.cluster.TopicNames(ctx)
 	names = slices.DeleteFunc(names, func(name string) bool { return !a.Audit.MatchString(name) })
 	// The delay grows, so that topics which appear one by one still share their warnings.
-	for delay := a.timing.audit; ; delay = min(2*delay, maxAuditDelay) {
+	delays := backoff.NewExponentialBackOff(backoff.WithInitialInterval(a.timing.audit), backoff.WithMultiplier(2),
+		backoff.WithRandomizationFactor(0), backoff.WithMaxInterval(maxAuditDelay), backoff.WithMaxElapsedTime(0))
+	for {
 		if err == nil {
 			err = a.audit(ctx, names)
 		}
@@ -88,7 +93,7 @@ func (a *auditor) run(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			a.Log.Info("cannot check the topics' settings", "error", err.Error())
 		}
-		if names, err = a.gather(ctx, delay); err != nil {
+		if names, err = a.gather(ctx, delays.NextBackOff()); err != nil {
 			return
 		}
 	}
@@ -100,7 +105,7 @@ func (a *auditor) gather(ctx context.Context, delay time.Duration) (names []stri
 	for {
 		select {
 		case name := <-a.used:
-			if a.settled(name) {
+			if a.audited[name] {
 				continue
 			}
 			if names = append(names, name); done == nil {
@@ -115,12 +120,8 @@ func (a *auditor) gather(ctx context.Context, delay time.Duration) (names []stri
 	}
 }
 
-func (a *auditor) settled(name string) bool {
-	return a.audited[name]
-}
-
 func (a *auditor) audit(ctx context.Context, names []string) error {
-	infos, err := a.cluster.Topics(ctx, slices.DeleteFunc(names, a.settled))
+	infos, err := a.cluster.Topics(ctx, slices.DeleteFunc(names, func(name string) bool { return a.audited[name] }))
 	if err != nil {
 		return err
 	}

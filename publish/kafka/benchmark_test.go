@@ -14,18 +14,19 @@ const roundRecords = 1200
 
 // newRound gives a function that queues, seals, builds and settles roundRecords records, without encoding or I/O.
 func newRound(tb testing.TB) func() {
-	l := &link{requests: make(chan *produce, 1)}
+	worker := &brokerWorker{requests: make(chan *produceRequest, 1)}
 	t := &topic{name: orders, byteLimit: maxBatchBytes}
 	accepted := &sarama.ProduceResponse{}
 	for id := range int32(12) {
-		t.leaders = append(t.leaders, l)
+		t.leaders = append(t.leaders, worker)
 		accepted.AddTopicPartition(orders, id, sarama.ErrNoError)
 	}
 	p := &Publisher{
-		topics:  map[string]*topic{orders: t},
-		offered: &producer{},
-		hasher:  keyHasher{partitioner: sarama.NewMurmur2Partitioner("")},
-		lookups: lookups{timer: time.NewTimer(time.Hour), sweepAt: time.Now().Add(time.Hour)},
+		settings:        &settings{},
+		topics:          map[string]*topic{orders: t},
+		currentProducer: &producerID{},
+		hasher:          keyHasher{partitioner: sarama.NewMurmur2Partitioner("")},
+		lookups:         lookups{timer: time.NewTimer(time.Hour), sweepAt: time.Now().Add(time.Hour)},
 	}
 	p.resize(t)
 	records := make([]event.Record, roundRecords)
@@ -39,9 +40,9 @@ func newRound(tb testing.TB) func() {
 			p.Enqueue(&records[i])
 		}
 		p.Send()
-		request := <-l.requests
+		request := <-worker.requests
 		b.addBatches(&sarama.ProduceRequest{}, request, &settings{})
-		b.release()
+		b.reset()
 		request.response = accepted
 		if report, err := p.Handle(request); err != nil || len(report.Acknowledged) != roundRecords {
 			tb.Fatalf("%d acknowledged, error %v", len(report.Acknowledged), err)

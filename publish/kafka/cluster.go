@@ -11,9 +11,9 @@ import (
 	"cdcrelay/event"
 )
 
-// Cluster makes blocking look-ups, for one goroutine. It never creates a topic.
+// Cluster lets a command inspect Kafka. Its methods block, and are for one goroutine. Looking a topic up never creates it.
 type Cluster struct {
-	directory *directory
+	client *metadataClient
 }
 
 // TopicInfo is what Kafka says of a topic.
@@ -45,28 +45,29 @@ const (
 	maxMessageBytes   = "max.message.bytes"
 )
 
-// Dial tries each broker once. An error that is not a *problem.Error means that none answered.
+// Dial connects to the first broker that answers, trying each once. An error that is not a *problem.Error means that none
+// did.
 func Dial(ctx context.Context, options Options) (*Cluster, error) {
 	s, err := options.check(defaultTiming)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{directory: newDirectory(s)}
-	if _, err := c.directory.metadata(ctx, noTopics, false); err != nil {
+	c := &Cluster{client: newMetadataClient(s)}
+	if _, err := c.client.metadata(ctx, noTopics, false); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
 // ID is the cluster's id.
-func (c *Cluster) ID() string { return c.directory.clusterID }
+func (c *Cluster) ID() string { return c.client.clusterID }
 
 // Close ends the connection.
-func (c *Cluster) Close() { c.directory.disconnect() }
+func (c *Cluster) Close() { c.client.disconnect() }
 
 // TopicNames lists, sorted, every topic that the relay may see, except Kafka's own.
 func (c *Cluster) TopicNames(ctx context.Context) ([]string, error) {
-	response, err := c.directory.metadata(ctx, allTopics, false)
+	response, err := c.client.metadata(ctx, allTopics, false)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func (c *Cluster) Topics(ctx context.Context, names []string) ([]TopicInfo, erro
 	if len(names) == 0 {
 		return nil, nil
 	}
-	response, err := c.directory.metadata(ctx, names, false)
+	response, err := c.client.metadata(ctx, names, false)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +128,7 @@ func (c *Cluster) configs(ctx context.Context, names []string) (map[string]*Topi
 			ConfigNames: []string{cleanupPolicy, minInSyncReplicas, uncleanElection, maxMessageBytes},
 		})
 	}
-	err := c.directory.ask(ctx, func(conn *connection) error {
+	err := c.client.ask(ctx, func(conn *connection) error {
 		if !conn.version().IsAtLeast(sarama.V2_0_0_0) {
 			return nil // Event Hubs, which has no such settings
 		}

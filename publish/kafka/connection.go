@@ -35,12 +35,16 @@ func connect(ctx context.Context, s *settings, address string) (*connection, err
 		return nil, err
 	}
 	broker := client.LeastLoadedBroker()
-	// Closing the socket does not end a wait for a quota.
+	// sarama sleeps when a quota throttles it, and only closing the broker ends that sleep.
 	context.AfterFunc(ctx, func() { _ = broker.Close() })
 	return &connection{settings: s, client: client, broker: broker, dialer: sockets, cut: cut}, nil
 }
 
+// close ends the connection. It does nothing on nil.
 func (c *connection) close() {
+	if c == nil {
+		return
+	}
 	c.cut()
 	_ = c.broker.Close() // fails only when already closed
 	_ = c.client.Close()
@@ -78,7 +82,7 @@ var (
 	noTopics  = []string{}
 )
 
-// metadata asks about topics, and refuses a broker outside the cluster, if one is given.
+// metadata asks about topics. If a cluster id is given, a broker of any other cluster is an error.
 func (c *connection) metadata(
 	ctx context.Context, clusterID string, topics []string, create bool,
 ) (*sarama.MetadataResponse, error) {

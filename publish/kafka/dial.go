@@ -63,8 +63,10 @@ func hostOf(address string) string {
 
 // Requests, without their length, that any listener can be sent. They hold no credentials.
 const (
+	// probeID is the correlation id of both requests.
 	probeID = "cdcr"
-	// Each is a key, a version, a correlation id and an empty client id; then a mechanism that no broker has, or no topics.
+	// Each has an API key, a version, the correlation id and an empty client id. The SASL handshake then names a mechanism
+	// that no broker has, and the metadata request names no topics.
 	handshakeProbe = "\x00\x11\x00\x01" + probeID + "\x00\x00" + "\x00\x04NONE"
 	metadataProbe  = "\x00\x03\x00\x01" + probeID + "\x00\x00" + "\x00\x00\x00\x00"
 )

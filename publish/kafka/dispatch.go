@@ -15,13 +15,14 @@ const (
 
 var errNoLeader = errors.New("a partition has no leader")
 
-// schedule lists a partition for its next step. It is called after every change that may have given it one.
+// schedule puts a partition on the list for its next step. It must be called after every change that may let the partition
+// go on, because nothing else looks at a partition that is on no list.
 func (p *Publisher) schedule(part *partition) {
 	if part.listed || part.inFlight || part.queue.empty() {
 		return
 	}
 	switch {
-	case part.startsFaulty():
+	case part.frontIsFaulty():
 		if len(p.faulty) == 0 {
 			p.wake()
 		}
@@ -31,8 +32,8 @@ func (p *Publisher) schedule(part *partition) {
 	case part.leader == nil:
 		p.stall(part, errNoLeader, time.Now())
 		return
-	case part.producer == nil && p.offered == nil:
-		p.anonymous = append(p.anonymous, part)
+	case part.producer == nil && p.currentProducer == nil:
+		p.awaitingProducer = append(p.awaitingProducer, part)
 	default:
 		part.leader.ready = append(part.leader.ready, part)
 		p.markReady(part.leader)
@@ -40,13 +41,13 @@ func (p *Publisher) schedule(part *partition) {
 	part.listed = true
 }
 
-func (part *partition) startsFaulty() bool {
+func (part *partition) frontIsFaulty() bool {
 	return !part.queue.empty() && !part.isSealed() && part.frontFault() != nil
 }
 
 func (part *partition) frontFault() *event.Fault {
 	fault := knownFault(part.queue.front())
-	if fault == nil && part == part.topic.stray {
+	if fault == nil && part == part.topic.unknownPartition {
 		return recordFault(part.queue.front(), event.BadPartition)
 	}
 	return fault
@@ -57,35 +58,36 @@ func (part *partition) paused() bool {
 		int(part.id) >= len(part.topic.leaders) || part.topic.transactional && !part.member
 }
 
-// reschedule takes a partition off the list that it was on.
+// reschedule schedules a partition again after the caller has taken it off a list.
 func (p *Publisher) reschedule(part *partition) {
 	part.listed = false
 	p.schedule(part)
 }
 
-func (p *Publisher) markReady(l *link) {
-	if !l.listed && !l.busy && len(l.ready) > 0 {
-		l.listed = true
-		p.readyLinks = append(p.readyLinks, l)
+func (p *Publisher) markReady(worker *brokerWorker) {
+	if !worker.listed && !worker.busy && len(worker.ready) > 0 {
+		worker.listed = true
+		p.readyBrokers = append(p.readyBrokers, worker)
 	}
 }
 
-// dispatch sends one request with the link's ready partitions, those that have waited longest first.
-func (p *Publisher) dispatch(l *link) {
+// dispatch sends one request with a batch from each of the broker's ready partitions, as far as they fit. Those that have
+// waited longest go first.
+func (p *Publisher) dispatch(worker *brokerWorker) {
 	var (
-		batches      []outgoing
+		batches      []outgoingBatch
 		count, bytes int
 		taken        int
 		now          = time.Now()
 	)
-	for ; taken < len(l.ready); taken++ {
-		part := l.ready[taken]
-		if !p.canSend(part, l) {
+	for ; taken < len(worker.ready); taken++ {
+		part := worker.ready[taken]
+		if !p.canSend(part, worker) {
 			p.reschedule(part)
 			continue
 		}
 		if part.producer == nil {
-			part.producer = p.offered
+			part.producer = p.currentProducer
 		}
 		if !part.isSealed() {
 			part.seal(now)
@@ -97,14 +99,14 @@ func (p *Publisher) dispatch(l *link) {
 		part.listed, part.inFlight = false, true
 		part.topic.inFlight++
 		count += part.sealed.count
-		batches = append(batches, outgoing{
+		batches = append(batches, outgoingBatch{
 			owner: part, topic: part.topic.name, partition: part.id,
 			producer: *part.producer, sequence: part.sequence, batch: part.sealed,
 		})
 	}
-	rest := copy(l.ready, l.ready[taken:])
-	clear(l.ready[rest:])
-	l.ready, l.listed = l.ready[:rest], false
+	rest := copy(worker.ready, worker.ready[taken:])
+	clear(worker.ready[rest:])
+	worker.ready, worker.listed = worker.ready[:rest], false
 	if len(batches) == 0 {
 		return
 	}
@@ -112,22 +114,22 @@ func (p *Publisher) dispatch(l *link) {
 	for _, out := range batches {
 		records = out.owner.queue.appendFront(records, out.count)
 	}
-	l.busy = true
+	worker.busy = true
 	p.inFlight++
-	l.requests <- &produce{link: l, address: l.address, clusterID: p.clusterID, batches: batches, records: records}
+	worker.requests <- &produceRequest{broker: worker, address: worker.address, clusterID: p.clusterID, batches: batches, records: records}
 }
 
 // canSend checks again what schedule found, as things may have changed while the partition waited.
-func (p *Publisher) canSend(part *partition, l *link) bool {
-	return part.leader == l && !part.queue.empty() && !part.paused() && !part.startsFaulty() &&
-		(part.producer != nil || p.offered != nil)
+func (p *Publisher) canSend(part *partition, worker *brokerWorker) bool {
+	return part.leader == worker && !part.queue.empty() && !part.paused() && !part.frontIsFaulty() &&
+		(part.producer != nil || p.currentProducer != nil)
 }
 
 // refuseFaulty reports the records that were known to be bad, now that nothing is ahead of them.
 func (p *Publisher) refuseFaulty() {
 	for i := 0; i < len(p.faulty); i++ {
 		part := p.faulty[i]
-		for part.startsFaulty() {
+		for part.frontIsFaulty() {
 			p.report.Refused = append(p.report.Refused, part.queue.refuseFront(part.frontFault()))
 		}
 		p.reschedule(part)

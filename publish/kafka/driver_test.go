@@ -79,6 +79,8 @@ const shortCreation = 200 * time.Millisecond
 
 func warnSoon(_ *Options, timing *timing) { timing.creation = shortCreation }
 
+func retrySoon(_ *Options, timing *timing) { timing.retry = time.Millisecond }
+
 func refreshOften(_ *Options, timing *timing) { timing.refresh = 30 * time.Millisecond }
 
 func giveUpSoon(_ *Options, timing *timing) {

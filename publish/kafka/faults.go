@@ -10,7 +10,7 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-// setupProblem is the problem that err stands for, or nil if err may pass.
+// setupProblem returns the problem that a person has to fix, or nil if err is transient.
 func (s *settings) setupProblem(err error) *problem.Error {
 	if found, ok := errors.AsType[*problem.Error](err); ok {
 		return found
@@ -41,7 +41,7 @@ func otherCluster(address, found, wanted string) *problem.Error {
 		WithFix("correct --brokers, or, if the move is meant, run `cdcrelay recover`")
 }
 
-// topicFault is what a code says about a whole topic, or nil.
+// topicFault returns the fault that an error code finds with a whole topic, or nil.
 func topicFault(name string, code sarama.KError) *event.Fault {
 	switch code {
 	case sarama.ErrUnknownTopicOrPartition, sarama.ErrUnknownTopicID:
@@ -64,7 +64,7 @@ func maxRecordBytes() int {
 	return int(sarama.MaxRequestSize) - 1<<20
 }
 
-// knownFault is why a record cannot be sent, where that is known without trying.
+// knownFault returns the reason why a record cannot be sent, if that is known without trying.
 func knownFault(record *event.Record) *event.Fault {
 	if record.Fault != nil {
 		return record.Fault

@@ -44,26 +44,21 @@ func (t *Transactions) CreateCommand() string {
 	return command
 }
 
-var errNoManager = errors.New("no transaction coordinator is available; on a cluster of fewer than three brokers, " +
+var errNoCoordinator = errors.New("no transaction coordinator is available; on a cluster of fewer than three brokers, " +
 	"lower transaction.state.log.replication.factor and transaction.state.log.min.isr")
 
-// patiently repeats a look-up for as long as a topic that has just been made may be unknown to a broker.
-func patiently(ctx context.Context, limit time.Duration, passing error, find func() (string, error)) (string, error) {
-	pause := newBackoff()
-	pause.MaxInterval, pause.MaxElapsedTime = 300*time.Millisecond, limit
-	return backoff.RetryWithData(func() (string, error) {
-		address, err := find()
-		if err != nil && !errors.Is(err, passing) {
-			return "", backoff.Permanent(err)
-		}
-		return address, err
-	}, backoff.WithContext(pause, ctx))
+// creationPauses are the pauses between look-ups of a topic that has just been made, which a broker may not know yet.
+func (t timing) creationPauses(limit time.Duration) backoff.BackOff {
+	pauses := t.newBackoff()
+	pauses.MaxInterval, pauses.MaxElapsedTime = 300*time.Millisecond, limit
+	return pauses
 }
 
-// findLedgerLeader never creates the topic: an empty one would say that nothing had been committed.
-func findLedgerLeader(ctx context.Context, d *directory, topic string) (string, error) {
-	address, err := patiently(ctx, d.timing.lookup, sarama.ErrUnknownTopicOrPartition, func() (string, error) {
-		response, err := d.metadata(ctx, []string{topic}, false)
+// findLedgerLeader returns the address of the ledger topic's leader. It never creates the topic, because an empty one
+// would wrongly say that nothing had been committed.
+func findLedgerLeader(ctx context.Context, m *metadataClient, topic string) (string, error) {
+	address, err := retryWhile(ctx, sarama.ErrUnknownTopicOrPartition, m.timing.creationPauses(m.timing.lookup), func() (string, error) {
+		response, err := m.metadata(ctx, []string{topic}, false)
 		if err != nil {
 			return "", err
 		}
@@ -91,11 +86,12 @@ func findLedgerLeader(ctx context.Context, d *directory, topic string) (string, 
 	return address, err
 }
 
-func findManager(ctx context.Context, d *directory, id string) (string, error) {
-	// The first request of a cluster's life makes its transaction log.
-	return patiently(ctx, 2*d.timing.read, errNoManager, func() (string, error) {
+// findCoordinator returns the address of the transaction coordinator for a transactional id.
+func findCoordinator(ctx context.Context, m *metadataClient, id string) (string, error) {
+	// The first such request in a cluster's life creates its transaction log, which takes a while.
+	return retryWhile(ctx, errNoCoordinator, m.timing.creationPauses(2*m.timing.read), func() (string, error) {
 		var response *sarama.FindCoordinatorResponse
-		err := d.ask(ctx, func(c *connection) (err error) {
+		err := m.ask(ctx, func(c *connection) (err error) {
 			response, err = call(ctx, c, c.broker.FindCoordinator,
 				&sarama.FindCoordinatorRequest{Version: 1, CoordinatorKey: id, CoordinatorType: sarama.CoordinatorTransaction})
 			return err
@@ -104,7 +100,7 @@ func findManager(ctx context.Context, d *directory, id string) (string, error) {
 		case err != nil:
 			return "", err
 		case response.Err == sarama.ErrConsumerCoordinatorNotAvailable:
-			return "", errNoManager
+			return "", errNoCoordinator
 		case response.Err != sarama.ErrNoError:
 			return "", response.Err
 		}
@@ -112,7 +108,7 @@ func findManager(ctx context.Context, d *directory, id string) (string, error) {
 	})
 }
 
-// explain gives the answers that only transactions get their own words. Other errors pass through.
+// explain turns the errors that only transactions get into problems with a fix. It returns any other error as it is.
 func (t *Transactions) explain(err error) error {
 	code, _ := errors.AsType[sarama.KError](err)
 	switch code {
@@ -130,7 +126,7 @@ func (t *Transactions) explain(err error) error {
 	}
 }
 
-// CreateLedgerTopic leaves one that exists alone, and then needs no right to create topics.
+// CreateLedgerTopic creates the ledger topic. If that exists it does nothing, and so needs no right to create topics.
 func (c *Cluster) CreateLedgerTopic(ctx context.Context, t *Transactions) error {
 	if infos, err := c.Topics(ctx, []string{t.Topic}); err != nil || infos[0].Exists {
 		return err
@@ -140,7 +136,7 @@ func (c *Cluster) CreateLedgerTopic(ctx context.Context, t *Transactions) error 
 		detail.ConfigEntries[name] = &value
 	}
 	var response *sarama.CreateTopicsResponse
-	err := c.directory.ask(ctx, func(conn *connection) (err error) {
+	err := c.client.ask(ctx, func(conn *connection) (err error) {
 		response, err = call(ctx, conn, conn.broker.CreateTopics, &sarama.CreateTopicsRequest{
 			Version: 4, Timeout: conn.timing.lookup, TopicDetails: map[string]*sarama.TopicDetail{t.Topic: detail},
 		})
@@ -158,7 +154,7 @@ func (c *Cluster) CreateLedgerTopic(ctx context.Context, t *Transactions) error 
 
 // CheckTransactions finds what would keep exactly-once delivery from working, without fencing a running relay.
 func (c *Cluster) CheckTransactions(ctx context.Context, t *Transactions) error {
-	if _, err := findLedgerLeader(ctx, c.directory, t.Topic); err != nil && !errors.Is(err, errNoLeader) {
+	if _, err := findLedgerLeader(ctx, c.client, t.Topic); err != nil && !errors.Is(err, errNoLeader) {
 		return err
 	}
 	configs, err := c.configs(ctx, []string{t.Topic})
@@ -169,8 +165,8 @@ func (c *Cluster) CheckTransactions(ctx context.Context, t *Transactions) error 
 		return problem.New(problem.Setup, "the ledger topic %s has cleanup.policy=%s, under which its entries expire", t.Topic, config.CleanupPolicy).
 			WithFix("kafka-configs.sh --bootstrap-server <broker> --alter --topic %s --add-config cleanup.policy=compact", t.Topic)
 	}
-	_, err = findManager(ctx, c.directory, t.ID)
-	if errors.Is(err, errNoManager) {
+	_, err = findCoordinator(ctx, c.client, t.ID)
+	if errors.Is(err, errNoCoordinator) {
 		return problem.New(problem.Setup, "Kafka cannot run transactions: %v", err).WithFix("mend that, or use --delivery at-least-once")
 	}
 	return t.explain(err)

@@ -11,8 +11,8 @@ import (
 	"cdcrelay/internal/credentials"
 )
 
-// configureLogin gives one connection the credentials of the moment. When Kafka has it log in again after the
-// password has changed, it fails, and its successor has the new one.
+// configureLogin gives one connection the current credentials. If the password changes and Kafka asks the connection to
+// log in again, it fails, and the connection that replaces it gets the new password.
 func (s *settings) configureLogin(ctx context.Context, config *sarama.Config, host string) (err error) {
 	sasl := &config.Net.SASL
 	sasl.Enable = s.Security.Mechanism != ""
@@ -68,12 +68,13 @@ type tokenProvider struct {
 	host string
 }
 
-// Token renews at half of a token's life, because Kafka ends a session when its token expires.
+// Token returns the shared token. It fetches a new one at half of the old one's life, because Kafka ends a session when
+// its token expires.
 func (p tokenProvider) Token() (*sarama.AccessToken, error) {
 	p.token.mu.Lock()
 	defer p.token.mu.Unlock()
 	if now := time.Now(); !now.Before(p.token.renewAt) {
-		// Giving up before the request does puts the blame on the token server, and not on the broker.
+		// Time out before the Kafka request does, so that the error names the token server and not the broker.
 		ctx, cancel := context.WithTimeout(p.ctx, p.timing.lookup*4/5)
 		defer cancel()
 		text, expiry, err := p.Security.Token(ctx, p.host)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -18,82 +19,75 @@ var (
 	errOutOfDate = errors.New("the broker lists fewer partitions than the topic has")
 )
 
-// lookups is the caller's side of the goroutine that fetches metadata and producer ids.
+// lookups is the publisher's side of the goroutine that fetches metadata and producer ids.
 type lookups struct {
-	// questions has room for the one look-up that may be running.
-	questions chan *lookup
-	looking   bool
-	// stale topics have a look-up planned; the first is due at firstDue or later.
-	stale    map[*topic]struct{}
+	lookupRequests chan *lookupRequest
+	looking        bool
+	// planned has the topics that wait for a look-up. None of them is due before firstDue.
+	planned  map[*topic]struct{}
 	firstDue time.Time
 	// reconnect asks for a fresh connection.
 	reconnect bool
 	// After a failed look-up, the next waits until notBefore.
 	lookupRetry *backoff.ExponentialBackOff
 	notBefore   time.Time
-	sweepAt     time.Time
-	timer       *time.Timer
-	timerAt     time.Time
+	// sweepAt is when all the topics in use are next looked up. timer wakes the caller at timerAt.
+	sweepAt time.Time
+	timer   *time.Timer
+	timerAt time.Time
 }
 
-// lookup is one question, and then its answer. It belongs to whichever goroutine received it last.
-type lookup struct {
-	// Only topics that are being written may be created: one that was deleted while idle stays deleted.
+// lookupRequest asks for the metadata of some topics and perhaps for a producer id, and then holds the answer.
+type lookupRequest struct {
+	// Kafka may create the written topics, which have records, but not the watched ones. A topic that was deleted while it
+	// was idle thus stays deleted.
 	written, watched        []string
 	wantProducer, reconnect bool
 
 	clusterID string
 	brokers   []*sarama.Broker
 	topics    map[string]*sarama.TopicMetadata
-	producer  *producer
-	// A failure to get a producer leaves the metadata good.
+	producer  *producerID
+	// The errors are separate because the metadata is still good if only the producer id is missing.
 	metadataErr, producerErr error
 }
 
 func (p *Publisher) startLookups() {
-	questions := make(chan *lookup, 1)
 	p.lookups = lookups{
-		questions: questions,
-		stale:     map[*topic]struct{}{},
-		sweepAt:   time.Now().Add(p.timing.refresh),
-		timer:     time.AfterFunc(p.timing.refresh, p.wake),
+		lookupRequests: startWorker(p, newMetadataClient(p.settings), neverIdle),
+		planned:        map[*topic]struct{}{},
+		sweepAt:        time.Now().Add(p.timing.refresh),
+		timer:          time.AfterFunc(p.timing.refresh, p.wake),
 	}
-	p.workers.Go(func() {
-		d := newDirectory(p.settings)
-		defer d.disconnect()
-		for {
-			select {
-			case question := <-questions:
-				question.answer(p.ctx, d)
-				p.deliver(question)
-			case <-p.ctx.Done():
-				return
-			}
-		}
-	})
 	p.startLookup()
 }
 
-func (l *lookup) answer(ctx context.Context, d *directory) {
-	if l.reconnect {
-		d.disconnect()
+func (*lookupRequest) IsReply() {}
+
+func (m *metadataClient) serve(ctx context.Context, request *lookupRequest) {
+	if request.reconnect {
+		m.disconnect()
 	}
-	l.topics = map[string]*sarama.TopicMetadata{}
-	l.metadataErr = l.fetch(ctx, d, l.written, true)
-	if l.metadataErr == nil {
-		l.metadataErr = l.fetch(ctx, d, l.watched, false)
+	request.topics = map[string]*sarama.TopicMetadata{}
+	request.metadataErr = request.fetch(ctx, m, request.written, true)
+	if request.metadataErr == nil {
+		request.metadataErr = request.fetch(ctx, m, request.watched, false)
 	}
-	if l.metadataErr == nil && l.wantProducer {
-		l.producer, l.producerErr = d.newProducer(ctx)
+	if request.metadataErr == nil && request.wantProducer {
+		request.producer, request.producerErr = m.newProducerID(ctx)
 	}
-	l.clusterID = d.clusterID
+	request.clusterID = m.clusterID
+	if m.debug {
+		m.Log.Debug("metadata refresh ended", "topics", len(request.topics), "brokers", len(request.brokers),
+			"new_producer_id", request.producer != nil, "error", errors.Join(request.metadataErr, request.producerErr))
+	}
 }
 
-func (l *lookup) fetch(ctx context.Context, d *directory, names []string, create bool) error {
+func (l *lookupRequest) fetch(ctx context.Context, m *metadataClient, names []string, create bool) error {
 	if len(names) == 0 {
 		return nil
 	}
-	response, err := d.metadata(ctx, names, create)
+	response, err := m.metadata(ctx, names, create)
 	if err != nil {
 		return err
 	}
@@ -104,34 +98,34 @@ func (l *lookup) fetch(ctx context.Context, d *directory, names []string, create
 	return nil
 }
 
-func (p *Publisher) isStale(t *topic) bool {
-	_, stale := p.stale[t]
-	return stale
+func (p *Publisher) lookupPlanned(t *topic) bool {
+	_, planned := p.planned[t]
+	return planned
 }
 
 // lookUpAt plans a look-up of the topic, unless an earlier one is planned.
 func (p *Publisher) lookUpAt(t *topic, at time.Time) {
-	if p.isStale(t) && t.lookupAt.Before(at) {
+	if p.lookupPlanned(t) && t.lookupAt.Before(at) {
 		return
 	}
-	if len(p.stale) == 0 || at.Before(p.firstDue) {
+	if len(p.planned) == 0 || at.Before(p.firstDue) {
 		p.firstDue = at
 	}
 	t.lookupAt = at
-	p.stale[t] = struct{}{}
+	p.planned[t] = struct{}{}
 }
 
 // startLookup starts the look-up that is due, and sets the timer for whatever is due later.
 func (p *Publisher) startLookup() {
 	wakeAt := p.sweepAt
-	if !p.looking && (p.wantsProducer() || len(p.stale) > 0) {
+	if !p.looking && (p.wantsProducer() || len(p.planned) > 0) {
 		due := p.notBefore
 		if !p.wantsProducer() && p.firstDue.After(due) {
 			due = p.firstDue
 		}
 		if now := time.Now(); !now.Before(due) {
 			p.looking = true
-			p.questions <- p.dueLookup(now)
+			p.lookupRequests <- p.dueLookup(now)
 		} else if due.Before(wakeAt) {
 			wakeAt = due
 		}
@@ -143,27 +137,28 @@ func (p *Publisher) startLookup() {
 }
 
 // wantsProducer is never true with transactions, whose producer comes from their coordinator.
-func (p *Publisher) wantsProducer() bool { return p.offered == nil && p.txn == nil }
+func (p *Publisher) wantsProducer() bool { return p.currentProducer == nil && p.txn == nil }
 
-func (p *Publisher) dueLookup(now time.Time) *lookup {
-	question := &lookup{wantProducer: p.wantsProducer(), reconnect: p.reconnect}
+// dueLookup takes the topics that are due off the plan, and returns the request for them.
+func (p *Publisher) dueLookup(now time.Time) *lookupRequest {
+	request := &lookupRequest{wantProducer: p.wantsProducer(), reconnect: p.reconnect}
 	p.reconnect = false
 	p.firstDue = time.Time{}
-	for t := range p.stale {
+	for t := range p.planned {
 		if t.lookupAt.Sub(now) > lookupWindow {
 			if p.firstDue.IsZero() || t.lookupAt.Before(p.firstDue) {
 				p.firstDue = t.lookupAt
 			}
 			continue
 		}
-		delete(p.stale, t)
+		delete(p.planned, t)
 		if t.empty() {
-			question.watched = append(question.watched, t.name)
+			request.watched = append(request.watched, t.name)
 		} else {
-			question.written = append(question.written, t.name)
+			request.written = append(request.written, t.name)
 		}
 	}
-	return question
+	return request
 }
 
 // sweep plans the regular look-up of the topics in use, and forgets the others.
@@ -184,12 +179,13 @@ func (p *Publisher) sweep(now time.Time) {
 	}
 }
 
-func (p *Publisher) settleLookup(answer *lookup, now time.Time) {
+// handleLookup takes in a new producer id and the topics' leaders, or plans a retry.
+func (p *Publisher) handleLookup(answer *lookupRequest, now time.Time) {
 	p.looking = false
 	if answer.producer != nil {
-		p.offered = answer.producer
-		waiting := p.anonymous
-		p.anonymous = nil
+		p.currentProducer = answer.producer
+		waiting := p.awaitingProducer
+		p.awaitingProducer = nil
 		for _, part := range waiting {
 			p.reschedule(part)
 		}
@@ -200,62 +196,60 @@ func (p *Publisher) settleLookup(answer *lookup, now time.Time) {
 	}
 	if err := errors.Join(answer.metadataErr, answer.producerErr); err == nil {
 		p.lookupRetry = nil
-		p.lookupNotice.resolve(p.Log, now, "Kafka answers again")
+		p.lookupWarning.resolve(p.Log, "Kafka answers again")
 	} else if !p.fail(err) {
 		if p.lookupRetry == nil {
-			p.lookupRetry = newBackoff()
+			p.lookupRetry = p.timing.newBackoff()
 		}
 		p.notBefore = now.Add(min(p.lookupRetry.NextBackOff(), maxRetryDelay))
 		// A broker that has just started says this while it fetches its first block of producer ids.
 		if !errors.Is(err, sarama.ErrOffsetsLoadInProgress) || p.lookupRetry.GetElapsedTime() >= p.timing.creation {
-			p.lookupNotice.warn(p.Log, now, "cannot reach Kafka; retrying", "error", err.Error())
+			p.lookupWarning.warn(p.Log, "cannot reach Kafka; retrying", "error", err.Error())
 		}
 	}
 	if answer.metadataErr != nil {
-		// An outage is nobody's fault.
-		for t := range p.troubled {
-			t.stuck = nil
+		// An outage says nothing about a topic, so the time for which it has been unavailable starts over.
+		for t := range p.retrying {
+			t.failure = nil
 		}
 	}
-	leaders := p.updateLinks(answer.brokers)
-	for _, names := range [][]string{answer.written, answer.watched} {
-		for _, name := range names {
-			switch t := p.topics[name]; {
-			case t == nil:
-			case answer.metadataErr != nil:
-				p.lookUpAt(t, now)
-			default:
-				p.updateTopic(t, answer.topics[name], leaders, now)
-			}
+	leaders := p.updateBrokers(answer.brokers)
+	for _, name := range slices.Concat(answer.written, answer.watched) {
+		switch t := p.topics[name]; {
+		case t == nil:
+		case answer.metadataErr != nil:
+			p.lookUpAt(t, now)
+		default:
+			p.updateTopic(t, answer.topics[name], leaders, now)
 		}
 	}
 }
 
-// updateLinks notes the brokers' addresses, and returns the links of those that are up.
-func (p *Publisher) updateLinks(brokers []*sarama.Broker) map[int32]*link {
-	up := make(map[int32]*link, len(brokers))
+// updateBrokers notes the brokers' addresses, starts a worker for each new broker, and returns those that are up.
+func (p *Publisher) updateBrokers(brokers []*sarama.Broker) map[int32]*brokerWorker {
+	up := make(map[int32]*brokerWorker, len(brokers))
 	for _, broker := range brokers {
-		l := p.links[broker.ID()]
-		if l == nil {
-			l = p.newLink()
-			p.links[broker.ID()] = l
+		worker := p.brokers[broker.ID()]
+		if worker == nil {
+			worker = &brokerWorker{requests: startWorker(p, &sender{settings: p.settings}, p.timing.idle)}
+			p.brokers[broker.ID()] = worker
 		}
-		l.address = broker.Addr()
-		up[broker.ID()] = l
+		worker.address, up[broker.ID()] = broker.Addr(), worker
 	}
 	return up
 }
 
-func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, links map[int32]*link, now time.Time) {
+// updateTopic applies a look-up's answer to one topic, and lets its stalled partitions try again.
+func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers map[int32]*brokerWorker, now time.Time) {
 	if err := t.unusable(found); err != nil {
 		code, _ := errors.AsType[sarama.KError](err)
 		if t.empty() {
 			p.forget(t)
 		} else if fault := topicFault(t.name, code); fault != nil {
-			p.blameTopic(t, fault, true, now)
+			p.haltTopic(t, fault, true, now)
 			p.reportTopicFault(t, now)
 		} else {
-			p.retryPassing(t, err, now)
+			p.retryTransient(t, err, now)
 		}
 		return
 	}
@@ -263,21 +257,21 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, links map
 		p.auditor.note(t.name)
 	}
 	t.id = found.Uuid
-	t.leaders = make([]*link, len(found.Partitions))
+	t.leaders = make([]*brokerWorker, len(found.Partitions))
 	for _, part := range found.Partitions {
 		if part.ID >= 0 && int(part.ID) < len(t.leaders) {
-			t.leaders[part.ID] = links[part.Leader]
+			t.leaders[part.ID] = brokers[part.Leader]
 		}
 	}
-	if t.stuck != nil && t.stuck.fromLookup {
-		t.stuck = nil
+	if t.failure != nil && t.failure.fromLookup {
+		t.failure = nil
 	}
-	if t.stuck != nil && !t.stuck.reported {
+	if t.failure != nil && !t.failure.reported {
 		// The topic stays halted until the caller has had its chance to withdraw it.
-		p.retryTopic(t, now, maxStuckDelay)
+		p.retryTopic(t, t.failure.fault, now, maxUnavailableDelay)
 	}
-	// A topic that is stale again failed after this question was put, so the answer may be from before the failure.
-	current := !p.isStale(t)
+	// If another look-up is planned, the topic failed after this one was sent, and this answer may be out of date.
+	current := !p.lookupPlanned(t)
 	t.halted, t.sticky = t.halted && !current, nil
 	for id, part := range t.partitions[:min(len(t.partitions), len(t.leaders))] {
 		part.leader = t.leaders[id]
@@ -287,12 +281,12 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, links map
 	for _, part := range t.partitions {
 		p.schedule(part)
 	}
-	if t.stray != nil && !t.resizing() {
-		p.schedule(t.stray)
+	if t.unknownPartition != nil && !t.resizing() {
+		p.schedule(t.unknownPartition)
 	}
 }
 
-// unusable is why an answer does not say where the topic's records go, or nil.
+// unusable returns the reason why an answer does not say where the topic's records go, or nil if it does.
 func (t *topic) unusable(found *sarama.TopicMetadata) error {
 	switch {
 	case found == nil:

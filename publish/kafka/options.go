@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"cmp"
+	"context"
 	"log/slog"
 	"net"
 	"regexp"
@@ -28,32 +30,35 @@ type Options struct {
 	Brokers []string
 	// Security is plaintext with no login if left zero.
 	Security credentials.Kafka
-	// Admitted, if given, is set once a broker has let the relay in. From then on a refused connection
-	// is retried, and is no longer a problem. All the Options of a process should share it.
+	// Admitted, if given, is set once a broker has let the relay in. From then on a refused login is retried and no longer
+	// stops the relay, because a credential may be in rotation. All the Options of a process should share it.
 	Admitted *atomic.Bool
 	// Compression is none, gzip, snappy, lz4 or zstd. Empty means none.
 	Compression string
 	// Log defaults to slog's default logger.
 	Log *slog.Logger
-	// ClusterID, when set, makes any other cluster a problem before anything is sent to it.
+	// ClusterID, when set, makes it an error to meet any other cluster. That is checked before anything is sent.
 	ClusterID string
-	// Audit, when set, picks the topics whose risky settings get a warning at start. Others get it at first use.
+	// Audit, when set, turns on warnings about risky topic settings. The topics that it matches are checked at start, and
+	// all others when they are first used.
 	Audit *regexp.Regexp
 	// Transactions, when set, makes delivery exactly-once for read_committed consumers.
 	Transactions *Transactions
 }
 
-// timing is a value so that tests can shorten it.
+// timing holds the timeouts and intervals. They are not constants, so that tests can shorten them.
 type timing struct {
 	// lookup bounds connecting, and each request other than a produce.
 	lookup time.Duration
 	// produce is how long a leader may wait for its replicas. read is longer, so that its answer arrives.
 	produce, read time.Duration
+	// retry is the first pause after a transient failure. Later ones grow.
+	retry time.Duration
 	// refresh is how often the topics in use are looked up again.
 	refresh time.Duration
-	// idle is how long an unused topic or connection is kept. Load balancers drop connections from 4 minutes.
+	// idle is how long an unused topic or connection is kept. Load balancers drop idle connections after 4 minutes.
 	idle time.Duration
-	// audit is how long new topics gather, at first, to share a warning.
+	// audit is how long the auditor first waits for more new topics, so that they can share one warning.
 	audit time.Duration
 	// creation is how long a topic or a broker may be unready without a warning, as every new one is for a moment.
 	creation time.Duration
@@ -65,6 +70,7 @@ var defaultTiming = timing{
 	lookup:      5 * time.Second,
 	produce:     8 * time.Second,
 	read:        10 * time.Second,
+	retry:       50 * time.Millisecond,
 	refresh:     20 * time.Second,
 	idle:        3 * time.Minute,
 	audit:       time.Second,
@@ -72,11 +78,13 @@ var defaultTiming = timing{
 	transaction: transactionTimeout / 2,
 }
 
-// settings are checked Options. Goroutines share them: only the last two change, under their own locks.
+// settings are checked Options, which all goroutines share. Only token and unreachable change, under their own locks.
 type settings struct {
 	Options
 	timing timing
 	codec  sarama.CompressionCodec
+	// debug is checked before each debug log call, so that its arguments cost nothing when the level is off.
+	debug bool
 
 	token       bearerToken
 	unreachable unreachable
@@ -104,9 +112,8 @@ func (o Options) check(timing timing) (*settings, error) {
 				WithFix("set --compression to none, gzip, snappy, lz4 or zstd")
 		}
 	}
-	if s.Log == nil {
-		s.Log = slog.Default()
-	}
+	s.Log = cmp.Or(s.Log, slog.Default())
+	s.debug = s.Log.Enabled(context.Background(), slog.LevelDebug)
 	return s, nil
 }
 

@@ -36,7 +36,7 @@ func runFaults(t *testing.T, mode func(*Options, *timing), random *rand.Rand, re
 	if reshape {
 		codes = append(codes, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	}
-	d := f.drive(mode, refreshOften)
+	d := f.drive(mode, refreshOften, retrySoon)
 	for range 30 {
 		switch random.IntN(5) {
 		case 0:

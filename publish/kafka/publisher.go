@@ -1,7 +1,11 @@
-// Package kafka writes records to Kafka in order, and reports what became of each. It decides nothing.
+// Package kafka is the publish.Publisher for Kafka, and the client with which commands inspect a cluster.
 //
-// sarama's own producers fail one message and then write the next, so they cannot keep order. Here each partition has
-// at most one batch in flight, which starts at its oldest record: a late or repeated request can only add duplicates.
+// It builds its own produce requests, because sarama's producers fail one message and then write the next, which breaks
+// the order of a key. Here each partition has at most one batch in flight, and that batch starts at the partition's
+// oldest record. A late or repeated request can therefore add duplicates, but can never reorder.
+//
+// A record goes through topic.go (which partition), dispatch.go (which request), broker.go (sending) and settle.go
+// (Kafka's answer). Exactly-once delivery is built on top of that path, starting in transaction.go.
 package kafka
 
 import (
@@ -16,12 +20,8 @@ import (
 	"cdcrelay/publish"
 )
 
-func (*produce) IsReply() {}
-func (*lookup) IsReply()  {}
-func (*errand) IsReply()  {}
-
-// Publisher is passive. One goroutine calls all its methods: it enqueues records, passes each of Replies to Handle,
-// and calls Send after either. No method but Close blocks. Background goroutines do the I/O and share no queue state.
+// Publisher implements publish.Publisher, which documents its methods. Only the caller's goroutine touches the topics and
+// their queues. Background workers do the I/O, and get copies of what they need in their requests.
 type Publisher struct {
 	*settings
 	ctx     context.Context
@@ -30,27 +30,28 @@ type Publisher struct {
 	replies chan publish.Reply
 	auditor *auditor
 
-	topics map[string]*topic
-	links  map[int32]*link
-	// readyLinks may have a request to send.
-	readyLinks []*link
-	// faulty partitions start with a record that cannot be sent; anonymous ones wait for a producer.
-	faulty, anonymous []*partition
-	// offered is the producer that partitions without one take, or nil while a new one is fetched.
-	offered  *producer
-	inFlight int
-	hasher   keyHasher
+	topics  map[string]*topic
+	brokers map[int32]*brokerWorker
+	// readyBrokers may have a request to send.
+	readyBrokers []*brokerWorker
+	// faulty partitions start with a record that cannot be sent. awaitingProducer ones need a producer id.
+	faulty, awaitingProducer []*partition
+	// currentProducer is the id that a partition takes when it has none. It is nil while a new one is fetched.
+	currentProducer *producerID
+	inFlight        int
+	hasher          keyHasher
 	// txn is nil without Options.Transactions.
 	txn *transactor
 
 	lookups
-	troubles
+	retries
 	clusterID string
 	report    publish.Report
 	failure   *problem.Error
 }
 
-// New starts probing the cluster in the background. It fails only on bad options.
+// New returns a publisher, which connects in the background. It fails only on bad options. With Options.Transactions set,
+// the result is a publish.Transactional.
 func New(options Options) (publish.Publisher, error) {
 	p, err := newPublisher(options, defaultTiming)
 	if err != nil {
@@ -76,9 +77,9 @@ func newPublisher(options Options, timing timing) (*Publisher, error) {
 		settings: s,
 		replies:  make(chan publish.Reply, 16),
 		topics:   map[string]*topic{},
-		links:    map[int32]*link{},
+		brokers:  map[int32]*brokerWorker{},
 		hasher:   keyHasher{partitioner: sarama.NewMurmur2Partitioner("")},
-		troubles: troubles{troubled: map[*topic]struct{}{}},
+		retries:  retries{retrying: map[*topic]struct{}{}},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	if s.Transactions != nil {
@@ -88,8 +89,6 @@ func newPublisher(options Options, timing timing) (*Publisher, error) {
 	return p, nil
 }
 
-// Enqueue adds a record behind the others of its key. The record must not change until it is reported or withdrawn.
-// One whose Fault is set is refused in its turn.
 func (p *Publisher) Enqueue(record *event.Record) {
 	if p.txn != nil {
 		p.txn.staged = append(p.txn.staged, record)
@@ -112,7 +111,6 @@ func (p *Publisher) enqueue(record *event.Record) {
 	p.place(t, record)
 }
 
-// Send seals and dispatches whatever can go now.
 func (p *Publisher) Send() {
 	if p.failure != nil {
 		return
@@ -120,28 +118,25 @@ func (p *Publisher) Send() {
 	if p.txn != nil {
 		p.beginTransaction(time.Now())
 	}
-	// Dispatching may hand a partition to another link, which lengthens the list.
-	for i := 0; i < len(p.readyLinks); i++ {
-		p.dispatch(p.readyLinks[i])
+	// Dispatching may hand a partition to another broker, which lengthens the list.
+	for i := 0; i < len(p.readyBrokers); i++ {
+		p.dispatch(p.readyBrokers[i])
 	}
-	p.readyLinks = p.readyLinks[:0]
+	p.readyBrokers = p.readyBrokers[:0]
 	p.startLookup()
 }
 
-// Replies is where the publisher asks for a call of Handle.
 func (p *Publisher) Replies() <-chan publish.Reply { return p.replies }
 
-// Handle takes in a reply. Passing failures are logged and retried. An error is a *problem.Error, after which nothing
-// more is sent; the report beside it still holds.
 func (p *Publisher) Handle(reply publish.Reply) (publish.Report, error) {
 	now := time.Now()
 	switch reply := reply.(type) {
-	case *produce:
-		p.settleProduce(reply, now)
-	case *lookup:
-		p.settleLookup(reply, now)
-	case *errand:
-		reply.settle(reply.err, now)
+	case *produceRequest:
+		p.handleProduce(reply, now)
+	case *lookupRequest:
+		p.handleLookup(reply, now)
+	case txnRequest:
+		p.handleTxnReply(reply, now)
 	}
 	p.refuseFaulty()
 	if p.txn != nil {
@@ -157,8 +152,6 @@ func (p *Publisher) Handle(reply publish.Reply) (publish.Report, error) {
 	return report, nil
 }
 
-// Withdraw takes back all of a topic's records, each key's in order.
-// Call it only right after a publish.Report names the topic as stuck, when none of them is in flight.
 func (p *Publisher) Withdraw(topic string) []*event.Record {
 	t := p.topics[topic]
 	if t == nil {
@@ -175,30 +168,19 @@ func (p *Publisher) Withdraw(topic string) []*event.Record {
 	return records
 }
 
-// InFlight reports whether a produce request, or a transaction with acknowledged records, awaits a reply.
 func (p *Publisher) InFlight() bool {
 	return p.inFlight > 0 || p.txn != nil && len(p.txn.acknowledged) > 0
 }
 
-// ClusterID is empty until a broker has answered, which is before the first acknowledgement.
 func (p *Publisher) ClusterID() string { return p.clusterID }
 
-// Close cuts every connection and waits for the background goroutines. Batches in flight may yet be written.
 func (p *Publisher) Close() {
 	p.cancel()
 	p.timer.Stop()
 	p.workers.Wait()
 }
 
-// deliver hands a background goroutine's result to the caller.
-func (p *Publisher) deliver(reply publish.Reply) {
-	select {
-	case p.replies <- reply:
-	case <-p.ctx.Done():
-	}
-}
-
-// wake asks for a call of Handle. With a full channel, one is coming anyway.
+// wake asks for a call of Handle. If the channel is full, such a call is coming anyway.
 func (p *Publisher) wake() {
 	select {
 	case p.replies <- nil:

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"log/slog"
 	"math"
 	"runtime"
 	"strconv"
@@ -56,6 +57,20 @@ func TestRecordsArriveIntactWithEveryCodec(t *testing.T) {
 			equal(t, "log", d.log.String(), "")
 		})
 	}
+}
+
+func TestDebugLogShowsTheStepsButNoKeysOrPayloads(t *testing.T) {
+	f := newTransactionalFake(t)
+	f.refuse(kmsg.Produce, orders, kerr.NotEnoughReplicas, 1)
+	var log logBuffer
+	d := f.drive(exactlyOnce, func(o *Options, _ *timing) {
+		o.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	})
+	d.addRecord(&event.Record{Topic: orders, Key: []byte("secret key"), Value: []byte("secret payload")})
+	d.drain()
+	contains(t, log.String(), "metadata refresh ended", "produce request ended", "topic will be retried",
+		"producer epoch requested", "transaction begin requested", "transaction commit requested")
+	equal(t, "lines with a key or a payload", log.count("secret"), 0)
 }
 
 func TestOlderBrokersAreSpokenToInTheirVersion(t *testing.T) {

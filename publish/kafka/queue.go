@@ -7,11 +7,12 @@ import (
 	"cdcrelay/publish"
 )
 
-// queue holds records in order. Taking a key's records out of its middle costs, over time, only their number.
+// queue holds a partition's records in order. A refusal takes a key's records out of its middle, and the index lets a long
+// run of refusals do so without scanning the queue each time.
 type queue struct {
 	// slots are nil where a record was taken from the middle. The first is never nil.
 	slots []*event.Record
-	// first is the place of slots[0], counting every slot that the queue has had.
+	// first is the place of slots[0]. Places count all the slots that the queue has ever had, so they never shift.
 	first int
 	// index exists only for a while after a refusal, so that healthy traffic does not pay for it.
 	index *keyIndex
@@ -22,7 +23,7 @@ type keyIndex struct {
 	places map[string][]int
 	// end is the first place not yet listed.
 	end int
-	// expiry is the queue's end when the index was made. Dropping the index there bounds its stale entries.
+	// expiry is the queue's end when the index was made. The index is dropped there, so that old places cannot pile up.
 	expiry int
 }
 

@@ -1,102 +1,118 @@
 package kafka
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
 )
 
 const (
-	minRetryDelay = 50 * time.Millisecond
 	maxRetryDelay = 2 * time.Second
-	// maxStuckDelay keeps reports of a stuck topic, whose records fill the caller's budget, under a second apart.
-	maxStuckDelay = 750 * time.Millisecond
-	// noticeInterval is the least time between two warnings of one kind.
-	noticeInterval = 10 * time.Second
+	// maxUnavailableDelay keeps the reports of an unavailable topic under a second apart. Its records fill the caller's
+	// budget, and only a report lets the caller withdraw them.
+	maxUnavailableDelay = 750 * time.Millisecond
+	// warningInterval is the least time between two warnings of one kind.
+	warningInterval = 10 * time.Second
 )
 
-func newBackoff() *backoff.ExponentialBackOff {
+func (t timing) newBackoff() *backoff.ExponentialBackOff {
 	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(minRetryDelay),
+		backoff.WithInitialInterval(t.retry),
 		backoff.WithMaxInterval(maxRetryDelay),
 		backoff.WithRandomizationFactor(0.2),
 		backoff.WithMaxElapsedTime(0),
 	)
 }
 
-// troubles is what the publisher knows of passing failures.
-type troubles struct {
-	troubled                                                 map[*topic]struct{}
-	lookupNotice, produceNotice, stuckNotice, sequenceNotice notice
+// retryWhile repeats a blocking request for as long as it fails with the transient error, and the pauses allow.
+func retryWhile[T any](ctx context.Context, transient error, pauses backoff.BackOff, request func() (T, error)) (T, error) {
+	return backoff.RetryWithData(func() (T, error) {
+		result, err := request()
+		if err != nil && !errors.Is(err, transient) {
+			err = backoff.Permanent(err)
+		}
+		return result, err
+	}, backoff.WithContext(pauses, ctx))
 }
 
-// stall sets a partition aside after a passing failure, until its topic has been looked up again.
+// retries is what the publisher knows of transient failures. retrying has the topics whose retry is set.
+type retries struct {
+	retrying                                                           map[*topic]struct{}
+	lookupWarning, produceWarning, unavailableWarning, sequenceWarning warning
+}
+
+// stall sets a partition aside after a transient failure, until its topic has been looked up again.
 func (p *Publisher) stall(part *partition, err error, now time.Time) {
 	part.stalled, part.failing = true, true
 	part.topic.leaveSticky(part)
-	p.retryPassing(part.topic, err, now)
+	p.retryTransient(part.topic, err, now)
 }
 
-func (p *Publisher) retryPassing(t *topic, err error, now time.Time) {
-	t.stuck = nil
-	p.retryTopic(t, now, maxRetryDelay)
+func (p *Publisher) retryTransient(t *topic, err error, now time.Time) {
+	t.failure = nil
+	p.retryTopic(t, err, now, maxRetryDelay)
 	if p.failure == nil && (!errors.Is(err, errNoLeader) || t.retry.GetElapsedTime() >= p.timing.creation) {
-		p.produceNotice.warn(p.Log, now, "cannot publish to Kafka; retrying", "topic", t.name, "error", err.Error())
+		p.produceWarning.warn(p.Log, "cannot publish to Kafka; retrying", "topic", t.name, "error", err.Error())
 	}
 }
 
 // retryTopic plans a look-up after the topic's next delay. Failures before that look-up share the delay.
-func (p *Publisher) retryTopic(t *topic, now time.Time, maxDelay time.Duration) {
+func (p *Publisher) retryTopic(t *topic, cause error, now time.Time, maxDelay time.Duration) {
 	if t.retry == nil {
-		t.retry = newBackoff()
-		p.troubled[t] = struct{}{}
+		t.retry = p.timing.newBackoff()
+		p.retrying[t] = struct{}{}
 	}
-	if !p.isStale(t) {
-		p.lookUpAt(t, now.Add(min(t.retry.NextBackOff(), maxDelay)))
+	if !p.lookupPlanned(t) {
+		delay := min(t.retry.NextBackOff(), maxDelay)
+		p.lookUpAt(t, now.Add(delay))
+		if p.debug {
+			p.Log.Debug("topic will be retried", "topic", t.name, "after", delay.String(), "error", cause)
+		}
 	}
 }
 
-// succeed notes that the partition's leader has judged a batch on its merits.
-func (p *Publisher) succeed(part *partition, now time.Time) {
+// succeed notes that the partition's leader works: it has accepted a batch, or refused it for its content. Once all the
+// topic's partitions work, the topic's back-off ends.
+func (p *Publisher) succeed(part *partition) {
 	t := part.topic
-	part.failing, t.stuck = false, nil
-	if t.retry == nil || t.halted || slices.ContainsFunc(t.partitions, (*partition).troubled) {
+	part.failing, t.failure = false, nil
+	if t.retry == nil || t.halted || slices.ContainsFunc(t.partitions, (*partition).isRetrying) {
 		return
 	}
 	t.retry = nil
-	delete(p.troubled, t)
-	if len(p.troubled) == 0 {
-		p.produceNotice.resolve(p.Log, now, "publishing to Kafka again")
-		p.stuckNotice.resolve(p.Log, now, "every topic in use takes events again")
+	delete(p.retrying, t)
+	if len(p.retrying) == 0 {
+		p.produceWarning.resolve(p.Log, "publishing to Kafka again")
+		p.unavailableWarning.resolve(p.Log, "every topic in use takes events again")
 	}
 }
 
-func (part *partition) troubled() bool { return part.failing && !part.queue.empty() }
+func (part *partition) isRetrying() bool { return part.failing && !part.queue.empty() }
 
-// notice keeps one kind of warning from flooding the log, and says when its cause is over.
-type notice struct {
-	lastWarned time.Time
-	// openSince is the first warning that no recovery has followed.
-	openSince time.Time
+// warning keeps one kind of warning from flooding the log, and says when its cause is over. The zero value is ready.
+type warning struct {
+	throttle rate.Sometimes
+	// since is when the first warning was logged that no recovery has followed, or zero.
+	since time.Time
 }
 
-func (n *notice) warn(log *slog.Logger, now time.Time, message string, attributes ...any) {
-	if now.Sub(n.lastWarned) < noticeInterval {
-		return
-	}
-	n.lastWarned = now
-	if n.openSince.IsZero() {
-		n.openSince = now
-	}
-	log.Warn(message, attributes...)
+func (w *warning) warn(log *slog.Logger, message string, attributes ...any) {
+	w.throttle.Interval = warningInterval
+	w.throttle.Do(func() {
+		w.since = cmp.Or(w.since, time.Now())
+		log.Warn(message, attributes...)
+	})
 }
 
-func (n *notice) resolve(log *slog.Logger, now time.Time, message string) {
-	if !n.openSince.IsZero() {
-		log.Info(message, "after", now.Sub(n.openSince).Round(time.Millisecond).String())
-		n.openSince = time.Time{}
+func (w *warning) resolve(log *slog.Logger, message string) {
+	if !w.since.IsZero() {
+		log.Info(message, "after", time.Since(w.since).Round(time.Millisecond).String())
+		w.since = time.Time{}
 	}
 }

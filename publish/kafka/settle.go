@@ -13,22 +13,23 @@ import (
 
 var errNoBlock = errors.New("the broker's answer leaves out a partition")
 
-func (p *Publisher) settleProduce(request *produce, now time.Time) {
-	l := request.link
-	l.busy = false
+// handleProduce takes in a broker's answer to each batch of a request, and schedules those partitions again.
+func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
+	worker := request.broker
+	worker.busy = false
 	p.inFlight--
 	if request.err != nil {
 		request.err = fmt.Errorf("broker %s: %w", request.address, request.err)
 		p.fail(request.err)
-		// Whatever broke this connection may have broken the one for look-ups, and moved the link's other partitions.
+		// Whatever broke this connection may also have broken the one for look-ups, and moved the broker's other partitions.
 		p.reconnect = true
-		for _, part := range l.ready {
+		for _, part := range worker.ready {
 			if !part.queue.empty() {
 				p.stall(part, request.err, now)
 			}
 		}
 	}
-	// The acknowledged records are gathered in place.
+	// The acknowledged records reuse the request's slice, which saves an allocation.
 	acknowledged, rest := request.records[:0], request.records
 	for _, out := range request.batches {
 		part := out.owner
@@ -39,11 +40,11 @@ func (p *Publisher) settleProduce(request *produce, now time.Time) {
 		} else if block := request.response.GetBlock(out.topic, out.partition); block == nil {
 			p.stall(part, errNoBlock, now)
 		} else if block.Err != sarama.ErrNoError {
-			p.settleError(part, block.Err, now)
+			p.handleBatchError(part, block.Err, now)
 		} else {
 			acknowledged = append(acknowledged, rest[:out.count]...)
 			part.advance()
-			p.succeed(part, now)
+			p.succeed(part)
 		}
 		rest = rest[out.count:]
 	}
@@ -53,32 +54,32 @@ func (p *Publisher) settleProduce(request *produce, now time.Time) {
 		p.resize(out.owner.topic)
 		p.schedule(out.owner)
 	}
-	p.markReady(l)
+	p.markReady(worker)
 }
 
-// settleError acts on the broker's reason for not taking a batch.
-func (p *Publisher) settleError(part *partition, code sarama.KError, now time.Time) {
+// handleBatchError acts on the broker's reason for not taking a batch.
+func (p *Publisher) handleBatchError(part *partition, code sarama.KError, now time.Time) {
 	if fault := topicFault(part.topic.name, code); fault != nil {
-		p.blameTopic(part.topic, fault, false, now)
+		p.haltTopic(part.topic, fault, false, now)
 		return
 	}
 	if code == sarama.ErrInvalidTimestamp && part.sealed.ownTimestamps {
-		p.narrow(part, event.BadTimestamp, now)
+		p.bisect(part, event.BadTimestamp)
 		return
 	}
 	switch code {
 	case sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge:
-		p.narrow(part, event.TooLarge, now)
+		p.bisect(part, event.TooLarge)
 	case sarama.ErrInvalidRecord:
-		p.narrow(part, event.Invalid, now)
+		p.bisect(part, event.Invalid)
 	case sarama.ErrOutOfOrderSequenceNumber:
-		p.sequenceNotice.warn(p.Log, now, "Kafka misses a batch that it acknowledged, and may have lost events",
+		p.sequenceWarning.warn(p.Log, "Kafka misses a batch that it acknowledged, and may have lost events",
 			"topic", part.topic.name, "partition", part.id,
 			"fix", "look for an unclean election or a recreated topic; `cdcrelay replay` sends events again")
 		fallthrough
 	case sarama.ErrDuplicateSequenceNumber, sarama.ErrUnknownProducerID,
 		sarama.ErrInvalidProducerEpoch, sarama.ErrInvalidProducerIDMapping, sarama.ErrProducerFenced,
-		// The timestamp is the batch's, and no event's fault: it aged during an outage, or a clock is wrong.
+		// This timestamp is the batch's own, so no event is at fault: it aged during an outage, or a clock is wrong.
 		sarama.ErrInvalidTimestamp:
 		p.unseal(part)
 		p.stall(part, code, now)
@@ -88,62 +89,65 @@ func (p *Publisher) settleError(part *partition, code sarama.KError, now time.Ti
 	}
 }
 
-// narrow follows a refusal of some record in the batch. A record is blamed only once it has failed alone.
-func (p *Publisher) narrow(part *partition, cause event.Cause, now time.Time) {
+// bisect halves the partition's next batch after Kafka has refused some record in this one, without saying which. A record
+// is reported as refused only once it has failed in a batch of its own.
+func (p *Publisher) bisect(part *partition, cause event.Cause) {
 	refused := part.sealed
 	if p.txn == nil {
 		p.unseal(part)
 	} else {
-		// Any doubt ends an epoch, so this batch had only this one try, and its sequence numbers are still unused.
+		// A transaction never resends a batch under the same producer epoch. This was therefore the batch's only try, and its
+		// sequence numbers are still unused.
 		part.sealed = batch{}
 	}
-	p.succeed(part, now)
+	p.succeed(part)
 	part.recordLimit = max(1, refused.count/2)
 	switch {
 	case refused.count == 1:
 		p.report.Refused = append(p.report.Refused, part.queue.refuseFront(recordFault(part.queue.front(), cause)))
 	case cause == event.TooLarge:
-		// Half of the batch, not of the limit, which many partitions that fail together would halve again and again.
+		// Halve the batch's size and not the limit, which partitions that fail together would each halve again.
 		part.topic.byteLimit = min(part.topic.byteLimit, refused.bytes/2)
 	}
 }
 
-// blameTopic halts a topic that Kafka finds missing, forbidden or illegal.
-func (p *Publisher) blameTopic(t *topic, fault *event.Fault, fromLookup bool, now time.Time) {
+// haltTopic stops sending to a topic that Kafka finds missing, forbidden or illegal, and plans another look-up.
+func (p *Publisher) haltTopic(t *topic, fault *event.Fault, fromLookup bool, now time.Time) {
 	since := now
-	if t.stuck != nil {
-		since = t.stuck.since
+	if t.failure != nil {
+		since = t.failure.since
 	}
-	t.stuck = &stuckRun{fault: fault, since: since, fromLookup: fromLookup}
+	t.failure = &topicFailure{fault: fault, since: since, fromLookup: fromLookup}
 	t.halted = true
-	p.retryTopic(t, now, maxStuckDelay)
+	p.retryTopic(t, fault, now, maxUnavailableDelay)
 	if now.Sub(since) >= p.timing.creation {
-		p.stuckNotice.warn(p.Log, now, "topic takes no events; retrying", "topic", t.name, "error", fault.Error())
+		p.unavailableWarning.warn(p.Log, "topic takes no events; retrying", "topic", t.name, "error", fault.Error())
 	}
 }
 
-// reportTopicFault tells the caller of a topic's latest fault, once none of its batches is in flight.
+// reportTopicFault tells the caller of a topic's latest fault, once none of its batches is in flight. An illegal topic can
+// never work, so its records are refused. Any other is reported as unavailable, and keeps its records.
 func (p *Publisher) reportTopicFault(t *topic, now time.Time) {
-	run := t.stuck
-	if run == nil || run.reported || t.inFlight > 0 || !p.betweenTransactions() {
+	failure := t.failure
+	if failure == nil || failure.reported || t.inFlight > 0 || !p.betweenTransactions() {
 		return
 	}
-	run.reported = true
-	if !run.fault.Cause.OfTopic() {
+	failure.reported = true
+	if !failure.fault.Cause.OfTopic() {
 		for q := range t.queues() {
 			for !q.empty() {
-				p.report.Refused = append(p.report.Refused, q.refuseFront(run.fault))
+				p.report.Refused = append(p.report.Refused, q.refuseFront(failure.fault))
 			}
 		}
 		p.forget(t)
 		return
 	}
-	stuck := publish.UnavailableTopic{Topic: t.name, Fault: run.fault, For: now.Sub(run.since)}
+	unavailable := publish.UnavailableTopic{Topic: t.name, Fault: failure.fault, For: now.Sub(failure.since)}
 	for q := range t.queues() {
 		for record := range q.all() {
-			stuck.Records++
-			stuck.Bytes += record.WireSize()
+			unavailable.Records++
+			unavailable.Bytes += record.WireSize()
 		}
 	}
-	p.report.Unavailable = append(p.report.Unavailable, stuck)
+	p.report.Unavailable = append(p.report.Unavailable, unavailable)
 }

@@ -7,54 +7,57 @@ import (
 	"cdcrelay/publish"
 )
 
-// staging is what waits on either side of the transactions: records for the next one, and entries of past ones.
+// staging holds what waits on either side of the transactions: records for the next one, and topic entries of past ones.
+//
+// A topic entry moves from doneEntries to reportedEntries in the same call of Handle that reports its records. The caller
+// therefore never takes a topic entry, and later deletes it, without having those records for the ledger.
 type staging struct {
-	// staged[:released] make up whole database transactions.
-	staged   []*event.Record
-	released int
-	// done records are committed, and not reported yet. unclaimed are their entries.
-	done      []*event.Record
-	unclaimed publish.TopicEntries
-	// reported entries wait for TakeTopicEntries, and tombstones for the next transaction.
-	reported, tombstones publish.TopicEntries
+	// staged records have not entered the queues. staged[:ready] make up whole database transactions.
+	staged []*event.Record
+	ready  int
+	// done records are committed but not reported yet, and doneEntries are their topic entries.
+	done        []*event.Record
+	doneEntries publish.TopicEntries
+	// reportedEntries wait for TakeTopicEntries, and tombstones for the next transaction.
+	reportedEntries, tombstones publish.TopicEntries
 
-	// inherited are the events that an earlier process committed, and may not have recorded in Postgres.
-	inherited        map[line]struct{}
-	inheritedEntries publish.TopicEntries
-	hasInherited     bool
+	// recovered are the events that an earlier process committed to Kafka, and may not have recorded in the ledger.
+	recovered        map[listedEvent]struct{}
+	recoveredEntries publish.TopicEntries
+	recoveryDone     bool
 }
 
-func (s *staging) inherit(found map[string][]byte) error {
-	s.inherited = map[line]struct{}{}
+func (s *staging) recoverEntries(found map[string][]byte) error {
+	s.recovered = map[listedEvent]struct{}{}
 	for key, value := range found {
-		lines, err := decodeEntry(value)
+		events, err := decodeEntry(value)
 		if err != nil {
 			return err
 		}
-		for _, listed := range lines {
-			s.inherited[listed] = struct{}{}
+		for _, listed := range events {
+			s.recovered[listed] = struct{}{}
 		}
-		s.inheritedEntries = append(s.inheritedEntries, key)
+		s.recoveredEntries = append(s.recoveredEntries, key)
 	}
-	s.hasInherited = true
+	s.recoveryDone = true
 	return nil
 }
 
-// takeReleased returns the released records that Kafka does not have already.
-func (s *staging) takeReleased() []*event.Record {
-	if s.released == 0 {
+// takeReady returns the ready records that need sending. Those that an earlier process has committed are done at once.
+func (s *staging) takeReady() []*event.Record {
+	if s.ready == 0 {
 		return nil
 	}
-	records := s.staged[:s.released]
-	s.staged, s.released = slices.Clone(s.staged[s.released:]), 0
-	if len(s.inherited) == 0 {
+	records := s.staged[:s.ready]
+	s.staged, s.ready = slices.Clone(s.staged[s.ready:]), 0
+	if len(s.recovered) == 0 {
 		return records
 	}
 	return slices.DeleteFunc(records, func(record *event.Record) bool {
-		listed := lineOf(record)
-		_, committed := s.inherited[listed]
+		listed := listedEventOf(record)
+		_, committed := s.recovered[listed]
 		if committed {
-			delete(s.inherited, listed)
+			delete(s.recovered, listed)
 			s.done = append(s.done, record)
 		}
 		return committed
@@ -63,9 +66,9 @@ func (s *staging) takeReleased() []*event.Record {
 
 // remove takes out the staged records that take returns true for, calling it in their order.
 func (s *staging) remove(take func(*event.Record) bool) {
-	released := slices.DeleteFunc(s.staged[:s.released], take)
-	rest := slices.DeleteFunc(s.staged[s.released:], take)
-	s.staged, s.released = slices.Concat(released, rest), len(released)
+	ready := slices.DeleteFunc(s.staged[:s.ready], take)
+	rest := slices.DeleteFunc(s.staged[s.ready:], take)
+	s.staged, s.ready = slices.Concat(ready, rest), len(ready)
 }
 
 // takeFollowers moves the staged records of refused keys behind their refusals.
@@ -90,40 +93,35 @@ func (s *staging) takeFollowers(refusals []publish.Refusal) {
 	})
 }
 
-// transactional is a Publisher whose txn is set.
+// transactional adds the methods of publish.Transactional, which documents them, to a Publisher whose txn is set.
 type transactional struct{ *Publisher }
 
 var _ publish.Transactional = transactional{}
 
-func (p transactional) MarkBoundary() { p.txn.released = len(p.txn.staged) }
+func (p transactional) MarkBoundary() { p.txn.ready = len(p.txn.staged) }
 
-func (p transactional) AwaitingBoundary() int { return len(p.txn.staged) - p.txn.released }
+func (p transactional) AwaitingBoundary() int { return len(p.txn.staged) - p.txn.ready }
 
 func (p transactional) TakeTopicEntries() (entries publish.TopicEntries) {
-	entries, p.txn.reported = p.txn.reported, nil
+	entries, p.txn.reportedEntries = p.txn.reportedEntries, nil
 	return entries
 }
 
-func (p transactional) HasRecovered() bool { return len(p.txn.inheritedEntries) > 0 }
+func (p transactional) HasRecovered() bool { return len(p.txn.recoveredEntries) > 0 }
 
-// RecoveredIDs lists their events that have not been enqueued again, by the first publish.RecoveredIDLength characters of the ids.
 func (p transactional) RecoveredIDs() (ids []string) {
-	for listed := range p.txn.inherited {
+	for listed := range p.txn.recovered {
 		ids = append(ids, listed.id)
 	}
 	return ids
 }
 
-// DropRecovered adds the earlier processes' entries to the next TakeTopicEntries. Call it once none of their events can come again.
 func (p transactional) DropRecovered() {
-	x := p.txn
-	x.reported = append(x.reported, x.inheritedEntries...)
-	x.inherited, x.inheritedEntries = nil, nil
+	txn := p.txn
+	txn.reportedEntries = append(txn.reportedEntries, txn.recoveredEntries...)
+	txn.recovered, txn.recoveredEntries = nil, nil
 }
 
-// DeleteTopicEntries removes entries from the ledger topic, now that Postgres holds their events for good.
 func (p transactional) DeleteTopicEntries(entries publish.TopicEntries) {
-	if len(entries) > 0 {
-		p.txn.tombstones = append(p.txn.tombstones, entries...)
-	}
+	p.txn.tombstones = append(p.txn.tombstones, entries...)
 }

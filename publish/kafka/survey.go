@@ -23,7 +23,7 @@ type BrokerInfo struct {
 
 // Brokers tries every advertised broker at once.
 func (c *Cluster) Brokers(ctx context.Context) ([]BrokerInfo, error) {
-	response, err := c.directory.metadata(ctx, noTopics, false)
+	response, err := c.client.metadata(ctx, noTopics, false)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func (c *Cluster) Brokers(ctx context.Context) ([]BrokerInfo, error) {
 	var trying sync.WaitGroup
 	for i, broker := range response.Brokers {
 		trying.Go(func() {
-			alone := newDirectory(c.directory.settings)
+			alone := newMetadataClient(c.client.settings)
 			alone.clusterID = c.ID()
 			defer alone.disconnect()
 			infos[i] = BrokerInfo{Address: broker.Addr(), Err: alone.open(ctx, broker.Addr())}

@@ -11,16 +11,19 @@ import (
 	"cdcrelay/event"
 )
 
+// topic holds the queued records of one Kafka topic, and what is known of its partitions and its health.
 type topic struct {
 	name string
 	id   sarama.Uuid
 	// unplaced holds the records until the partitions are known.
 	unplaced   queue
 	partitions []*partition
-	// stray, which is never sent, holds the records of partitions that the topic lacks. It is nil until there is one.
-	stray *partition
-	// leaders is the latest answer, by partition. While its length differs from that of partitions, nothing is sealed.
-	leaders []*link
+	// unknownPartition holds the records that name a partition which the topic lacks. It is never sent, and is nil until
+	// there is such a record.
+	unknownPartition *partition
+	// leaders has each partition's leader, from the latest look-up. While its length differs from that of partitions, the
+	// topic is resizing and no new batch is sealed.
+	leaders []*brokerWorker
 	// sticky is the partition that takes the records without a key, or nil; stickyTurn rotates it.
 	sticky     *partition
 	stickyTurn int
@@ -33,22 +36,24 @@ type topic struct {
 	// used says that a record came since the last sweep; lastUsed is the last sweep that found it so.
 	used     bool
 	lastUsed time.Time
-	// lookupAt is when the topic is next looked up, if it is among the publisher's stale ones.
+	// lookupAt is when the topic is next looked up, if it is among the publisher's planned ones.
 	lookupAt time.Time
 	// retry is set from a failure until every partition works again.
 	retry *backoff.ExponentialBackOff
 	// halted topics send nothing until a look-up succeeds.
-	halted bool
-	stuck  *stuckRun
+	halted  bool
+	failure *topicFailure
 }
 
-// stuckRun is an unbroken run of answers that blame the topic.
-type stuckRun struct {
+// topicFailure is an unbroken run of answers in which Kafka finds a topic missing, forbidden or illegal.
+type topicFailure struct {
 	fault *event.Fault
 	since time.Time
-	// fromLookup runs end with a good look-up. Others do not: one may be allowed to see a topic, yet not to write.
+	// fromLookup is set if the latest answer was a look-up's, in which case a good look-up ends the failure. Otherwise only
+	// a write does, because the relay may be allowed to see a topic but not to write to it.
 	fromLookup bool
-	reported   bool
+	// reported is set once the caller has been told of the latest answer.
+	reported bool
 }
 
 func (t *topic) resizing() bool { return len(t.leaders) != len(t.partitions) }
@@ -63,8 +68,8 @@ func (t *topic) queues() iter.Seq[*queue] {
 				return
 			}
 		}
-		if t.stray != nil {
-			yield(&t.stray.queue)
+		if t.unknownPartition != nil {
+			yield(&t.unknownPartition.queue)
 		}
 	}
 }
@@ -90,7 +95,8 @@ func (t *topic) takeAll() []*event.Record {
 	return records
 }
 
-// stickyPartition is where a record without a key goes: the next partition that works, or else simply the next.
+// stickyPartition is where a record without a key goes. It stays the same until a batch is sealed, so that such records
+// share batches. Then it moves to the next partition that works.
 func (t *topic) stickyPartition() *partition {
 	if t.sticky == nil {
 		for range t.partitions {
@@ -123,6 +129,7 @@ func (h *keyHasher) partition(key []byte, partitions int) int32 {
 	return id
 }
 
+// place picks the record's partition and adds the record to its queue.
 func (p *Publisher) place(t *topic, record *event.Record) {
 	var part *partition
 	switch {
@@ -130,7 +137,7 @@ func (p *Publisher) place(t *topic, record *event.Record) {
 		t.unplaced.push(record)
 		return
 	case record.Partition != nil && int(*record.Partition) >= len(t.partitions):
-		p.placeStray(t, record)
+		p.placeInUnknownPartition(t, record)
 		return
 	case record.Partition != nil:
 		part = t.partitions[*record.Partition]
@@ -143,18 +150,19 @@ func (p *Publisher) place(t *topic, record *event.Record) {
 	p.schedule(part)
 }
 
-// placeStray keeps a record until the next look-up, as its partition may just have been added.
-func (p *Publisher) placeStray(t *topic, record *event.Record) {
-	if t.stray == nil {
-		t.stray = &partition{topic: t, id: math.MaxInt32}
+// placeInUnknownPartition keeps a record until the next look-up, because its partition may just have been added.
+func (p *Publisher) placeInUnknownPartition(t *topic, record *event.Record) {
+	if t.unknownPartition == nil {
+		t.unknownPartition = &partition{topic: t, id: math.MaxInt32}
 	}
-	if t.stray.queue.empty() {
+	if t.unknownPartition.queue.empty() {
 		p.lookUpAt(t, time.Now())
 	}
-	t.stray.queue.push(record)
+	t.unknownPartition.queue.push(record)
 }
 
-// resize moves the queued records to the new number of partitions, once no batch could still land in the old place.
+// resize spreads the queued records over a new number of partitions. It waits until no batch is sealed or in flight, since
+// such a batch could still be written to a key's old partition after later records had gone to its new one.
 func (p *Publisher) resize(t *topic) {
 	if !t.resizing() || t.inFlight > 0 || !p.betweenTransactions() {
 		return
@@ -165,7 +173,7 @@ func (p *Publisher) resize(t *topic) {
 			return
 		}
 	}
-	// Partitions vanish only when a topic is made anew.
+	// A topic loses partitions only when it is deleted and created again.
 	for _, part := range t.partitions[kept:] {
 		p.unseal(part)
 	}
@@ -190,6 +198,6 @@ func (p *Publisher) forget(t *topic) {
 		p.unseal(part)
 	}
 	delete(p.topics, t.name)
-	delete(p.stale, t)
-	delete(p.troubled, t)
+	delete(p.planned, t)
+	delete(p.retrying, t)
 }

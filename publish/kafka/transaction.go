@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
@@ -14,173 +13,171 @@ import (
 	"cdcrelay/publish"
 )
 
+// txnState is where a transactor is in this cycle. Each arrow marked * is a request to the txnClient, during which the
+// state is awaitingCoordinator.
+//
+//	needsEpoch --epoch*--> fenced --ResumeAfterFence--> idle --begin*--> producing
+//	    ^                                                ^                 |   |
+//	    |                                                +-----commit*-----+   |
+//	    +------------- any request fails, or a member cannot go on ------------+
+//
+// There is no abort request. Whatever goes wrong, the way on is a new producer epoch, which makes Kafka decide the open
+// transaction. The ledger topic then shows which way it went: the records are either reported or queued again.
 type txnState int
 
 const (
-	// closed needs a new epoch.
-	closed txnState = iota
-	// away waits for the coordinator's goroutine.
-	away
-	// fenced has a new epoch, and waits for ResumeAfterFence.
+	// needsEpoch asks for a new producer epoch as soon as no batch is in flight.
+	needsEpoch txnState = iota
+	// awaitingCoordinator waits for the result of a txnRequest.
+	awaitingCoordinator
+	// fenced has a new producer epoch, and waits for the caller to check that it still holds the relay's lock.
 	fenced
-	// gathering has no transaction open. Only here do records enter the queues, or leave them for good.
-	gathering
-	// producing sends the queues of the transaction's partitions.
+	// idle has no transaction open. Only in this state do records enter the queues, or leave them for good.
+	idle
+	// producing sends the queues of the partitions that are members of the open transaction.
 	producing
 )
 
-// transactor runs one Kafka transaction after another on top of the partitions' queues. A partition sends only
-// while it is a member, and its results count only once the transaction has committed. Whatever goes wrong,
-// the way on is the same: a new epoch, then a look at the ledger topic to see what became of the transaction.
+// transactor runs one Kafka transaction after another on top of the partitions' queues. A partition sends only while it
+// is a member of the open transaction, and its results are reported only once that transaction has committed.
 type transactor struct {
-	state   txnState
-	errands chan *errand
+	state    txnState
+	requests chan txnRequest
+	// retry is set from a failure until the next commit.
 	retry   *backoff.ExponentialBackOff
-	notice  notice
+	warning warning
 	staging
 
-	// active topics have records in their queues, or had at the last look.
+	// active topics have records in their queues, or had when they were last checked.
 	active map[*topic]struct{}
-	// withdrawn topics are known to be stuck, so no transaction waits for them.
+	// withdrawn topics are known to be unavailable, so no transaction waits for them to be created.
 	withdrawn map[string]bool
 
-	producer *producer
+	producer *producerID
 	members  []*partition
 	began    time.Time
-	overdue  bool
+	// overdue is set once the open transaction has sent for timing.transaction, and only waits for its batches in flight.
+	overdue bool
 	// acknowledged and refused are the open transaction's results so far.
 	acknowledged []*event.Record
 	refused      []publish.Refusal
-	// doubtful are the entries of a commit that got no answer; found is what the ledger topic held after it.
-	doubtful publish.TopicEntries
-	found    map[string][]byte
+	// unconfirmed are the topic entries of a commit request that failed, and may have committed all the same.
+	unconfirmed publish.TopicEntries
+	// found is what the ledger topic held when the producer epoch was taken.
+	found map[string][]byte
 }
 
 func (p *Publisher) startTransactions() {
-	errands := make(chan *errand, 1)
-	p.txn = &transactor{errands: errands, active: map[*topic]struct{}{}, withdrawn: map[string]bool{}}
-	p.workers.Go(func() {
-		c := &coordinator{settings: p.settings, directory: newDirectory(p.settings)}
-		defer c.disconnect()
-		for {
-			select {
-			case next := <-errands:
-				next.err = next.run(p.ctx, c)
-				p.deliver(next)
-			case <-p.ctx.Done():
-				return
-			}
-		}
-	})
-	p.openEpoch()
+	client := &txnClient{settings: p.settings, client: newMetadataClient(p.settings)}
+	p.txn = &transactor{requests: startWorker(p, client, neverIdle), active: map[*topic]struct{}{}, withdrawn: map[string]bool{}}
+	p.txn.requestEpoch()
 }
 
-// sendErrand calls then in Handle if run succeeds, and otherwise gives the epoch up.
-func (p *Publisher) sendErrand(run func(context.Context, *coordinator) error, then func(now time.Time)) {
-	x := p.txn
-	x.state = away
-	x.errands <- &errand{run: run, settle: func(err error, now time.Time) {
-		if err == nil {
-			then(now)
-			return
+func (txn *transactor) send(request txnRequest) {
+	txn.state = awaitingCoordinator
+	txn.requests <- request
+}
+
+func (txn *transactor) requestEpoch() {
+	request := &epochRequest{}
+	if txn.retry != nil {
+		request.delay = txn.retry.NextBackOff()
+	}
+	txn.send(request)
+}
+
+// handleTxnReply moves on to the state that follows a request. After any failure, that is needsEpoch.
+func (p *Publisher) handleTxnReply(reply txnRequest, now time.Time) {
+	txn := p.txn
+	if err := reply.outcome().err; err != nil {
+		p.abandonTransaction()
+		if commit, ok := reply.(*commitRequest); ok {
+			txn.unconfirmed = commit.keys
 		}
-		x.abandon()
-		if commit, ok := errors.AsType[doubtfulCommit](err); ok {
-			x.doubtful = commit.entries
-		}
-		// A new cluster says the first while it loads its transaction log.
+		// A new cluster answers "load in progress" while it loads its transaction log, which deserves no warning.
 		if !p.fail(p.Transactions.explain(err)) && !errors.Is(err, sarama.ErrOffsetsLoadInProgress) {
-			x.notice.warn(p.Log, now, "a Kafka transaction failed; retrying", "error", err.Error())
+			txn.warning.warn(p.Log, "a Kafka transaction failed; retrying", "error", err.Error())
 		}
-	}}
-}
-
-func (x *transactor) abandon() {
-	x.dismiss()
-	x.state = closed
-	if x.retry == nil {
-		x.retry = newBackoff()
+		return
+	}
+	switch reply := reply.(type) {
+	case *epochRequest:
+		txn.state, txn.found, txn.producer = fenced, reply.entries, new(reply.producer)
+		p.clusterID, p.report.Fenced = reply.clusterID, true
+		p.startAudit()
+	case *beginRequest:
+		p.handleBegin(reply, now)
+	case *commitRequest:
+		txn.committed(reply.keys)
+		txn.tombstones, txn.retry = txn.tombstones[len(reply.tombstones):], nil
+		txn.warning.resolve(p.Log, "Kafka transactions commit again")
 	}
 }
 
-func (x *transactor) dismiss() {
-	for _, part := range x.members {
+// abandonTransaction gives up the open transaction, and with it the producer epoch.
+func (p *Publisher) abandonTransaction() {
+	txn := p.txn
+	txn.clearMembers()
+	txn.state = needsEpoch
+	if txn.retry == nil {
+		txn.retry = p.timing.newBackoff()
+	}
+}
+
+func (txn *transactor) clearMembers() {
+	for _, part := range txn.members {
 		part.member = false
 	}
-	x.members, x.overdue = nil, false
+	txn.members, txn.overdue = nil, false
 }
 
-func (p *Publisher) openEpoch() {
-	x := p.txn
-	var delay time.Duration
-	if x.retry != nil {
-		delay = x.retry.NextBackOff()
-	}
-	var found map[string][]byte
-	var taken producer
-	var clusterID string
-	p.sendErrand(func(ctx context.Context, c *coordinator) (err error) {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
-		found, err = c.open(ctx)
-		taken, clusterID = c.producer, c.directory.clusterID
-		return err
-	}, func(time.Time) {
-		x.state, x.found, x.producer = fenced, found, &taken
-		p.clusterID, p.report.Fenced = clusterID, true
-		p.startAudit()
-	})
-}
-
-// ResumeAfterFence answers publish.Report.Fenced. Call it only after checking, since that report, that no other instance has taken
-// over. One that takes over later fences this one. One that did so earlier may have sent these records already.
+// ResumeAfterFence starts using the new producer epoch. If the ledger topic has the topic entries of the last commit
+// request, that commit happened and its records are done. Otherwise Kafka has aborted them, and they are queued again.
 func (p transactional) ResumeAfterFence() {
-	x := p.txn
-	if !x.hasInherited {
-		if err := x.inherit(x.found); err != nil {
+	txn := p.txn
+	if !txn.recoveryDone {
+		if err := txn.recoverEntries(txn.found); err != nil {
 			p.fail(problem.New(problem.Setup, "the ledger topic %s cannot be read: %v", p.Transactions.Topic, err).
 				WithFix("use the release of cdcrelay that wrote it, and let nothing else write to it"))
 			p.wake()
 			return
 		}
 	}
-	p.offered = x.producer
+	p.currentProducer = txn.producer
 	for _, t := range p.topics {
 		for _, part := range t.partitions {
 			part.producer, part.sequence, part.sealed = nil, 0, batch{}
 		}
 	}
-	x.state = gathering
-	if len(x.doubtful) > 0 && x.found[x.doubtful[0]] != nil {
-		x.committed(x.doubtful)
+	txn.state = idle
+	if len(txn.unconfirmed) > 0 && txn.found[txn.unconfirmed[0]] != nil {
+		txn.committed(txn.unconfirmed)
 	} else {
 		p.rollBack()
 	}
-	x.doubtful, x.found = nil, nil
+	txn.unconfirmed, txn.found = nil, nil
 	p.wake()
 }
 
 // committed lets the transaction's results be reported.
-func (x *transactor) committed(entries publish.TopicEntries) {
-	x.done = append(x.done, x.acknowledged...)
-	x.unclaimed = append(x.unclaimed, entries...)
-	x.acknowledged, x.state = nil, gathering
+func (txn *transactor) committed(entries publish.TopicEntries) {
+	txn.done = append(txn.done, txn.acknowledged...)
+	txn.doneEntries = append(txn.doneEntries, entries...)
+	txn.acknowledged, txn.state = nil, idle
 }
 
 // rollBack returns the transaction's records to the front of their queues, each key's in order.
 func (p *Publisher) rollBack() {
-	x := p.txn
-	records := x.acknowledged
-	for _, refusal := range x.refused {
+	txn := p.txn
+	records := txn.acknowledged
+	for _, refusal := range txn.refused {
 		records = append(append(records, refusal.Record), refusal.Behind...)
 	}
-	x.acknowledged, x.refused = nil, nil
+	txn.acknowledged, txn.refused = nil, nil
 	if len(records) == 0 {
 		return
 	}
-	for t := range x.active {
+	for t := range txn.active {
 		records = append(records, t.takeAll()...)
 	}
 	for _, record := range records {
@@ -188,75 +185,52 @@ func (p *Publisher) rollBack() {
 	}
 }
 
-// advanceTransaction follows every reply. It takes the reply's results, and reports those that have become final.
+// advanceTransaction runs after every reply. It moves the reply's results out of the report and into the transaction, and
+// puts back only those that have become final.
 func (p *Publisher) advanceTransaction(now time.Time) {
-	x := p.txn
-	x.acknowledged, x.refused = append(x.acknowledged, p.report.Acknowledged...), append(x.refused, p.report.Refused...)
+	txn := p.txn
+	txn.acknowledged, txn.refused = append(txn.acknowledged, p.report.Acknowledged...), append(txn.refused, p.report.Refused...)
 	p.report.Refused = nil
-	if x.state == producing {
+	if txn.state == producing {
 		p.watchMembers(now)
 	}
-	if x.state == closed && p.inFlight == 0 && p.failure == nil {
-		p.openEpoch()
+	if txn.state == needsEpoch && p.inFlight == 0 && p.failure == nil {
+		txn.requestEpoch()
 	}
-	if x.state == gathering {
-		p.report.Refused, x.refused = x.refused, nil
-		for t := range x.active {
+	if txn.state == idle {
+		p.report.Refused, txn.refused = txn.refused, nil
+		for t := range txn.active {
 			p.reportTopicFault(t, now)
 		}
-		x.takeFollowers(p.report.Refused)
+		txn.takeFollowers(p.report.Refused)
 	}
-	p.report.Acknowledged, x.done = x.done, nil
-	x.reported, x.unclaimed = append(x.reported, x.unclaimed...), nil
+	p.report.Acknowledged, txn.done = txn.done, nil
+	txn.reportedEntries, txn.doneEntries = append(txn.reportedEntries, txn.doneEntries...), nil
 }
 
-// watchMembers commits once every member's queue is empty, and gives up at the first that cannot go on.
+// watchMembers commits once every member's queue is empty or the transaction is overdue. It abandons the transaction as
+// soon as one member cannot go on.
 func (p *Publisher) watchMembers(now time.Time) {
-	x := p.txn
+	txn := p.txn
 	finished := true
-	for _, part := range x.members {
+	for _, part := range txn.members {
 		if part.queue.empty() {
 			continue
 		}
-		if part.stalled || part.topic.halted || part.topic.resizing() || part.producer != x.producer {
-			x.abandon()
+		if part.stalled || part.topic.halted || part.topic.resizing() || part.producer != txn.producer {
+			p.abandonTransaction()
 			return
 		}
 		finished = false
 	}
-	if !finished && !x.overdue && now.Sub(x.began) > p.timing.transaction {
-		x.overdue = true
-		for _, part := range x.members {
+	if !finished && !txn.overdue && now.Sub(txn.began) > p.timing.transaction {
+		txn.overdue = true
+		for _, part := range txn.members {
 			part.member = false
 		}
 	}
-	if p.inFlight == 0 && (finished || x.overdue) {
-		p.commitTransaction()
+	if p.inFlight == 0 && (finished || txn.overdue) {
+		txn.clearMembers()
+		txn.send(&commitRequest{records: txn.acknowledged, tombstones: slices.Clone(txn.tombstones)})
 	}
 }
-
-func (p *Publisher) commitTransaction() {
-	x := p.txn
-	x.dismiss()
-	records, tombstones := x.acknowledged, slices.Clone(x.tombstones)
-	var keys publish.TopicEntries
-	p.sendErrand(func(ctx context.Context, c *coordinator) (err error) {
-		keys, err = c.commit(ctx, records, tombstones)
-		if err != nil {
-			return doubtfulCommit{err, keys}
-		}
-		return nil
-	}, func(now time.Time) {
-		x.committed(keys)
-		x.tombstones, x.retry = x.tombstones[len(tombstones):], nil
-		x.notice.resolve(p.Log, now, "Kafka transactions commit again")
-	})
-}
-
-// doubtfulCommit is a commit that may or may not have happened.
-type doubtfulCommit struct {
-	error
-	entries publish.TopicEntries
-}
-
-func (d doubtfulCommit) Unwrap() error { return d.error }

@@ -11,21 +11,20 @@ import (
 	"cdcrelay/event"
 )
 
-// link is the caller's side of the goroutine that produces to one broker.
-type link struct {
-	address string
-	// requests has room for the one request that may be in flight.
-	requests chan *produce
+// brokerWorker is the publisher's side of the goroutine that produces to one broker.
+type brokerWorker struct {
+	address  string
+	requests chan *produceRequest
 	ready    []*partition
-	// listed links are among the publisher's ready ones; busy ones await a reply.
+	// listed is set while the broker is in the publisher's readyBrokers, and busy while it has a request in flight.
 	listed, busy bool
 }
 
-// produce is one request, and then its result. It belongs to whichever goroutine received it last.
-type produce struct {
-	link               *link
+// produceRequest is one request to a broker, and then its result.
+type produceRequest struct {
+	broker             *brokerWorker
 	address, clusterID string
-	batches            []outgoing
+	batches            []outgoingBatch
 	// records are those of all the batches, end to end.
 	records []*event.Record
 
@@ -33,50 +32,39 @@ type produce struct {
 	err      error
 }
 
-// outgoing is a copy of all that sending a batch needs, so that the sender never looks into its owner.
-type outgoing struct {
+func (*produceRequest) IsReply() {}
+
+// outgoingBatch is a copy of all that sending a batch needs. The sender must not read owner, which the publisher may
+// change.
+type outgoingBatch struct {
 	batch
 	owner     *partition
 	topic     string
 	partition int32
-	producer  producer
+	producer  producerID
 	sequence  int32
 }
 
-func (p *Publisher) newLink() *link {
-	requests := make(chan *produce, 1)
-	p.workers.Go(func() {
-		s := sender{settings: p.settings}
-		defer s.disconnect()
-		idle := time.NewTimer(p.timing.idle)
-		defer idle.Stop()
-		for {
-			select {
-			case request := <-requests:
-				if request.response, request.err = s.send(p.ctx, request); request.err != nil {
-					s.disconnect()
-				}
-				p.deliver(request)
-				idle.Reset(p.timing.idle)
-			case <-idle.C:
-				s.disconnect()
-				s.builder = builder{}
-			case <-p.ctx.Done():
-				return
-			}
-		}
-	})
-	return &link{requests: requests}
-}
-
-// sender has a connection of its own, as a slow produce would hold up any look-up that shared it.
+// sender is the worker for one broker. It has a connection of its own, because a slow produce request would hold up any
+// look-up that shared it.
 type sender struct {
 	*settings
 	current *connection
 	builder builder
 }
 
-func (s *sender) send(ctx context.Context, request *produce) (_ *sarama.ProduceResponse, err error) {
+func (s *sender) serve(ctx context.Context, request *produceRequest) {
+	start := time.Now()
+	if request.response, request.err = s.send(ctx, request); request.err != nil {
+		s.disconnect()
+	}
+	if s.debug {
+		s.Log.Debug("produce request ended", "broker", request.address, "batches", len(request.batches),
+			"records", len(request.records), "took", time.Since(start).String(), "error", request.err)
+	}
+}
+
+func (s *sender) send(ctx context.Context, request *produceRequest) (_ *sarama.ProduceResponse, err error) {
 	if s.current == nil || s.current.broker.Addr() != request.address {
 		s.disconnect()
 		if s.current, err = connect(ctx, s.settings, request.address); err != nil {
@@ -89,25 +77,23 @@ func (s *sender) send(ctx context.Context, request *produce) (_ *sarama.ProduceR
 	}
 	built := s.current.newProduceRequest()
 	s.builder.addBatches(built, request, s.settings)
-	defer s.builder.release()
+	defer s.builder.reset()
 	return s.current.broker.Produce(built)
 }
 
 func (s *sender) disconnect() {
-	if s.current != nil {
-		s.current.close()
-		s.current = nil
-	}
+	s.current.close()
+	s.current, s.builder = nil, builder{}
 }
 
-// builder dresses records as sarama's, in memory that it reuses from one request to the next.
+// builder converts records to sarama's types, in memory that it reuses from one request to the next.
 type builder struct {
 	records  []sarama.Record
 	pointers []*sarama.Record
 	headers  []*sarama.RecordHeader
 }
 
-func (b *builder) addBatches(built *sarama.ProduceRequest, request *produce, s *settings) {
+func (b *builder) addBatches(built *sarama.ProduceRequest, request *produceRequest, s *settings) {
 	headerCount := 0
 	for _, record := range request.records {
 		headerCount += len(record.Headers)
@@ -157,7 +143,7 @@ func (c *connection) newProduceRequest() *sarama.ProduceRequest {
 }
 
 // newBatch allocates, because a RecordBatch caches its encoding: one that was reused would send its old records.
-func (s *settings) newBatch(records []*sarama.Record, at time.Time, from producer, sequence int32) *sarama.RecordBatch {
+func (s *settings) newBatch(records []*sarama.Record, at time.Time, from producerID, sequence int32) *sarama.RecordBatch {
 	return &sarama.RecordBatch{
 		Version:              2,
 		PartitionLeaderEpoch: -1,
@@ -184,8 +170,8 @@ func (b *builder) add(record *event.Record, offset int) {
 	b.pointers = append(b.pointers, &b.records[len(b.records)-1])
 }
 
-// release lets go of the records' bytes.
-func (b *builder) release() {
+// reset drops the references to the records' bytes, so that they can be collected.
+func (b *builder) reset() {
 	clear(b.records)
 	clear(b.headers)
 }

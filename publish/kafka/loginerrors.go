@@ -11,15 +11,16 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-// credentialError is why a connection could not be secured or logged in. It has no Unwrap, so that a problem
-// inside it stops nothing until refused has judged it.
+// credentialError is why a connection could not be secured or logged in. It has no Unwrap on purpose: a problem inside it
+// would stop the publisher, and only refused decides whether it should.
 type credentialError struct{ cause error }
 
 func (e credentialError) Error() string { return e.cause.Error() }
 
 func (s *settings) wasAdmitted() bool { return s.Admitted != nil && s.Admitted.Load() }
 
-// refused makes a problem final at start. Once Kafka has let this process in, the cause may be a rotation under way.
+// refused decides what a failed login leads to. At start it is a problem that stops the relay. Once Kafka has let this
+// process in, it is retried, because a credential may be in the middle of a rotation.
 func (s *settings) refused(cause error) error {
 	if found, ok := errors.AsType[*problem.Error](cause); ok && !s.wasAdmitted() {
 		final := *found
