@@ -77,8 +77,12 @@ func (c *consumer) show(record *kgo.Record) {
 	if committed, err := time.Parse(time.RFC3339Nano, headers["ce_time"]); err == nil {
 		delay = fmt.Sprintf("%.1f", time.Since(committed).Seconds()*1000)
 	}
-	fmt.Println(printable(fmt.Sprintf("%7s ms  %s[%d]  key=%-4s %s  %.100s",
-		delay, record.Topic, record.Partition, record.Key, headers["ce_type"], record.Value)))
+	line := fmt.Sprintf("%7s ms  %s[%d]  key=%-4s %s  %.100s",
+		delay, record.Topic, record.Partition, record.Key, headers["ce_type"], record.Value)
+	if headers["replay"] != "" {
+		line += "  (replay)"
+	}
+	fmt.Println(printable(line))
 	c.received.Store(headers["id"], true)
 }
 

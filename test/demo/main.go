@@ -1,5 +1,6 @@
 // Demo starts Postgres, Kafka and the relay, places orders as a service would, and shows each
-// event as a consumer receives it. Run it with `make demo`.
+// event as a consumer receives it. Run it with `make demo`. From a second terminal,
+// `demo stop-kafka` and `demo start-kafka` make an outage.
 package main
 
 import (
@@ -20,15 +21,21 @@ const database = "shop"
 func main() {
 	binary := flag.String("relay", "bin/cdcrelay", "the cdcrelay binary")
 	duration := flag.Duration("duration", 0, "how long to place orders; 0 is until Ctrl-C")
+	envFile := flag.String("env-file", "bin/demo.env", "where to write the settings for a second terminal")
 	flag.Parse()
-	if err := demo(*binary, *duration); err != nil {
+	var err error
+	if flag.NArg() > 0 {
+		err = ask(flag.Arg(0))
+	} else if err = demo(*binary, *envFile, *duration); err == nil {
+		fmt.Println("The servers are stopped and their data is removed.")
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
 		os.Exit(1)
 	}
-	fmt.Println("The servers are stopped and their data is removed.")
 }
 
-func demo(binary string, duration time.Duration) error {
+func demo(binary, envFile string, duration time.Duration) error {
 	fmt.Println("Starting Postgres and Kafka in temporary folders...")
 	postgres, err := stack.StartPostgres(stack.PostgresOptions{})
 	if err != nil {
@@ -38,7 +45,7 @@ func demo(binary string, duration time.Duration) error {
 	if err := postgres.CreateDatabase(database, ""); err != nil {
 		return err
 	}
-	brokers, closeKafka, err := startKafka()
+	brokers, broker, closeKafka, err := startKafka()
 	if err != nil {
 		return err
 	}
@@ -63,19 +70,24 @@ func demo(binary string, duration time.Duration) error {
 	if err := parkInvoice(context.Background(), postgres.URL(database), brokers); err != nil {
 		return fmt.Errorf("parking an invoice: %w", err)
 	}
+	stopServing, err := serveTerminal(envFile, binary, postgres, brokers, broker)
+	if err != nil {
+		return err
+	}
+	defer stopServing()
 	fmt.Printf(`
 The console is at %s
 
 One invoice was too large for its topic, so it is parked, with its payment held behind it.
 The topic's limit has been raised since: retry or discard it under "Dead letters".
 
-Metrics are at http://%s/metrics. To send an event by hand, in another terminal:
+Metrics are at http://%s/metrics. To follow docs/tutorial.md, type this in another terminal:
 
-  %s '%s' -c "INSERT INTO outbox (aggregatetype, aggregateid, type, payload) VALUES ('order', 'mine', 'OrderPlaced', '{\"item\": \"tea\"}')"
+  source %s
 
 Placing orders; Ctrl-C stops. The delay is from the commit to the consumer.
 
-`, link, listen, postgres.Tool("psql"), postgres.URL(database))
+`, link, listen, envFile)
 
 	// Until here Ctrl-C simply ends the process, and package stack clears up after it.
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -15,17 +15,18 @@ import (
 )
 
 // startKafka falls back on an in-process imitation, so that the demo needs no Java.
-func startKafka() (brokers string, stop func(), err error) {
+// The broker is then nil.
+func startKafka() (brokers string, broker *stack.Broker, stop func(), err error) {
 	kafka, err := stack.StartKafka(stack.KafkaOptions{})
 	if err == nil {
-		return kafka.Addr(), kafka.Close, nil
+		return kafka.Addr(), kafka.Brokers[0], kafka.Close, nil
 	}
 	fmt.Printf("Apache Kafka is not available: %v\nUsing kfake, an in-process imitation of Kafka, instead.\n", err)
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(3))
 	if err != nil {
-		return "", nil, err
+		return "", nil, nil, err
 	}
-	return fake.ListenAddrs()[0], fake.Close, nil
+	return fake.ListenAddrs()[0], nil, fake.Close, nil
 }
 
 // shell starts cdcrelay's commands, and shows each as a user would type it.
