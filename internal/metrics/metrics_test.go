@@ -54,7 +54,7 @@ func TestMetricsFollowPrometheusConventions(t *testing.T) {
 
 func TestEveryMetricThatIsNamedIsExported(t *testing.T) {
 	page := fullPage(t)
-	for _, path := range []string{"deploy/prometheus/rules.yml", "deploy/grafana/cdcrelay.json", "docs/operations.md"} {
+	for _, path := range []string{"deploy/prometheus/rules.yml", "deploy/grafana/cdcrelay.json", "docs/operations.md", "docs/metrics.md"} {
 		names := regexp.MustCompile(`cdcrelay_\w+`).FindAllString(readRepositoryFile(t, path), -1)
 		if len(names) == 0 {
 			t.Errorf("%s names no metric", path)
@@ -68,9 +68,10 @@ func TestEveryMetricThatIsNamedIsExported(t *testing.T) {
 }
 
 func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
+	reference := readRepositoryFile(t, "docs/metrics.md")
 	docs, rules := readRepositoryFile(t, "docs/operations.md"), readRepositoryFile(t, "deploy/prometheus/rules.yml")
 	for _, match := range regexp.MustCompile(`# TYPE (cdcrelay_\w+)`).FindAllStringSubmatch(fullPage(t), -1) {
-		if !strings.Contains(docs, "\n| `"+match[1]+"` |") {
+		if !strings.Contains(reference, "\n| `"+match[1]+"` |") {
 			t.Errorf("%s has no row", match[1])
 		}
 	}
