@@ -1,6 +1,6 @@
 package event
 
-// ColumnDef is what the catalog says of a column, most of which the stream leaves out.
+// ColumnDef is a column's definition in the catalog, most of which the stream leaves out.
 type ColumnDef struct {
 	Column
 	// TypeName is that of Column.Type, as pg_type has it.
@@ -14,7 +14,7 @@ type ColumnDef struct {
 	Labels []string
 }
 
-// Attribute is one of the numbered places that the catalog keeps for a table's columns. A dropped column keeps its place.
+// Attribute is a row of pg_attribute. A dropped column keeps its row there, and with it its number.
 type Attribute struct {
 	// Name means nothing once the column is dropped.
 	Name       string

@@ -1,4 +1,4 @@
-// Package event holds the words that the relay's stages share, so that no stage imports another.
+// Package event holds the types that the relay's stages share, so that no stage imports another.
 package event
 
 import (

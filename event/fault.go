@@ -32,7 +32,7 @@ const (
 	TooManyTopics Cause = "too_many_topics"
 )
 
-// OfTopic reports whether every event of the topic would fail alike until the topic is mended.
+// OfTopic reports whether every event of the topic would fail alike until the topic is fixed.
 func (c Cause) OfTopic() bool {
 	return c == TopicMissing || c == TopicDenied || c == TooManyTopics
 }
@@ -40,7 +40,7 @@ func (c Cause) OfTopic() bool {
 // Fault is a reason why an event cannot be published that retrying will not cure.
 type Fault struct {
 	Cause Cause
-	// Detail tells an operator what is wrong and how to mend it. It never quotes a payload or a key.
+	// Detail tells an operator what is wrong and how to fix it. It never quotes a payload or a key.
 	Detail string
 }
 

@@ -16,7 +16,7 @@ const (
 	PlacementUnknown Placement = 2
 )
 
-// Placement is stored in the ledger, so its layout must never change.
+// Placement computes the record's placement. The ledger stores it, so the bytes that it covers must never change.
 func (r *Record) Placement() Placement {
 	if r.Partition == nil && r.Timestamp == nil {
 		return NotPlaced

@@ -12,14 +12,27 @@ import (
 // LSN is a place in Postgres's write-ahead log.
 type LSN uint64
 
-// String spells the LSN as Postgres does.
+// String prints the LSN as Postgres does.
 func (l LSN) String() string {
-	return fmt.Sprintf("%X/%X", uint32(l>>32), uint32(l))
+	return string(l.Append(nil))
+}
+
+// Append appends what String returns. It does not allocate, because every record has an LSN in its headers.
+func (l LSN) Append(text []byte) []byte {
+	start := len(text)
+	text = append(strconv.AppendUint(text, uint64(l>>32), 16), '/')
+	text = strconv.AppendUint(text, uint64(uint32(l)), 16)
+	for i := start; i < len(text); i++ {
+		if text[i] >= 'a' {
+			text[i] -= 'a' - 'A'
+		}
+	}
+	return text
 }
 
 // MarshalText makes logs and JSON output use the Postgres spelling too.
 func (l LSN) MarshalText() ([]byte, error) {
-	return []byte(l.String()), nil
+	return l.Append(nil), nil
 }
 
 // UnmarshalText reads what MarshalText wrote.
@@ -84,8 +97,8 @@ func (p Position) Before(other Position) bool {
 	return p.Compare(other) < 0
 }
 
-// FromTable reports whether the event was read from the outbox table and not from the stream. Such an event
-// gets an LSN one below the start of a WAL record. That is odd, so no commit has it.
+// FromTable reports whether the event was read from the outbox table and not from the stream. Such an event gets an LSN
+// one below the start of a WAL record. WAL records start at even LSNs, so an odd one cannot be a commit's.
 func (p Position) FromTable() bool {
 	return p.LSN%2 == 1
 }

@@ -8,7 +8,7 @@ type Outcome string
 const (
 	// Published events were acknowledged by Kafka.
 	Published Outcome = "published"
-	// Parked events wait in the dead-letter table. This is the one outcome that is not final.
+	// Parked events wait in the dead_letters table. This is the one outcome that is not final.
 	Parked Outcome = "parked"
 	// Discarded events were parked, and an operator gave them up.
 	Discarded Outcome = "discarded"
@@ -22,7 +22,7 @@ type Receipt struct {
 	Position   Position
 	CommitTime time.Time
 	Topic      string
-	// These are the record's.
+	// The rest is copied from the Record, where it is described.
 	Checksum, PayloadChecksum uint32
 	Basis                     Basis
 	Placement                 Placement
@@ -31,33 +31,33 @@ type Receipt struct {
 // Progress says exactly which positions of the stream are settled: those below Next that Unsettled does not list.
 type Progress struct {
 	Next Position
-	// Unsettled is sorted. It exists because partitions settle out of order, and the memory budget bounds it.
+	// Unsettled is sorted. It is needed because partitions settle out of order. The memory budget bounds its length.
 	Unsettled []Position
 	// Confirmable is as far as the slot may move.
 	Confirmable LSN
 }
 
-// RetryFailure is the latest reason why a dead letter could not be published.
+// RetryFailure is the reason why a parked event failed when it was sent again.
 type RetryFailure struct {
 	Position Position
 	Fault    *Fault
 }
 
-// Changes is one ledger transaction.
+// Changes is all that one ledger transaction writes.
 type Changes struct {
 	Progress  Progress
 	Published []Receipt
-	// Parked records become dead letters. Each has its Fault.
+	// Parked records go into the dead_letters table. Each has its Fault.
 	Parked []*Record
-	// FailedAgain dead letters failed again.
+	// FailedAgain events stay parked, with a new fault.
 	FailedAgain []RetryFailure
-	// Unparked dead letters were published, and have a Receipt too.
+	// Unparked events were parked and have now been published, so Published lists them too.
 	Unparked []Position
-	// Discarded dead letters were given up. Only their stored copies hold their ids.
+	// Discarded events were parked and have been given up. Their ids are known only to their rows in dead_letters.
 	Discarded []Position
 }
 
-// Request is what an operator asked for a dead letter. It is empty if nothing.
+// Request is what an operator has asked the relay to do with a parked event. It is empty if there is no request.
 type Request string
 
 const (

@@ -15,7 +15,7 @@ import (
 	"cdcrelay/route/connectfmt"
 )
 
-// latestTimestamp is the last that sarama, which counts nanoseconds, can send.
+// latestTimestamp is the latest time that sarama can send, because it counts in nanoseconds.
 var latestTimestamp = time.Unix(0, math.MaxInt64)
 
 func (b *binding) checkPartitionAndTimestamp() error {
@@ -39,9 +39,9 @@ func (b *binding) partitionOf(values [][]byte) (*int32, *event.Fault) {
 	}
 	number, err := strconv.ParseUint(string(text), 10, 31)
 	if err != nil {
-		// No topic has this one, so the record holds back none that has a partition.
-		return new(int32(math.MaxInt32)), &event.Fault{Cause: event.BadPartition, Detail: "column " + sqltext.Identifier(b.partition.Name) +
-			" is negative or too large for a partition; insert the event again with another, and discard this one"}
+		// No topic has this partition, so the parked event holds back no event that names a real one.
+		return new(int32(math.MaxInt32)), b.partition.fault(event.BadPartition,
+			"is negative or too large for a partition; insert the event again with another, and discard this one")
 	}
 	return new(int32(number)), nil
 }
@@ -53,8 +53,8 @@ func (b *binding) timestampOf(values [][]byte) (*time.Time, *event.Fault) {
 	}
 	at, ok := connectfmt.ParseTime(text)
 	if !ok || at.Unix() < 0 || at.After(latestTimestamp) {
-		return nil, &event.Fault{Cause: event.BadTimestamp, Detail: "column " + sqltext.Identifier(b.timestamp.Name) +
-			" is not between 1970 and 2262; insert the event again with another time, and discard this one"}
+		return nil, b.timestamp.fault(event.BadTimestamp,
+			"is not between 1970 and 2262; insert the event again with another time, and discard this one")
 	}
 	return new(at.Truncate(time.Millisecond)), nil
 }

@@ -51,13 +51,13 @@ func matches(pattern, name string) bool {
 	return matched
 }
 
-// StartsWithColumn reports whether the template or its rewriting leaves the start of the topic, and so its namespace, to the row.
+// StartsWithColumn reports whether a row's value is the start of its topic, so that a row can choose any namespace.
 func (s Settings) StartsWithColumn() bool {
 	return strings.HasPrefix(s.Topic, "{") || strings.HasPrefix(s.TopicReplacement, "${")
 }
 
-// OwnTopics matches the topics that can be taken for the relay's by their names alone. A template that leaves the
-// namespace to the row could give any team's topic, so then only the allowed patterns say which they are.
+// OwnTopics matches the topics whose names show that they are this relay's. A template that starts with a column, or is
+// rewritten, could give any team's topic. In that case only the allowed patterns with a fixed start count.
 func (s Settings) OwnTopics(allowed Patterns) *regexp.Regexp {
 	if !s.StartsWithColumn() && s.TopicRegex == "" {
 		return s.TopicPattern()
@@ -84,12 +84,12 @@ func (r *Router) AllowOnly(allowed Patterns) {
 	r.allowed = allowed
 }
 
-// forbidden says why a row may not choose this legal topic, or is empty.
+// forbidden returns the reason why a row may not choose this legal topic, or "" if it may.
 func (r *Router) forbidden(topic string) string {
 	if r.allowed != nil && !r.allowed.match(topic) {
 		return "is outside --allow-topics"
 	}
-	// As in a shell, where * passes over hidden files.
+	// A leading * does not allow a tool's topic, just as it does not match a hidden file in a shell.
 	names := func(pattern string) bool { return pattern[0] != '*' && matches(pattern, topic) }
 	if r.settings.StartsWithColumn() && toolTopics.match(withoutDots(topic)) && !slices.ContainsFunc(r.allowed, names) {
 		return "has a name that Kafka's tools use for their state, and --allow-topics does not name it"

@@ -12,12 +12,13 @@ import (
 
 const attributePrefix = "ce_"
 
-// isAttribute ignores case, as the SDKs do.
+// isAttribute reports whether a header is a CloudEvents attribute. It ignores case, as the CloudEvents SDKs do.
 func isAttribute(name []byte) bool {
 	return len(name) >= len(attributePrefix) && strings.EqualFold(string(name[:len(attributePrefix)]), attributePrefix)
 }
 
-// checkAttributes leaves out blank CloudEvents attributes, and finds one that would make readers reject the whole record.
+// checkAttributes removes blank CloudEvents attributes. It returns a fault if a header would make consumers reject the
+// record.
 func checkAttributes(headers []event.Header, columnContentType []byte) ([]event.Header, *event.Fault) {
 	headers = slices.DeleteFunc(headers, func(header event.Header) bool {
 		return isAttribute(header.Key) && len(bytes.TrimSpace(header.Value)) == 0

@@ -12,7 +12,7 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// binding is where one layout keeps the columns that the settings name.
+// binding says where a row has each column that the settings name, and how to write it. Rows of one layout share one.
 type binding struct {
 	id, key, payload                                formatted
 	eventType, headers, partition, timestamp, trace field
@@ -20,8 +20,8 @@ type binding struct {
 	topic, envelopeName     []int
 	contentType             []byte
 	columnHeaders, envelope []placed
-	// places is false for the usual settings, which leave placeColumns nothing to do.
-	places bool
+	// hasExtras is false under the usual settings, which give addExtras nothing to do.
+	hasExtras bool
 	// replaceable are the relay's headers that a column may replace.
 	replaceable [][]byte
 	// fault is set if no row with this binding can be sent.
@@ -38,12 +38,14 @@ type field struct {
 	index int
 }
 
-func findField(layout *event.Layout, name string) field {
-	index := slices.IndexFunc(layout.Columns, func(c event.Column) bool { return c.Name == name })
-	if index < 0 {
-		return field{index: -1}
-	}
-	return field{Column: layout.Columns[index], index: index}
+// columnIndex returns the index of the column with this name, or -1.
+func columnIndex(layout *event.Layout, name string) int {
+	return slices.IndexFunc(layout.Columns, func(c event.Column) bool { return c.Name == name })
+}
+
+// fault says what is wrong with the column's value in a row.
+func (f field) fault(cause event.Cause, detail string) *event.Fault {
+	return &event.Fault{Cause: cause, Detail: "column " + sqltext.Identifier(f.Name) + " " + detail}
 }
 
 // text is the value as Postgres prints it, or nil.
@@ -54,7 +56,7 @@ func (f field) text(values [][]byte) []byte {
 	return values[f.index]
 }
 
-// stored is the value as the service wrote it, which differs from its text for bytea.
+// stored is the value as the service wrote it. That differs from its text only for bytea, which Postgres prints in hex.
 func (f field) stored(values [][]byte) ([]byte, *event.Fault) {
 	text := f.text(values)
 	if text == nil || f.Type != pgtype.ByteaOID {
@@ -66,23 +68,22 @@ func (f field) stored(values [][]byte) ([]byte, *event.Fault) {
 			return value, nil
 		}
 	}
-	detail := "column " + sqltext.Identifier(f.Name) + " was not read with bytea_output = hex"
-	return text, &event.Fault{Cause: event.Invalid, Detail: detail}
+	return text, f.fault(event.Invalid, "was not read with bytea_output = hex")
 }
 
-// newBinding takes the index in the layout for each of the router's uses.
-func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
+// newBinding makes the binding for rows that have the value for r.uses[i] at indexes[i], which is -1 if they lack it.
+func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	s := r.settings
 	find := func(flag, name string) field {
 		use := slices.IndexFunc(r.uses, func(use ColumnUse) bool { return use.Flag == flag && use.Name == name })
-		if use < 0 || places[use] < 0 {
-			return field{Column: event.Column{Name: name, Type: r.declared.named(name).Type}, index: -1}
+		if use < 0 || indexes[use] < 0 {
+			return field{Column: event.Column{Name: name, Type: r.defs.named(name).Type}, index: -1}
 		}
-		return field{Column: event.Column{Name: name, Type: layout.Columns[places[use]].Type}, index: places[use]}
+		return field{Column: event.Column{Name: name, Type: layout.Columns[indexes[use]].Type}, index: indexes[use]}
 	}
 	var unwritable *problem.Error
 	withFormat := func(column field, format Format, flag string) formatted {
-		bound, refusal := r.declared.format(column, layout.Modifier(column.index), format, flag)
+		bound, refusal := r.defs.format(column, layout.Modifier(column.index), format, flag)
 		unwritable = cmp.Or(unwritable, refusal)
 		return bound
 	}
@@ -92,7 +93,7 @@ func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
 		}
 		return fields
 	}
-	indexes := func(flag string, template []templatePart) (columns []int) {
+	templateIndexes := func(flag string, template []templatePart) (columns []int) {
 		for _, part := range template {
 			columns = append(columns, find(flag, part.column).index)
 		}
@@ -111,12 +112,12 @@ func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
 		partition:     find(partitionFlag, s.PartitionColumn),
 		timestamp:     find(timestampFlag, s.TimestampColumn),
 		trace:         find(traceFlag, s.TraceColumn),
-		topic:         indexes(topicFlag, r.template),
-		envelopeName:  indexes(envelopeNameFlag, r.envelopeName),
+		topic:         templateIndexes(topicFlag, r.template),
+		envelopeName:  templateIndexes(envelopeNameFlag, r.envelopeName),
 		contentType:   contentTypeOf(payload.Type),
 		columnHeaders: place(headerFlag, s.Headers, s.HeaderFormat, "--header-format"),
 		envelope:      place(envelopeFlag, s.Envelope, valueFormat, "--value-format"),
-		places:        len(s.Headers) > 0 || s.HeaderFormat != Raw || s.PartitionColumn+s.TimestampColumn+s.TraceColumn != "",
+		hasExtras:     len(s.Headers) > 0 || s.HeaderFormat != Raw || s.PartitionColumn+s.TimestampColumn+s.TraceColumn != "",
 	}
 	if valueFormat.isJSON() {
 		columns.contentType = contentTypeOf(pgtype.JSONOID)
@@ -127,7 +128,7 @@ func (r *Router) newBinding(layout *event.Layout, places []int) *binding {
 	if columns.unwritable = unwritable; unwritable != nil {
 		columns.fault = &event.Fault{Cause: event.Invalid, Detail: unwritable.Cause + "; change that format and retry the event, or discard it"}
 	}
-	columns.basis = basisOf(s, layout, columns)
+	columns.basis = basisOf(s, columns)
 	return columns
 }
 

@@ -47,20 +47,21 @@ type formatted struct {
 	conversion *connectfmt.Column
 }
 
-// declarations are the table's, and may lack a column that an older row has.
-type declarations []event.ColumnDef
+// columnDefs describe the table as it is today, so they may lack a column that an older row has.
+type columnDefs []event.ColumnDef
 
 // named returns the zero ColumnDef if the table has no such column.
-func (all declarations) named(name string) event.ColumnDef {
+func (all columnDefs) named(name string) event.ColumnDef {
 	if i := slices.IndexFunc(all, func(d event.ColumnDef) bool { return d.Name == name }); i >= 0 {
 		return all[i]
 	}
 	return event.ColumnDef{}
 }
 
-// format chooses a column's conversion. A row is written with the type and modifier that it was inserted with, as it
-// would have been had it not waited. With a refusal it still returns a conversion, so that the row can be parked.
-func (all declarations) format(column field, modifier int32, format Format, flag string) (formatted, *problem.Error) {
+// format chooses a column's conversion. A row is written with the type and modifier that it was inserted with, so that
+// waiting through a migration does not change its record. If the format cannot write the column, format returns a problem
+// together with a conversion to text, so that the row can still be routed and parked.
+func (all columnDefs) format(column field, modifier int32, format Format, flag string) (formatted, *problem.Error) {
 	if format == Raw || column.Name == "" {
 		return formatted{field: column}, nil
 	}
@@ -71,15 +72,16 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 		today.NotNull, today.Default = false, ""
 		return formatted{column, format, cmp.Or(connectfmt.NewColumn(today), asText)}, nil
 	}
-	declared := event.ColumnDef{Column: column.Column, Modifier: -1}
-	// Only a built-in type has the same OID wherever the row was read.
+	def := event.ColumnDef{Column: column.Column, Modifier: -1}
+	// Today's definition applies if the type is the same. All user-defined types count as the same, since their OIDs can
+	// differ between the databases that a row was read from.
 	if min(today.Type, event.FirstUserOID) == min(column.Type, event.FirstUserOID) {
-		declared = today
+		def = today
 	}
 	if modifier != event.UnknownModifier {
-		declared.Modifier = modifier
+		def.Modifier = modifier
 	}
-	if conversion := connectfmt.NewColumn(declared); conversion != nil {
+	if conversion := connectfmt.NewColumn(def); conversion != nil {
 		return formatted{column, format, conversion}, nil
 	}
 	// The column may since have been given a type that the format can write. A value that does not fit it is parked.
@@ -87,21 +89,22 @@ func (all declarations) format(column field, modifier int32, format Format, flag
 		return formatted{column, format, conversion}, nil
 	}
 	return formatted{column, format, asText}, problem.New(problem.Setup, "%s %s cannot write the column %s, whose type is %s",
-		flag, format, sqltext.Identifier(column.Name), cmp.Or(declared.TypeName, "no longer the table's")).
+		flag, format, sqltext.Identifier(column.Name), cmp.Or(def.TypeName, "no longer the table's")).
 		WithFix("use a column of a type that docs/configuration.md lists under Formats, or set %s raw", flag)
 }
 
 func (f formatted) convert(values [][]byte) (connectfmt.Value, *event.Fault) {
 	value, ok := f.conversion.Convert(f.text(values))
 	if !ok {
-		detail := "column " + sqltext.Identifier(f.Name) + " holds a value that the format " + string(f.format) +
+		detail := "holds a value that the format " + string(f.format) +
 			" cannot write, such as NaN or infinity; insert the event again with another, and discard this one"
-		return connectfmt.Value{Text: f.text(values)}, &event.Fault{Cause: event.Invalid, Detail: detail}
+		return connectfmt.Value{Text: f.text(values)}, f.fault(event.Invalid, detail)
 	}
 	return value, nil
 }
 
-// schemaOf is optional for a NULL, which a row can have from before its column was declared NOT NULL.
+// schemaOf returns the schema for a value. For a NULL it is always optional, because a row can be older than its column's
+// NOT NULL.
 func (f formatted) schemaOf(value connectfmt.Value) *connectfmt.Schema {
 	if value.Text != nil || f.conversion.Schema.Optional {
 		return &f.conversion.Schema
@@ -127,13 +130,13 @@ func (f *formatted) write(values [][]byte) ([]byte, *event.Fault) {
 }
 
 // CheckTypes refuses a table with a column whose type the settings cannot use.
-func CheckTypes(settings Settings, declared []event.ColumnDef) error {
-	router, err := New(settings, "", declared...)
+func CheckTypes(settings Settings, defs []event.ColumnDef) error {
+	router, err := New(settings, "", defs...)
 	if err != nil {
 		return err
 	}
 	layout := &event.Layout{}
-	for _, column := range declared {
+	for _, column := range defs {
 		layout.Columns = append(layout.Columns, column.Column)
 	}
 	columns := router.newPlan(layout, event.Position{}).fixed

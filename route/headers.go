@@ -7,14 +7,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/sqltext"
 )
 
 const (
@@ -22,7 +20,7 @@ const (
 	// maxOwnText is the longest lsn, ce_time and ce_sequence together.
 	maxOwnText = 17 + 27 + 32
 
-	// These limit a row's headers column. The relay and every consumer pay more for a header than its bytes.
+	// These limit a row's headers column, because each header costs the relay and every consumer more than its bytes.
 	maxRowHeaders     = 1024
 	maxRowHeaderBytes = 512 << 10
 )
@@ -49,20 +47,21 @@ var (
 	replaceableHeaders = [][]byte{typeHeader, contentTypeHeader}
 )
 
-// arena cuts many small values from one buffer.
+// arena is the unused end of a buffer from which many small values are taken, to save an allocation for each.
 type arena []byte
 
-// cut takes the result of appending to the arena, and returns it as a value of its own.
-func (a *arena) cut(appended []byte) []byte {
+// take is given the result of appending to the arena. It returns that as a value of its own, and moves the arena past it.
+func (a *arena) take(appended []byte) []byte {
 	*a = appended[len(appended):]
 	return slices.Clip(appended)
 }
 
+// appendOwnHeaders adds the headers that the relay sets itself. The id header comes first.
 func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *binding, record *event.Record) []event.Header {
 	id := columns.id.text(record.Values)
 	headers = append(headers,
 		event.Header{Key: idHeader, Value: id},
-		event.Header{Key: lsnHeader, Value: text.cut(appendLSN(text, record.Position.LSN))})
+		event.Header{Key: lsnHeader, Value: text.take(record.Position.LSN.Append(text))})
 	if !r.settings.CloudEvents {
 		return headers
 	}
@@ -78,26 +77,13 @@ func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *b
 	if !record.CommitTime.IsZero() {
 		// The ledger keeps microseconds, and a replay must give the same text.
 		committed := record.CommitTime.UTC().Truncate(time.Microsecond)
-		headers = append(headers, event.Header{Key: timeHeader, Value: text.cut(committed.AppendFormat(text, time.RFC3339Nano))})
+		headers = append(headers, event.Header{Key: timeHeader, Value: text.take(committed.AppendFormat(text, time.RFC3339Nano))})
 	}
-	headers = append(headers, event.Header{Key: sequenceHeader, Value: text.cut(r.appendSequence(text, record.Position))})
+	headers = append(headers, event.Header{Key: sequenceHeader, Value: text.take(r.appendSequence(text, record.Position))})
 	if record.Value != nil {
 		headers = append(headers, event.Header{Key: contentTypeHeader, Value: columns.contentType})
 	}
 	return headers
-}
-
-// appendLSN is LSN.String without its allocations.
-func appendLSN(text []byte, lsn event.LSN) []byte {
-	start := len(text)
-	text = append(strconv.AppendUint(text, uint64(lsn>>32), 16), '/')
-	text = strconv.AppendUint(text, uint64(uint32(lsn)), 16)
-	for i := start; i < len(text); i++ {
-		if text[i] >= 'a' {
-			text[i] -= 'a' - 'A'
-		}
-	}
-	return text
 }
 
 // SetEras gives the router the relay's eras, with which ce_sequence begins.
@@ -138,11 +124,10 @@ func appendRowHeaders(headers []event.Header, placed []Placement, column field, 
 		if member.Type == gjson.String {
 			value = member.Str
 		}
-		header := event.Header{Key: text.cut(append(text, name.Str...))}
-		header.Value = text.cut(append(text, value...))
-		sameName := func(other []byte) bool { return bytes.EqualFold(other, header.Key) }
-		switch replaceable := slices.IndexFunc(replaceableHeaders, sameName); {
-		case slices.ContainsFunc(reservedHeaders, sameName):
+		header := event.Header{Key: text.take(append(text, name.Str...))}
+		header.Value = text.take(append(text, value...))
+		switch replaceable := indexFold(replaceableHeaders, header.Key); {
+		case indexFold(reservedHeaders, header.Key) >= 0:
 		case slices.ContainsFunc(placed, func(p Placement) bool { return strings.EqualFold(p.Name, name.Str) }):
 		case member.Type == gjson.Null && isAttribute(header.Key): // To CloudEvents, null is not set.
 		case replaceable < 0:
@@ -159,12 +144,10 @@ func appendRowHeaders(headers []event.Header, placed []Placement, column field, 
 }
 
 func badHeaders(column field, flaw string) *event.Fault {
-	detail := "column " + sqltext.Identifier(column.Name) + " " + flaw +
-		"; insert a corrected event and discard this one, or set --headers-column '' and retry"
-	return &event.Fault{Cause: event.BadHeaders, Detail: detail}
+	return column.fault(event.BadHeaders, flaw+"; insert a corrected event and discard this one, or set --headers-column '' and retry")
 }
 
-// meansNoHeaders accepts an empty array too, because that is how PHP and Lua encode an empty map.
+// meansNoHeaders reports whether the column is empty. An empty array counts, because PHP and Lua encode an empty map so.
 func meansNoHeaders(document []byte) bool {
 	if len(document) == 0 || string(document) == "null" || string(document) == "{}" {
 		return true

@@ -154,7 +154,8 @@ func (p period) contains(at event.Position) bool {
 	return !at.Before(p.from) && at.Before(p.until)
 }
 
-// periodOf returns the positions around this one of which the History knows the same.
+// periodOf returns the period around a position in which the History has no column appear or disappear. All rows of one
+// layout in that period align alike, so they can share a plan.
 func (h History) periodOf(at event.Position) period {
 	first := event.Position{Epoch: h.FirstEpoch}
 	if at.Before(first) {

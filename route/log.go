@@ -21,7 +21,7 @@ var (
 	traceparent    = regexp.MustCompile(`^[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-`)
 )
 
-// LogAttrs identifies a record in a log, by nothing from its key or payload.
+// LogAttrs returns the attributes that identify a record in a log. They hold nothing from its key or payload.
 func LogAttrs(r *event.Record) []slog.Attr {
 	attrs := []slog.Attr{
 		slog.String("event_id", clip(r.ID, maxLoggedID)),

@@ -18,7 +18,7 @@ type Placement struct {
 	Column string `json:"column"`
 }
 
-// placed is a placement in one layout.
+// placed is a Placement whose column has been found in one layout.
 type placed struct {
 	formatted
 	name []byte
@@ -73,8 +73,9 @@ func indexFold(names [][]byte, name []byte) int {
 	return slices.IndexFunc(names, func(other []byte) bool { return bytes.EqualFold(other, name) })
 }
 
-// placeColumns sets the record's partition and timestamp, and adds to the relay's headers, of which id is the first.
-func (b *binding) placeColumns(record *event.Record, headers []event.Header) (_ []event.Header, fault *event.Fault) {
+// addExtras applies the settings that most relays leave alone. It sets the record's partition and timestamp, formats the
+// id header, and adds the headers that come from other columns.
+func (b *binding) addExtras(record *event.Record, headers []event.Header) (_ []event.Header, fault *event.Fault) {
 	var partitionFault, timestampFault *event.Fault
 	record.Partition, partitionFault = b.partitionOf(record.Values)
 	record.Timestamp, timestampFault = b.timestampOf(record.Values)

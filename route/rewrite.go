@@ -17,7 +17,7 @@ type rewrite struct {
 	replacement  string
 }
 
-// newRewrite returns nil if the settings ask for none.
+// newRewrite compiles --topic-regex and checks --topic-replacement. It returns nil if neither is set.
 func newRewrite(s Settings) (*rewrite, error) {
 	if s.TopicRegex == "" && s.TopicReplacement == "" {
 		return nil, nil
@@ -53,7 +53,7 @@ func (w *rewrite) apply(name string) string {
 	return name[:match[0]] + string(w.first.ExpandString(nil, w.replacement, name, match)) + name[match[1]:]
 }
 
-// fill fills in a template with whole values.
+// fill fills in a template. Unlike Router.topic, it does not shorten long values.
 func fill(template []templatePart, columns []int, values [][]byte) string {
 	var filled strings.Builder
 	for i, part := range template {

@@ -9,10 +9,9 @@ import (
 	"hash/crc32"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/sqltext"
 )
 
-// maxScratch keeps one outsized row from pinning its size in the router.
+// maxScratch is the largest buffer that the router keeps, so that one huge row does not hold memory for ever.
 const maxScratch = 64 << 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -30,13 +29,14 @@ type Router struct {
 	topics   map[string]string
 	scratch  []byte
 
-	declared     declarations
+	defs         columnDefs
 	rewrite      *rewrite
 	envelopeName []templatePart
 }
 
-// New returns a router. The relay's UUID is the default CloudEvents source. For declared, see Settings.NeedsDeclarations.
-func New(settings Settings, relayID string, declared ...event.ColumnDef) (*Router, error) {
+// New returns a router. The relay's UUID is the default CloudEvents source. The table's column definitions are needed only
+// if Settings.NeedsColumnDefs says so.
+func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, error) {
 	template, err := parseTemplate(settings.Topic)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func New(settings Settings, relayID string, declared ...event.ColumnDef) (*Route
 	if err := cmp.Or(CheckSource(settings.Source), settings.Check()); err != nil {
 		return nil, err
 	}
-	// Check has vouched for both.
+	// Check has already parsed both of these without an error.
 	rewrite, _ := newRewrite(settings)
 	envelopeName, _ := parseTemplate(settings.EnvelopeName)
 	return &Router{
@@ -55,18 +55,18 @@ func New(settings Settings, relayID string, declared ...event.ColumnDef) (*Route
 		plans:    map[*event.Layout]*plan{},
 		topics:   map[string]string{},
 
-		declared: declared, rewrite: rewrite, envelopeName: envelopeName,
+		defs: defs, rewrite: rewrite, envelopeName: envelopeName,
 	}, nil
 }
 
-// Route makes the event's record. Whatever keeps the row from being sent is the record's Fault, also where its
-// layout lacks a column. The only error is for an event whose values do not match its own layout.
+// Route makes the event's record. A row that cannot be sent, even one that lacks a column, still gives a record, whose
+// Fault says why. The only error is for an event whose values do not match its own layout.
 func (r *Router) Route(e event.Event) (*event.Record, error) {
 	if len(e.Values) != len(e.Layout.Columns) {
 		return nil, fmt.Errorf("event %s has %d values for %d columns", e.Position, len(e.Values), len(e.Layout.Columns))
 	}
 	columns := r.bind(&e)
-	// One allocation holds the record and all that the usual one points to.
+	// A single allocation holds the record, its own headers and their text.
 	block := &struct {
 		record  event.Record
 		headers [maxOwnHeaders]event.Header
@@ -76,31 +76,29 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	record.Event = e
 	record.ID = string(columns.id.text(e.Values))
 
-	var topicFault, idFault, keyFault, valueFault, headersFault *event.Fault
+	var topicFault, idFault, keyFault, valueFault, extrasFault, headersFault *event.Fault
 	if record.ID == "" {
-		detail := "column " + sqltext.Identifier(columns.id.Name) + " is NULL or empty; insert the event again with an id, and discard this one"
-		idFault = &event.Fault{Cause: event.NoID, Detail: detail}
+		idFault = columns.id.fault(event.NoID, "is NULL or empty; insert the event again with an id, and discard this one")
 	}
 	record.Topic, topicFault = r.topic(columns, e.Values)
 	record.Key, keyFault = columns.key.write(e.Values)
 	record.Value, valueFault = r.value(columns, e.Values)
 	own := r.appendOwnHeaders(block.headers[:0], block.text[:0], columns, record)
-	var placedFault *event.Fault
-	if columns.places {
-		own, placedFault = columns.placeColumns(record, own)
+	if columns.hasExtras {
+		own, extrasFault = columns.addExtras(record, own)
 	}
 	record.Headers, headersFault = appendRowHeaders(own, r.settings.Headers, columns.headers, e.Values)
-	if r.settings.CloudEvents && headersFault == nil && (columns.places || columns.headers.text(e.Values) != nil) {
+	if r.settings.CloudEvents && headersFault == nil && (columns.hasExtras || columns.headers.text(e.Values) != nil) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
-	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, placedFault, headersFault)
+	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, extrasFault, headersFault)
 	record.Checksum = r.checksum(record)
 	record.PayloadChecksum, record.Basis = crc32.Checksum(columns.payload.text(e.Values), castagnoli), columns.basis
 	return record, nil
 }
 
-// checksum is stored in the ledger, so its layout must never change. Every field follows its length.
-// The small ones are gathered first, because CRC-32C is fast only on long runs.
+// checksum computes Record.Checksum. The ledger stores it, so the bytes that it covers must never change. Each field
+// follows its length. The small fields are copied into one buffer first, because CRC-32C is fast only on long runs.
 func (r *Router) checksum(record *event.Record) uint32 {
 	framed := binary.AppendUvarint(r.scratch[:0], uint64(len(record.Topic)))
 	framed = append(framed, record.Topic...)

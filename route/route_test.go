@@ -35,7 +35,7 @@ func row(changes ...string) event.Event {
 	}
 	pairs := []string{"id", "e1", "aggregatetype", "Order", "aggregateid", "42", "type", "OrderPlaced", "payload", `{"a": 1}`, "headers", null}
 	for pair := range slices.Chunk(append(pairs, changes...), 2) {
-		index := findField(e.Layout, pair[0]).index
+		index := columnIndex(e.Layout, pair[0])
 		if index < 0 {
 			index = len(e.Values)
 			e.Layout.Columns = append(e.Layout.Columns, event.Column{Name: pair[0], Type: pgtype.TextOID})
@@ -49,7 +49,7 @@ func row(changes ...string) event.Event {
 }
 
 func typed(e event.Event, column string, oid uint32) event.Event {
-	e.Layout.Columns[findField(e.Layout, column).index].Type = oid
+	e.Layout.Columns[columnIndex(e.Layout, column)].Type = oid
 	return e
 }
 
@@ -160,7 +160,7 @@ func TestValuesAreSentAsStored(t *testing.T) {
 func TestMissingColumnNamesItsFlag(t *testing.T) {
 	for column, flag := range map[string]string{"id": "--id-column", "aggregateid": "--key-column", "payload": "--payload-column", "aggregatetype": "--topic"} {
 		e := row()
-		e.Layout.Columns[findField(e.Layout, column).index].Name = "renamed"
+		e.Layout.Columns[columnIndex(e.Layout, column)].Name = "renamed"
 		fault := mustRoute(t, newRouter(t, defaults), e).Fault
 		if fault == nil || !strings.Contains(fault.Detail, `"`+column+`"`) || !strings.Contains(fault.Detail, flag) {
 			t.Errorf("without %s: %v", column, fault)

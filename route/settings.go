@@ -53,8 +53,8 @@ func (s Settings) Equal(other Settings) bool {
 	return reflect.DeepEqual(s, other)
 }
 
-// NeedsDeclarations reports whether New should be told what the catalog says of the columns.
-func (s Settings) NeedsDeclarations() bool {
+// NeedsColumnDefs reports whether New needs the table's column definitions from the catalog.
+func (s Settings) NeedsColumnDefs() bool {
 	return s.KeyFormat != Raw || s.ValueFormat != Raw || s.HeaderFormat != Raw || s.PartitionColumn != "" || s.TimestampColumn != ""
 }
 

@@ -10,7 +10,7 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// maxCachedLayouts is for sources that make a layout per row. A stream has one per schema change.
+// maxCachedLayouts bounds the caches for callers that make a layout for each row. The stream makes one for each migration.
 const maxCachedLayouts = 64
 
 // sources lists, for each of the settings' uses, the indexes in a layout at which a row may hold the value.
@@ -20,14 +20,14 @@ type sources [][]int
 // plan is how to route the rows of one layout within a period.
 type plan struct {
 	period
-	// fixed is set if every row has its values in the same places, which is the usual case.
+	// fixed is set if every row has its values at the same indexes, which is the usual case.
 	fixed *binding
 	// candidates holds the distinct sources that the layout's alignments give.
 	candidates []sources
 	// byName is set if the layout could not be related to the table's columns. A column that it lacks is then
 	// not known to be younger than the row, and does not count as NULL.
 	byName bool
-	// variants are the bindings that rows have needed so far, by their places.
+	// variants caches the bindings that rows have needed so far, by their indexes.
 	variants map[string]*binding
 }
 
@@ -80,7 +80,7 @@ func (r *Router) newPlan(layout *event.Layout, at event.Position) *plan {
 func (r *Router) sourcesByName(layout *event.Layout) sources {
 	found := make(sources, len(r.uses))
 	for i, use := range r.uses {
-		if index := findField(layout, use.Name).index; index >= 0 {
+		if index := columnIndex(layout, use.Name); index >= 0 {
 			found[i] = []int{index}
 		}
 	}
@@ -126,29 +126,29 @@ func (r *Router) sourcesOf(use ColumnUse, layout *event.Layout, numbers alignmen
 // bindRow chooses among the plan's sources by the row's values. Alignments that differ do no harm while they give
 // the same values. If they do not, the binding has a fault.
 func (r *Router) bindRow(p *plan, e *event.Event) *binding {
-	places, doubtful := make([]int, len(r.uses)), -1
+	indexes, ambiguous := make([]int, len(r.uses)), -1
 	var key []byte
 	for i := range r.uses {
 		chosen := choose(p.candidates[0][i], e)
 		for _, other := range p.candidates[1:] {
 			rival := choose(other[i], e)
-			ours, theirs := chosen.text(e.Values), rival.text(e.Values)
-			if doubtful < 0 && (!bytes.Equal(ours, theirs) || (ours == nil) != (theirs == nil)) {
-				doubtful = i
+			chosenText, rivalText := chosen.text(e.Values), rival.text(e.Values)
+			if ambiguous < 0 && (!bytes.Equal(chosenText, rivalText) || (chosenText == nil) != (rivalText == nil)) {
+				ambiguous = i
 			}
-			if ours == nil && theirs != nil || chosen.index < 0 {
+			if chosenText == nil && rivalText != nil || chosen.index < 0 {
 				chosen = rival
 			}
 		}
-		places[i] = chosen.index
+		indexes[i] = chosen.index
 		key = binary.AppendVarint(key, int64(chosen.index))
 	}
-	key = binary.AppendVarint(key, int64(doubtful))
+	key = binary.AppendVarint(key, int64(ambiguous))
 	if columns := p.variants[string(key)]; columns != nil {
 		return columns
 	}
-	columns := r.newBinding(e.Layout, places)
-	if fault := r.layoutFault(p, places, doubtful); fault != nil {
+	columns := r.newBinding(e.Layout, indexes)
+	if fault := r.layoutFault(p, indexes, ambiguous); fault != nil {
 		columns.fault = fault
 	}
 	if len(p.variants) >= maxCachedLayouts {
@@ -167,19 +167,20 @@ func choose(indexes []int, e *event.Event) field {
 	return field{Column: e.Layout.Columns[index], index: index}
 }
 
-// layoutFault says why a row with its values in these places cannot be sent, or returns nil.
-func (r *Router) layoutFault(p *plan, places []int, doubtful int) *event.Fault {
+// layoutFault says why a row with its values at these indexes cannot be sent, or returns nil. ambiguous is the first use
+// on which the alignments disagree, or -1.
+func (r *Router) layoutFault(p *plan, indexes []int, ambiguous int) *event.Fault {
 	const insertAgain = "insert the event again from what `cdcrelay dlq show --payload` prints, and discard this one"
 	fault := func(format string, use ColumnUse) *event.Fault {
 		return &event.Fault{Cause: event.MissingColumn, Detail: fmt.Sprintf(format, sqltext.Identifier(use.Name), use.Flag) + insertAgain}
 	}
-	if doubtful >= 0 {
+	if ambiguous >= 0 {
 		return fault("columns were dropped and renamed since the row was inserted, "+
-			"and it is not certain which of its values is that of column %s, which %s names; ", r.uses[doubtful])
+			"and it is not certain which of its values is that of column %s, which %s names; ", r.uses[ambiguous])
 	}
 	for i, use := range r.uses {
 		switch {
-		case places[i] >= 0 || use.Optional:
+		case indexes[i] >= 0 || use.Optional:
 		case p.byName:
 			return fault("the row has no column %s, which %s names; ", use)
 		case use.Flag == payloadFlag:
@@ -197,7 +198,7 @@ func (r *Router) layoutFault(p *plan, places []int, doubtful int) *event.Fault {
 func (r *Router) RenamedOptional(layout *event.Layout, at event.Position) (ColumnUse, string) {
 	alignments := r.history.align(layout, at)
 	for _, use := range r.uses {
-		index := findField(layout, use.Name).index
+		index := columnIndex(layout, use.Name)
 		if !use.Optional || index < 0 || r.history.Number(use.Name) > 0 || len(alignments) == 0 {
 			continue
 		}

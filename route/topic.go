@@ -13,7 +13,7 @@ import (
 
 const (
 	maxTopicLength = 249
-	// maxIllegalTopic bounds what is kept of a name that may be as large as any value.
+	// maxIllegalTopic is how much is kept of an illegal topic name, which can be as large as any column's value.
 	maxIllegalTopic = 300
 	maxCachedTopics = 4096
 )
@@ -66,7 +66,7 @@ func illegalInTopic(r rune) bool {
 	return !legal
 }
 
-// topicFlaw says why no event may go to a topic of this name, or is empty.
+// topicFlaw returns the reason why no event may go to a topic of this name, or "" if the name is legal.
 func topicFlaw(name string) string {
 	switch {
 	case name == "":
@@ -85,7 +85,7 @@ func topicFlaw(name string) string {
 	return ""
 }
 
-// topic fills in the template. Legal names are interned, so that the usual row allocates none.
+// topic fills in the template and checks the result. Good names are cached, so that the usual row allocates no string.
 func (r *Router) topic(columns *binding, values [][]byte) (string, *event.Fault) {
 	name, nullColumn := r.scratch[:0], ""
 	for i, part := range r.template {

@@ -9,7 +9,8 @@ import (
 // maxTraceContext is well above what W3C allows traceparent, tracestate and baggage together.
 const maxTraceContext = 16 << 10
 
-// appendTraceHeaders adds the entries of a Java properties text. A broken trace is no reason to hold an event back.
+// appendTraceHeaders adds a header for each entry of a trace context, which is in the format of Java properties. It
+// ignores a context that it cannot read, because a broken trace is no reason to park an event.
 func appendTraceHeaders(headers []event.Header, context []byte) []event.Header {
 	if len(context) == 0 || len(context) > maxTraceContext {
 		return headers

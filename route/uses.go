@@ -29,13 +29,13 @@ type ColumnUse struct {
 	Name, Flag string
 	// Optional is set for a column that is used only where the table has it.
 	Optional bool
-	// place tells apart the columns of a flag that names several.
-	place string
+	// member tells apart the columns of a flag that names several.
+	member string
 }
 
 // role says what the column is used for. It stays the same when the setting moves to another column.
 func (u ColumnUse) role() string {
-	return strings.TrimSpace(u.Flag + " " + u.place)
+	return strings.TrimSpace(u.Flag + " " + u.member)
 }
 
 // RequiredColumns lists, once each, the columns that the table must have.
@@ -59,10 +59,10 @@ func (s Settings) Uses() []ColumnUse {
 	uses := []ColumnUse{{Name: s.IDColumn, Flag: idFlag}, {Name: s.KeyColumn, Flag: keyFlag}, {Name: s.PayloadColumn, Flag: payloadFlag}}
 	uses = append(uses, templateUses(s.Topic, topicFlag)...)
 	for _, header := range s.Headers {
-		uses = append(uses, ColumnUse{Name: header.Column, Flag: headerFlag, place: header.Name})
+		uses = append(uses, ColumnUse{Name: header.Column, Flag: headerFlag, member: header.Name})
 	}
 	for _, member := range s.Envelope {
-		uses = append(uses, ColumnUse{Name: member.Column, Flag: envelopeFlag, place: member.Name})
+		uses = append(uses, ColumnUse{Name: member.Column, Flag: envelopeFlag, member: member.Name})
 	}
 	uses = append(uses, templateUses(s.EnvelopeName, envelopeNameFlag)...)
 	uses = append(uses,
@@ -79,7 +79,7 @@ func templateUses(template, flag string) (uses []ColumnUse) {
 	constant := rewriteTemplate(template, func(string) string { return "" })
 	for _, part := range parts {
 		if part.column != "" {
-			uses = append(uses, ColumnUse{Name: part.column, Flag: flag, place: constant + " " + strconv.Itoa(len(uses)+1)})
+			uses = append(uses, ColumnUse{Name: part.column, Flag: flag, member: constant + " " + strconv.Itoa(len(uses)+1)})
 		}
 	}
 	return uses

@@ -38,7 +38,8 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 	return document, fault
 }
 
-// isBlank trims as Java does. The text of an empty bytea is \x, so it is not blank.
+// isBlank reports whether Java's String.trim would leave nothing of the value. An empty bytea is not blank: its text is
+// \x.
 func (f formatted) isBlank(values [][]byte) bool {
 	text := f.text(values)
 	if text == nil && f.conversion != nil {

@@ -31,7 +31,7 @@ func (o *Outbox) RoutingChanged(cfg config.Config) bool {
 // Declarations is what route.New needs from the catalog under these settings, which is usually nothing.
 // It refuses a column whose type the chosen formats cannot write.
 func Declarations(ctx context.Context, db replication.Querier, cfg config.Config) ([]event.ColumnDef, error) {
-	if !cfg.Routing.NeedsDeclarations() {
+	if !cfg.Routing.NeedsColumnDefs() {
 		return nil, nil
 	}
 	declarations, err := replication.Declarations(ctx, db, cfg.Table)

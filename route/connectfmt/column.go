@@ -42,14 +42,14 @@ type Column struct {
 	byDefault   Value
 }
 
-// NewColumn returns nil for a type that it cannot convert.
-func NewColumn(declared event.ColumnDef) *Column {
-	column := columnOfType(declared)
+// NewColumn returns the converter for a column, or nil if its type is not supported.
+func NewColumn(def event.ColumnDef) *Column {
+	column := columnOfType(def)
 	if column == nil {
 		return nil
 	}
-	column.Schema.Optional, column.Schema.Logical = !declared.NotNull, column.Schema.Name != ""
-	if text := column.defaultText(declared.Default); text != nil && declared.Type != pgtype.ByteaOID {
+	column.Schema.Optional, column.Schema.Logical = !def.NotNull, column.Schema.Name != ""
+	if text := column.defaultText(def.Default); text != nil && def.Type != pgtype.ByteaOID {
 		if value, ok := column.parse(text); ok && value.Text != nil {
 			column.byDefault, column.Schema.Default = value, string(value.AppendJSON(nil))
 		}
@@ -57,8 +57,8 @@ func NewColumn(declared event.ColumnDef) *Column {
 	return column
 }
 
-// Convert takes Postgres's text. As in Connect, NULL becomes the column's default. It reports false for a value
-// that the Connect type cannot hold, such as an infinite date.
+// Convert converts a value from Postgres's text format. As in Connect, NULL becomes the column's default. It reports false
+// for a value that the Connect type cannot hold, such as an infinite date.
 func (c *Column) Convert(text []byte) (Value, bool) {
 	if text == nil {
 		return c.byDefault, true
@@ -83,16 +83,16 @@ func (c *Column) defaultText(expression string) []byte {
 	return []byte(expression)
 }
 
-func columnOfType(declared event.ColumnDef) *Column {
+func columnOfType(def event.ColumnDef) *Column {
 	column := func(connectType, name, placeholder string, parse func([]byte) (Value, bool)) *Column {
 		return &Column{Schema: Schema{Type: connectType, Name: name}, placeholder: placeholder, parse: parse}
 	}
 	const epoch, maxDigits, milliDigits = "1970-01-01 00:00:00", 6, 3
-	digits := int(declared.Modifier)
+	digits := int(def.Modifier)
 	if digits < 0 {
 		digits = maxDigits
 	}
-	switch declared.Type {
+	switch def.Type {
 	case pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID:
 		return column("string", "", "", parseText)
 	case pgtype.JSONOID, pgtype.JSONBOID:
@@ -126,8 +126,8 @@ func columnOfType(declared event.ColumnDef) *Column {
 		return column("string", "io.debezium.time.ZonedTimestamp", epoch, parseZoned(digits))
 	case pgtype.NumericOID:
 		const header, maxScale = 4, 1000
-		precision, scale := (declared.Modifier-header)>>16, int((declared.Modifier-header)&0xffff)
-		if declared.Modifier < header || scale > maxScale {
+		precision, scale := (def.Modifier-header)>>16, int((def.Modifier-header)&0xffff)
+		if def.Modifier < header || scale > maxScale {
 			return nil
 		}
 		decimal := column("bytes", "org.apache.kafka.connect.data.Decimal", "0", parseDecimal(scale))
@@ -135,11 +135,11 @@ func columnOfType(declared event.ColumnDef) *Column {
 		return decimal
 	}
 	switch {
-	case declared.TypeName == "citext":
+	case def.TypeName == "citext":
 		return column("string", "", "", parseText)
-	case declared.Labels != nil:
+	case def.Labels != nil:
 		enum := column("string", "io.debezium.data.Enum", "", parseText)
-		enum.Schema.Parameters = `{"allowed":` + string(AppendQuoted(nil, strings.Join(declared.Labels, ","))) + "}"
+		enum.Schema.Parameters = `{"allowed":` + string(AppendQuoted(nil, strings.Join(def.Labels, ","))) + "}"
 		return enum
 	}
 	return nil

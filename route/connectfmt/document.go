@@ -41,7 +41,7 @@ type node struct {
 
 var nullNode = &node{scalar: "null"}
 
-// parseDocument returns nil unless the text is an object or an array from its first byte.
+// parseDocument parses a JSON object or array. It returns nil for any other text, and for one with leading space.
 func parseDocument(text []byte) *node {
 	if len(text) == 0 || text[0] != '{' && text[0] != '[' || !json.Valid(text) {
 		return nil
@@ -51,7 +51,7 @@ func parseDocument(text []byte) *node {
 	return readNode(decoder, 0)
 }
 
-// readNode reads valid JSON, so only depth can stop it.
+// readNode reads the next value of JSON that is known to be valid. It returns nil if that is nested too deeply.
 func readNode(decoder *json.Decoder, depth int) *node {
 	token, _ := decoder.Token()
 	switch token := token.(type) {

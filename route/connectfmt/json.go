@@ -13,7 +13,7 @@ const (
 	upperHex     = "0123456789ABCDEF"
 )
 
-// AppendQuoted writes a JSON string as Jackson does, which no encoder of Go's can be told to.
+// AppendQuoted writes a JSON string with the same escapes as Jackson, which Go's encoders cannot be set to use.
 func AppendQuoted(out []byte, text string) []byte {
 	out = append(out, '"')
 	for _, r := range text {

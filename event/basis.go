@@ -23,7 +23,7 @@ const (
 	Same
 )
 
-// Receipt is the ledger's line for the record.
+// Receipt returns the line that the ledger keeps for the record.
 func (r *Record) Receipt() Receipt {
 	return Receipt{
 		ID: r.ID, Position: r.Position, CommitTime: r.CommitTime, Topic: r.Topic,
@@ -31,8 +31,9 @@ func (r *Record) Receipt() Receipt {
 	}
 }
 
-// Compare holds the receipt against a record that was routed with the receipt's position and commit time.
-// After a change of settings the whole record differs anyway, so then only the payload is compared.
+// Compare reports whether a record is the event that the receipt lists. The record must have been routed with the
+// receipt's position and commit time. A change of settings changes the whole record, so after one only the payload is
+// compared.
 func (r *Receipt) Compare(record *Record) Match {
 	switch {
 	case r.Checksum == record.Checksum:
