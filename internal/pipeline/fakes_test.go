@@ -1,0 +1,360 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"cdcrelay/checkpoint"
+	"cdcrelay/decode"
+	"cdcrelay/event"
+	"cdcrelay/internal/store"
+	"cdcrelay/publish"
+	"cdcrelay/replication"
+	"cdcrelay/route"
+)
+
+const (
+	outboxOID = 7
+	payload   = "planted-payload"
+	// commitSize is how far the end of a transaction is past its commit LSN.
+	commitSize = 48
+)
+
+var errStopped = errors.New("stopped by the test")
+
+// world is a pipeline between a fake Postgres and a fake broker, on synctest's clock. Each of its actions returns once
+// the pipeline has done all that it can, so a test may then read and change the fakes.
+type world struct {
+	*testing.T
+	pipeline Pipeline
+	job      Job
+	hooks    StreamHooks
+	stream   *fakeStream
+	db       *fakePostgres
+	broker   *fakeBroker
+	logged   strings.Builder
+	level    slog.LevelVar
+
+	cancel context.CancelCauseFunc
+	ended  chan error
+}
+
+func inWorld(t *testing.T, test func(w *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, ended: make(chan error, 1), broker: &fakeBroker{replies: make(chan publish.Reply)}}
+		w.stream = &fakeStream{messages: make(chan []byte, 1000), closed: make(chan struct{})}
+		w.db = &fakePostgres{stream: w.stream, standbys: replication.Standbys{Flushed: 1000, Replicated: 1000}}
+		w.job = Job{Mode: Live, Monitor: new(Monitor), Reader: &Reader{stream: w.stream, decoder: decode.New(1, outboxOID)}}
+		w.pipeline = Pipeline{
+			Ledger: w.db, Server: w.db, Head: &store.Head{ClusterID: "cluster"}, Publisher: w.broker,
+			Limits: checkpoint.DefaultLimits(), Timeouts: DefaultTimeouts(),
+			Log: slog.New(slog.NewTextHandler(&w.logged, &slog.HandlerOptions{Level: &w.level})),
+			NewRouter: func() (*route.Router, error) {
+				return route.New(route.Settings{Topic: "orders", IDColumn: "id", KeyColumn: "key", PayloadColumn: "payload"}, "relay")
+			},
+		}
+		test(w)
+	})
+}
+
+func (w *world) start() {
+	if w.job.Source == nil {
+		w.job.Source = FromStream(w.job.Reader, Forever, w.hooks)
+	}
+	var ctx context.Context
+	var running sync.WaitGroup
+	ctx, w.cancel = context.WithCancelCause(w.Context())
+	running.Go(func() { w.ended <- w.pipeline.Run(ctx, w.job) })
+	w.Cleanup(running.Wait)
+
+	relation := pgoutput("R", uint32(outboxOID), "public\x00outbox\x00d", uint16(3))
+	for _, name := range []string{"id", "key", "payload"} {
+		relation = append(relation, pgoutput("\x00", name, "\x00", uint32(pgtype.TextOID), int32(-1))...)
+	}
+	w.send(relation)
+}
+
+// pgoutput lays out fields as the protocol does.
+func pgoutput(fields ...any) (out []byte) {
+	for _, field := range fields {
+		if text, ok := field.(string); ok {
+			field = []byte(text)
+		}
+		out, _ = binary.Append(out, binary.BigEndian, field)
+	}
+	return out
+}
+
+func (w *world) send(message []byte) {
+	w.stream.messages <- message
+	synctest.Wait()
+}
+
+// begin starts a transaction that commits at lsn. The bubble's clock starts at Postgres's epoch.
+func (w *world) begin(lsn event.LSN) {
+	w.send(pgoutput("B", uint64(lsn), time.Since(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)).Microseconds(), uint32(1)))
+}
+
+// keyOf gives ids with the same first letter the same key.
+func keyOf(id string) string { return "planted-key-" + id[:1] }
+
+func (w *world) insert(ids ...string) {
+	for _, id := range ids {
+		message := pgoutput("I", uint32(outboxOID), "N", uint16(3))
+		for _, value := range []string{id, keyOf(id), payload} {
+			message = append(message, pgoutput("t", uint32(len(value)), value)...)
+		}
+		w.send(message)
+	}
+}
+
+func (w *world) commit(lsn event.LSN) {
+	w.send(pgoutput("C\x00", uint64(lsn), uint64(lsn+commitSize), uint64(0)))
+}
+
+func (w *world) transaction(lsn event.LSN, ids ...string) {
+	w.begin(lsn)
+	w.insert(ids...)
+	w.commit(lsn)
+}
+
+// keepalive comes after a tick, as the server's do.
+func (w *world) keepalive(reached event.LSN) {
+	w.tick(1)
+	w.stream.reached = reached
+	w.send(nil)
+}
+
+func tableRow(id string) event.Event {
+	columns := []event.Column{{Name: "id", Type: pgtype.TextOID}, {Name: "key", Type: pgtype.TextOID}, {Name: "payload", Type: pgtype.TextOID}}
+	return event.Event{Layout: &event.Layout{Columns: columns}, Values: [][]byte{[]byte(id), []byte(keyOf(id)), []byte(payload)}}
+}
+
+func (w *world) tick(times int) {
+	time.Sleep(time.Duration(times) * w.pipeline.Timeouts.Tick)
+	synctest.Wait()
+}
+
+func (w *world) reply(reply fakeReply) {
+	w.broker.replies <- reply
+	synctest.Wait()
+}
+
+// take removes records from those in flight.
+func (w *world) take(ids ...string) (records []*event.Record) {
+	w.Helper()
+	for _, id := range ids {
+		at := slices.IndexFunc(w.broker.inFlight, func(r *event.Record) bool { return r.ID == id })
+		if at < 0 {
+			w.Fatalf("%s is not in flight", id)
+		}
+		records = append(records, w.broker.inFlight[at])
+		w.broker.inFlight = slices.Delete(w.broker.inFlight, at, at+1)
+	}
+	return records
+}
+
+func (w *world) acknowledge(ids ...string) {
+	w.Helper()
+	w.reply(fakeReply{report: publish.Report{Acknowledged: w.take(ids...)}})
+}
+
+func (w *world) refuse(id string, behind ...string) {
+	w.Helper()
+	refusal := publish.Refusal{Record: w.take(id)[0], Fault: &event.Fault{Cause: event.TooLarge}, Behind: w.take(behind...)}
+	w.reply(fakeReply{report: publish.Report{Refused: []publish.Refusal{refusal}}})
+}
+
+// request does what `dlq retry` and `dlq discard` do.
+func (w *world) request(id string, request event.Request) {
+	at := slices.IndexFunc(w.db.parked, func(r *event.Record) bool { return r.ID == id })
+	w.db.requests = map[event.Position]event.Request{w.db.parked[at].Position: request}
+	w.db.signals.Requests++
+	w.tick(1)
+}
+
+func (w *world) stop() {
+	w.cancel(errStopped)
+	synctest.Wait()
+}
+
+func (w *world) wantEnd(want error) {
+	w.Helper()
+	if err := <-w.ended; !errors.Is(err, want) {
+		w.Fatalf("the pipeline ended with %v, want %v", err, want)
+	}
+}
+
+func want[T comparable](w *world, what string, got, want T) {
+	w.Helper()
+	if got != want {
+		w.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func idsOf(records []*event.Record) string {
+	var ids []string
+	for _, record := range records {
+		ids = append(ids, record.ID)
+	}
+	return strings.Join(ids, " ")
+}
+
+func (w *world) wantInFlight(ids string) {
+	w.Helper()
+	want(w, "in flight", idsOf(w.broker.inFlight), ids)
+}
+
+func (w *world) wantListed(ids string) {
+	w.Helper()
+	want(w, "listed in the ledger", strings.Join(w.db.listed, " "), ids)
+}
+
+func (w *world) wantConfirmed(lsn event.LSN) {
+	w.Helper()
+	want(w, "confirmed", w.stream.confirmed, lsn)
+}
+
+// fakeStream takes a nil message for a keepalive.
+type fakeStream struct {
+	messages           chan []byte
+	closed             chan struct{}
+	reached, confirmed event.LSN
+}
+
+func (s *fakeStream) Receive() (replication.Message, error) {
+	select {
+	case data := <-s.messages:
+		return replication.Message{Data: data, Reached: s.reached, SentAt: time.Now()}, nil
+	case <-s.closed:
+		return replication.Message{}, net.ErrClosed
+	}
+}
+
+func (s *fakeStream) Drained() bool         { return len(s.messages) == 0 }
+func (s *fakeStream) SetBehind(bool)        {}
+func (s *fakeStream) RequestKeepalive()     {}
+func (s *fakeStream) Confirm(lsn event.LSN) { s.confirmed = lsn }
+func (s *fakeStream) Close()                { close(s.closed) }
+
+// fakePostgres is the Ledger and the Server.
+type fakePostgres struct {
+	stream   *fakeStream
+	progress event.Progress
+	listed   []string
+	parked   []*event.Record
+	requests map[event.Position]event.Request
+	signals  store.Signals
+	delay    store.Delay
+	standbys replication.Standbys
+
+	// outcome, if set, makes each write wait to be told how it ends.
+	outcome       chan error
+	lockLost      error
+	waitCancelled bool
+}
+
+func (db *fakePostgres) Commit(ctx context.Context, changes event.Changes) error {
+	err := db.Append(ctx, changes)
+	if err == nil {
+		db.progress = changes.Progress
+	}
+	return err
+}
+
+func (db *fakePostgres) Append(ctx context.Context, changes event.Changes) error {
+	if db.outcome != nil {
+		select {
+		case err := <-db.outcome:
+			if err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	for _, receipt := range changes.Published {
+		db.listed = append(db.listed, receipt.ID)
+	}
+	gone := slices.Concat(changes.Unparked, changes.Discarded)
+	db.parked = slices.DeleteFunc(append(db.parked, changes.Parked...), func(r *event.Record) bool { return slices.Contains(gone, r.Position) })
+	return nil
+}
+
+func (db *fakePostgres) EachParkedFrom(ctx context.Context, _ event.Position, _ int, visit func(store.ParkedCopy) error) error {
+	return db.EachParkedAt(ctx, nil, visit)
+}
+
+func (db *fakePostgres) EachParkedAt(_ context.Context, positions []event.Position, visit func(store.ParkedCopy) error) (err error) {
+	for _, r := range db.parked {
+		if positions == nil || slices.Contains(positions, r.Position) {
+			err = errors.Join(err, visit(store.ParkedCopy{Event: r.Event, Fault: *r.Fault, Topic: r.Topic, Key: r.Key}))
+		}
+	}
+	return err
+}
+
+func (db *fakePostgres) AnyParked(_ context.Context, ids []string, _ int) (bool, error) {
+	return slices.ContainsFunc(db.parked, func(r *event.Record) bool { return slices.Contains(ids, r.ID) }), nil
+}
+
+func (db *fakePostgres) Requests(context.Context) (map[event.Position]event.Request, error) {
+	return db.requests, nil
+}
+
+func (db *fakePostgres) SetDelay(_ context.Context, delay store.Delay) error {
+	db.delay = delay
+	return nil
+}
+
+func (db *fakePostgres) Slot(context.Context) (*replication.Slot, error) {
+	return &replication.Slot{ActivePID: 1, Confirmed: db.stream.confirmed}, nil
+}
+
+func (db *fakePostgres) Signals(context.Context) (store.Signals, error) {
+	return db.signals, db.lockLost
+}
+func (db *fakePostgres) Delay(context.Context) (store.Delay, error)     { return db.delay, nil }
+func (db *fakePostgres) SetCluster(context.Context, string) error       { return nil }
+func (db *fakePostgres) Reroute(context.Context, []*event.Record) error { return nil }
+func (db *fakePostgres) Standbys(context.Context) (replication.Standbys, error) {
+	return db.standbys, nil
+}
+func (db *fakePostgres) WaitsForStandby(context.Context, int32) (bool, error) { return false, nil }
+func (db *fakePostgres) WaitWasCancelled() bool                               { return db.waitCancelled }
+
+type fakeReply struct {
+	report publish.Report
+	err    error
+}
+
+func (fakeReply) IsReply() {}
+
+// fakeBroker is a publisher that answers only when the test tells it to.
+type fakeBroker struct {
+	queued, inFlight []*event.Record
+	replies          chan publish.Reply
+}
+
+func (b *fakeBroker) Enqueue(record *event.Record)    { b.queued = append(b.queued, record) }
+func (b *fakeBroker) Send()                           { b.inFlight, b.queued = append(b.inFlight, b.queued...), nil }
+func (b *fakeBroker) Replies() <-chan publish.Reply   { return b.replies }
+func (b *fakeBroker) Withdraw(string) []*event.Record { return nil }
+func (b *fakeBroker) InFlight() bool                  { return len(b.inFlight) > 0 }
+func (b *fakeBroker) ClusterID() string               { return "cluster" }
+func (b *fakeBroker) Close()                          {}
+
+func (b *fakeBroker) Handle(reply publish.Reply) (publish.Report, error) {
+	return reply.(fakeReply).report, reply.(fakeReply).err
+}
