@@ -21,7 +21,7 @@ func (w *ancestorWatch) described(table uint32, isOutbox bool) {
 	}
 }
 
-// changed takes the table of an insert, an update or a delete.
+// changed notes an insert, an update or a delete in this table. It reports a gap if that was a row of the outbox.
 func (w *ancestorWatch) changed(table uint32) error {
 	viaAncestor := table == w.ancestor && table != 0
 	*w = ancestorWatch{}

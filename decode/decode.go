@@ -42,7 +42,7 @@ var errDamaged = errors.New("its length does not match its content")
 // ErrMessage marks the errors of Decode, which concern one message, apart from those of the stream that brought it.
 var ErrMessage = errors.New("pgoutput message")
 
-// ErrUndescribed is a row of a table whose columns the stream has not given.
+// ErrUndescribed means that the stream has sent a row without first describing its table. A new stream describes it.
 var ErrUndescribed = errors.New("has not been described")
 
 // Decoder follows one replication stream. Use a new one for each connection, from one goroutine.
@@ -59,7 +59,7 @@ func New(epoch uint32, tables ...uint32) *Decoder {
 	return &Decoder{relations: newRelations(tables), next: event.Position{Epoch: epoch}}
 }
 
-// Epoch is that of the decoder's positions.
+// Epoch returns the epoch that the decoder gives its positions.
 func (d *Decoder) Epoch() uint32 {
 	return d.next.Epoch
 }
@@ -82,7 +82,7 @@ type Description struct {
 	Position    event.Position
 }
 
-// LastDescription is valid straight after a message that has raised Descriptions.
+// LastDescription returns the latest description. Call it straight after the message that raised Descriptions.
 func (d *Decoder) LastDescription() Description {
 	return Description{Layout: d.relations.latest, Transaction: d.transaction, Position: d.next}
 }

@@ -77,7 +77,7 @@ func (r *relations) readRelation(body *reader) error {
 		return errDamaged
 	}
 	r.descriptions++
-	// A vacuum is enough to have the table described again. Keeping the address keeps caches warm.
+	// A vacuum is enough to have the table described again. An unchanged layout keeps its address, which routers cache by.
 	if layout := (&event.Layout{Columns: columns, Table: table, Modifiers: modifiers}); known == nil || !known.Equal(layout) {
 		r.layouts[table] = layout
 	}

@@ -126,14 +126,14 @@ func (i Identity) TimelineEnd(timeline int32) event.LSN {
 	return 0
 }
 
-// Close drops any temporary slot that the connection made. After Start it does nothing.
+// Close ends the connection, which drops any temporary slot that it made. After Start it does nothing.
 func (c *Conn) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = c.conn.Close(ctx) // The socket is closed whatever the server says.
 }
 
-// MajorVersion is the server's, such as 15.
+// MajorVersion returns the server's major version, such as 15.
 func MajorVersion(conn *pgconn.PgConn) int {
 	var major int
 	_, _ = fmt.Sscanf(conn.ParameterStatus("server_version"), "%d", &major) // Every server reports one.

@@ -10,11 +10,11 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// MarkSQL computes Publication.Mark from pg_publication p, the outbox's pg_class c, and their pg_publication_rel r, if any.
+// FingerprintSQL computes Publication.Fingerprint from pg_publication p, the outbox's pg_class c, and their pg_publication_rel r, if any.
 //
 // Without r, the publication may include the outbox through its schema or a parent. Then the mark has the catalog rows
 // that tie those to the publication, and the versions of the rows that tie the outbox to those.
-const MarkSQL = `concat_ws('/', p.oid, CASE WHEN r.oid IS NOT NULL OR puballtables THEN r.oid::text ELSE (
+const FingerprintSQL = `concat_ws('/', p.oid, CASE WHEN r.oid IS NOT NULL OR puballtables THEN r.oid::text ELSE (
   SELECT string_agg(concat(member.objid, ':', tie.xmin), ',' ORDER BY member.objid, tie.objid)
   FROM pg_depend tie JOIN pg_depend member USING (refclassid, refobjid) JOIN pg_depend listing ON (listing.classid, listing.objid) = (member.classid, member.objid)
   WHERE tie.classid = 'pg_class'::regclass AND (tie.objid = c.oid OR tie.objid IN (SELECT relid FROM pg_partition_ancestors(c.oid)))
@@ -30,19 +30,19 @@ const ViaAncestor = "has publish_via_partition_root, and sends the outbox, which
 // Publication is a publication, as it bears on one table.
 type Publication struct {
 	Name string
-	// Mark changes whenever the publication is altered or the table leaves it, even if that is undone at once.
-	Mark  string
-	Owner uint32
+	// Fingerprint changes whenever the publication is altered or the table leaves it, even if that is undone at once.
+	Fingerprint string
+	Owner       uint32
 	// Defect says how it would lose inserts into the table. It is empty if it would not.
 	Defect string
 }
 
-// InspectPublication returns nil if there is no such publication.
+// InspectPublication reads a publication and what it does with the table. It returns nil if there is no such publication.
 func InspectPublication(ctx context.Context, db Querier, name string, table *Table) (*Publication, error) {
 	p := &Publication{Name: name}
 	// to_jsonb reads the columns that Postgres 14 lacks.
 	err := db.QueryRow(ctx, `
-		SELECT `+MarkSQL+`, pubowner, CASE
+		SELECT `+FingerprintSQL+`, pubowner, CASE
 			WHEN NOT pubinsert THEN 'does not publish inserts'
 			WHEN pubviaroot AND relispartition AND EXISTS (
 				SELECT FROM pg_partition_ancestors(c.oid) JOIN pg_class a ON a.oid = relid JOIN pg_namespace n ON n.oid = a.relnamespace
@@ -58,7 +58,7 @@ func InspectPublication(ctx context.Context, db Querier, name string, table *Tab
 		FROM pg_publication p
 		JOIN pg_class c ON c.oid = $2
 		LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
-		WHERE p.pubname = $1`, name, table.OID, table.Name.Schema, table.Name.Name).Scan(&p.Mark, &p.Owner, &p.Defect)
+		WHERE p.pubname = $1`, name, table.OID, table.Name.Schema, table.Name.Name).Scan(&p.Fingerprint, &p.Owner, &p.Defect)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -68,10 +68,11 @@ func InspectPublication(ctx context.Context, db Querier, name string, table *Tab
 	return p, nil
 }
 
-// publicationOptions publish inserts alone, or a service could not delete from an outbox without a primary key.
+// publicationOptions publish only inserts. If deletes were published too, Postgres would refuse them on an outbox without a
+// primary key.
 const publicationOptions = "(publish = 'insert', publish_via_partition_root = true)"
 
-// CreatePublicationSQL publishes the table's inserts.
+// CreatePublicationSQL returns the statement that publishes the table's inserts.
 func CreatePublicationSQL(name string, table sqltext.TableName) string {
 	return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH %s;", sqltext.Identifier(name), table, publicationOptions)
 }

@@ -39,7 +39,7 @@ type Standbys struct {
 	synchronousNames, ownName string
 }
 
-// InspectStandbys is cheap enough to call every second.
+// InspectStandbys reads the standbys' settings and positions. It is cheap enough to call every second.
 func InspectStandbys(ctx context.Context, db Querier) (Standbys, error) {
 	var s Standbys
 	err := db.QueryRow(ctx, `

@@ -18,7 +18,7 @@ import (
 // failoverVersion is the first Postgres that copies logical slots to its standbys.
 const failoverVersion = 17
 
-// ErrSlotExists is what CreateSlot returns when somebody else was first.
+// ErrSlotExists is what CreateSlot returns when somebody else has made the slot first.
 var ErrSlotExists = errors.New("the slot exists")
 
 // GapProblem says that the slot may have missed events.
@@ -43,7 +43,7 @@ type Slot struct {
 	TwoPhase bool
 }
 
-// InspectSlot returns nil if there is no such slot.
+// InspectSlot reads a slot. It returns nil if there is no such slot.
 func InspectSlot(ctx context.Context, db Querier, name string) (*Slot, error) {
 	s := &Slot{Name: name}
 	// to_jsonb reads the columns that only later versions have.
@@ -76,7 +76,8 @@ func (s *Slot) CheckOwnership() error {
 		WithFix("choose another --slot; or, if nothing uses that one: SELECT pg_drop_replication_slot(%s);", sqltext.Literal(s.Name))
 }
 
-// CheckIdle fails while somebody streams from the slot. That passes: the server drops a silent client within 30 s.
+// CheckIdle fails while somebody streams from the slot. The error is transient: the server drops a silent client within 30
+// s.
 func (s *Slot) CheckIdle() error {
 	if s != nil && s.ActivePID != 0 {
 		return fmt.Errorf("the slot %s is in use by the Postgres process %d", s.Name, s.ActivePID)
@@ -154,7 +155,7 @@ func (c *Conn) EnableFailover(ctx context.Context, slot *Slot) error {
 	return c.conn.Exec(ctx, "ALTER_REPLICATION_SLOT "+sqltext.Identifier(slot.Name)+" (FAILOVER true)").Close()
 }
 
-// DropSlot waits for whoever streams from the slot to let go, until ctx ends. A missing slot is no error.
+// DropSlot drops a slot, and waits until ctx ends for whoever streams from it to let go. A missing slot is no error.
 func (c *Conn) DropSlot(ctx context.Context, name string) error {
 	err := pglogrepl.DropReplicationSlot(ctx, c.conn, sqltext.Identifier(name), pglogrepl.DropReplicationSlotOptions{Wait: true})
 	if err != nil && sqlState(err) != pgerrcode.UndefinedObject {

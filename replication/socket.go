@@ -11,24 +11,26 @@ const (
 	socketBufferSize = 256 << 10
 	// A read below shortRead, while the relay is behind, means that it is waking for every message.
 	shortRead = 64 << 10
-	// silenceLimit is above the 15 s that a walsender busy with another table's transaction may say nothing.
+	// silenceLimit is how long the server may say nothing before the link counts as dead. A walsender that is busy with
+	// another table's transaction can be silent for 15 s.
 	silenceLimit = 25 * time.Second
-	// catchUpSilenceLimit applies before Postgres 16, whose walsender says nothing at all while it passes a table's
-	// rewrite. Reconnecting would only start on the same transaction again, so a stream that starts behind waits.
+	// catchUpSilenceLimit applies instead to a stream that starts far behind, before Postgres 16. That walsender says
+	// nothing at all while it reads through a table's rewrite, and reconnecting would only make it start again.
 	catchUpSilenceLimit = 30 * time.Minute
 )
 
 // pacing is how a relay that is behind lets messages gather: it pauses after a short read.
 type pacing struct {
 	pause time.Duration
-	// bytesBetween bounds what pauses cost where reads are short for another reason, such as distance.
+	// bytesBetween is the least that is read between two pauses. It bounds their cost where reads are short for another
+	// reason, such as a distant server.
 	bytesBetween int
 }
 
 var (
-	// The pause must outlast what the server's kernel may send unacknowledged. It then joins the many small writes into
-	// few segments, which takes a third off the walsender's work. A fixed receive buffer gets there sooner, but a full
-	// one drops packets, and each drop stalls the stream for 200 ms.
+	// During the pause the server's kernel uses up what it may send without an acknowledgement. It then joins its many small
+	// writes into a few segments, which takes a third off the walsender's work. A fixed receive buffer would get there
+	// sooner, but a full one drops packets, and each drop stalls the stream for 200 ms.
 	tcpPacing = pacing{pause: 20 * time.Millisecond, bytesBetween: 1 << 20}
 	// A Unix socket joins nothing, and holds so few messages that a long pause would stop the sender.
 	unixPacing = pacing{pause: 500 * time.Microsecond}

@@ -21,10 +21,11 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// statusInterval paces status updates. They go by the clock alone: answering each of the server's
-// requests makes a hot loop while it shuts down.
+// statusInterval is how often the stream tells the server its confirmed position. It does not also answer the server's
+// requests for that, because a server that is shutting down repeats them without a pause.
 const statusInterval = time.Second
 
+// largeBacklog is how far behind a stream must start to be allowed catchUpSilenceLimit.
 const largeBacklog = 256 << 20
 
 // Message is one message of the stream.
@@ -67,7 +68,7 @@ func (c *Conn) Start(ctx context.Context, slot, publication string, from event.L
 	}
 
 	maxSilence := silenceLimit
-	// A rewrite that takes that long to pass is gigabytes of WAL.
+	// Only the rewrite of a large table keeps the server silent for long, and that leaves a large backlog.
 	if MajorVersion(c.conn) < 16 && c.Flushed > from+largeBacklog {
 		maxSilence = catchUpSilenceLimit
 	}
@@ -164,6 +165,7 @@ func (s *Stream) RequestKeepalive() {
 	}
 }
 
+// report sends status updates until the stream is closed.
 func (s *Stream) report() {
 	ticker := time.NewTicker(statusInterval)
 	defer ticker.Stop()
@@ -181,8 +183,8 @@ func (s *Stream) report() {
 	}
 }
 
-// statusUpdate is built here because pglogrepl sends through pgconn. It always asks for a reply, so that
-// a quiet link can be told from a dead one. An LSN of 0 confirms nothing.
+// statusUpdate builds the message that confirms lsn, or nothing if that is 0. It always asks for a reply, so that a quiet
+// link can be told from a dead one. pglogrepl cannot be used here, because it sends through pgconn.
 func statusUpdate(lsn uint64) []byte {
 	const length = 4 + 1 + 4*8 + 1
 	frame := []byte{'d', 0, 0, 0, length, pglogrepl.StandbyStatusUpdateByteID}
@@ -194,11 +196,11 @@ func statusUpdate(lsn uint64) []byte {
 	return append(frame, 1)
 }
 
-// Close lets go of the slot, and fails any Receive. It is safe to repeat.
+// Close lets go of the slot, and fails any Receive. It may be called more than once.
 func (s *Stream) Close() {
 	s.closing.Do(func() {
 		close(s.closed)
-		// Beneath TLS, whose own Close would first wait to write to a silent server.
+		// Close the socket beneath TLS, because closing TLS would first wait to write to a server that may be silent.
 		_ = s.socket.Close()
 		s.reporting.Wait()
 	})

@@ -54,7 +54,7 @@ type Relation struct {
 	isPartition       bool
 }
 
-// HoldsRows is false for a partitioned table, whose rows are all in its partitions.
+// HoldsRows reports whether the table stores rows itself. Those of a partitioned table are all in its partitions.
 func (r Relation) HoldsRows() bool {
 	return r.kind == 'r'
 }
@@ -86,7 +86,7 @@ const baseTypeSQL = `LATERAL (
 		JOIN pg_operator op ON op.oid = amopopr WHERE opcdefault AND opcintype = chain.oid), 'OPERATOR(pg_catalog.=)')
 	FROM chain WHERE base = 0) base (base_type, equals)`
 
-// InspectTable returns nil if there is no such table.
+// InspectTable reads a table's columns and partitions from the catalog. It returns nil if there is no such table.
 func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Table, error) {
 	rows, _ := db.Query(ctx, `
 		WITH root (oid) AS MATERIALIZED (SELECT `+sqltext.FindTableSQL+`::oid)
@@ -118,7 +118,7 @@ func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Tab
 	return table, nil
 }
 
-// Column returns nil if the table has none of that name.
+// Column returns the column with this name, or nil.
 func (t *Table) Column(name string) *Column {
 	for i := range t.Columns {
 		if t.Columns[i].Name == name {
@@ -143,7 +143,7 @@ func (t *Table) ParentOf(child Relation) Relation {
 	return t.Relation
 }
 
-// FamilyOIDs are those of the table and its children.
+// FamilyOIDs returns the OIDs of the table and its children.
 func (t *Table) FamilyOIDs() (oids []uint32) {
 	for _, relation := range t.Family() {
 		oids = append(oids, relation.OID)

@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/poll"
 	"cdcrelay/replication"
 )
 
@@ -191,10 +192,8 @@ func (b *barrier) awaitSlots(ctx context.Context) error {
 		backoff.WithMaxInterval(500*time.Millisecond), backoff.WithMaxElapsedTime(0), backoff.WithRandomizationFactor(0))
 	now, err := b.inspect(ctx)
 	for flushed := now.Flushed; err == nil && now.Replicated < flushed; now, err = b.inspect(ctx) {
-		select {
-		case <-time.After(pause.NextBackOff()):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := poll.Sleep(ctx, pause.NextBackOff()); err != nil {
+			return err
 		}
 	}
 	return err

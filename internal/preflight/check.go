@@ -124,7 +124,7 @@ func (o *Outbox) checkPublication(publication *replication.Publication) error {
 		return replication.GapProblem("the publication %s is missing", name)
 	case publication.Defect != "":
 		return replication.GapProblem("the publication %s %s, so inserts into %s can be lost", name, publication.Defect, o.Table.Name)
-	case publication.Mark != o.Head.PublicationMark && !o.onlyOwnerChanged(publication):
+	case publication.Fingerprint != o.Head.PublicationMark && !o.onlyOwnerChanged(publication):
 		return replication.GapProblem("the publication %s was altered or made anew, and may have left out inserts meanwhile", name)
 	}
 	return nil
@@ -132,7 +132,7 @@ func (o *Outbox) checkPublication(publication *replication.Publication) error {
 
 // onlyOwnerChanged excuses a new last part of the mark, the version of the catalog row.
 func (o *Outbox) onlyOwnerChanged(publication *replication.Publication) bool {
-	identity := publication.Mark[:strings.LastIndex(publication.Mark, "/")+1]
+	identity := publication.Fingerprint[:strings.LastIndex(publication.Fingerprint, "/")+1]
 	return publication.Owner != o.Head.PublicationOwner && strings.HasPrefix(o.Head.PublicationMark, identity)
 }
 
@@ -142,11 +142,11 @@ func (o *Outbox) PublicationUnaltered(ctx context.Context, db replication.Querie
 	if publication == nil {
 		return false, err
 	}
-	then, now := strings.Split(o.Head.PublicationMark, "/"), strings.Split(publication.Mark, "/")
+	then, now := strings.Split(o.Head.PublicationMark, "/"), strings.Split(publication.Fingerprint, "/")
 	return then[0] == now[0] && then[len(then)-1] == now[len(now)-1], nil
 }
 
 // CatalogWith describes the table and this publication for the head.
 func (o *Outbox) CatalogWith(publication *replication.Publication) store.Catalog {
-	return store.Catalog{Table: o.Table.Name, TableOID: o.Table.OID, PublicationMark: publication.Mark, PublicationOwner: publication.Owner}
+	return store.Catalog{Table: o.Table.Name, TableOID: o.Table.OID, PublicationMark: publication.Fingerprint, PublicationOwner: publication.Owner}
 }

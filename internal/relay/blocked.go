@@ -12,6 +12,7 @@ import (
 
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
@@ -112,7 +113,7 @@ func (r *Relay) unblock() {
 // alert at each try of a problem that is still there.
 func (r *Relay) unblockOnceWorking(ctx context.Context) {
 	for worked := 0; worked < workingSeconds; worked++ {
-		if !sleep(ctx, time.Second) {
+		if poll.Sleep(ctx, time.Second) != nil {
 			return
 		}
 		if r.Monitor.Activity().WaitingFor == pipeline.ForKafka {

@@ -16,6 +16,7 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
@@ -129,7 +130,7 @@ func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst boo
 
 func (r *Relay) retryAfter(ctx context.Context, pause time.Duration) {
 	r.Log.Debug("retrying after a pause", "pause", pause.String())
-	sleep(ctx, pause)
+	_ = poll.Sleep(ctx, pause) // If ctx has ended, the next session ends at once.
 }
 
 // failureLog logs a failure at once if it differs from the last, and otherwise twice a minute.
@@ -144,14 +145,4 @@ func (f *failureLog) note(err error) {
 		f.last, f.throttle = text, &rate.Sometimes{Interval: 30 * time.Second}
 	}
 	f.throttle.Do(func() { f.log.Warn("interrupted; reconnecting", "error", f.last) })
-}
-
-// sleep waits for the duration or for ctx to end, and reports whether ctx is still alive.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

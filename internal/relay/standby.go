@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/session"
@@ -92,7 +93,7 @@ func (r *Relay) checkKafkaLogin(ctx context.Context, refused chan<- error) {
 		case problem.KindOf(err) != 0:
 			refused <- err
 			return
-		case !sleep(ctx, 2*standbyInterval):
+		case poll.Sleep(ctx, 2*standbyInterval) != nil:
 			return
 		}
 	}

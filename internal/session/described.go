@@ -7,6 +7,7 @@ import (
 
 	"cdcrelay/decode"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 )
 
 const visibilityInterval = 20 * time.Millisecond
@@ -38,23 +39,16 @@ func (w *catalogWatch) awaitVisible(ctx context.Context, transaction uint32) err
 		return err
 	}
 	defer database.Close(conn)
-	for {
+	return poll.Until(ctx, visibilityInterval, func() (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, StatementLimit)
+		defer cancel()
 		var running bool
-		query, cancel := context.WithTimeout(ctx, StatementLimit)
-		err := conn.QueryRow(query, `
+		err := conn.QueryRow(ctx, `
 			SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid::text = $1::bigint::text AND mode = 'ExclusiveLock' AND granted)`,
 			int64(transaction)).Scan(&running)
-		cancel()
 		if err != nil {
-			return fmt.Errorf("waiting for a migration of the outbox to become visible: %w", err)
+			return false, fmt.Errorf("waiting for a migration of the outbox to become visible: %w", err)
 		}
-		if !running {
-			return nil
-		}
-		select {
-		case <-time.After(visibilityInterval):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return !running, nil
+	})
 }

@@ -148,7 +148,7 @@ BEGIN
   %[9]s
   %[10]s
 END;`, sqltext.Literal(s.cfg.Publication), sqltext.OnUserPath(replication.CreatePublicationSQL(s.cfg.Publication, s.cfg.Table)),
-		s.slotName(), replication.MarkSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.FamilyMarksSQL("outbox"), s.cfg.ExactlyOnce,
+		s.slotName(), replication.FingerprintSQL, sqltext.Literal(string(routing)), s.findOutbox(), replication.FamilyMarksSQL("outbox"), s.cfg.ExactlyOnce,
 		store.StartColumnHistorySQL(s.cfg.Slot), store.StartCountingSQL(s.cfg.Slot, s.cfg.Routing.IDColumn))
 }
 

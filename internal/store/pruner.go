@@ -72,7 +72,7 @@ var sharersSQL = `FROM cdcrelay.head own, cdcrelay.head h WHERE own.slot = $1 AN
 func (p *Pruner) RelayBehind(ctx context.Context, entry EntryInfo) (slot string, err error) {
 	err = p.conn.QueryRow(ctx, `SELECT coalesce(min(h.slot), '') `+sharersSQL+` AND h.slot <> own.slot AND (
 		h.state = 'ready' AND h.system_id IN (own.system_id, '') AND `+reconciledSQL+`
-		AND h.publication_mark = (SELECT `+replication.MarkSQL+` FROM pg_publication p JOIN pg_class c ON c.oid = h.table_oid
+		AND h.publication_mark = (SELECT `+replication.FingerprintSQL+` FROM pg_publication p JOIN pg_class c ON c.oid = h.table_oid
 			LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid WHERE pubname = h.publication)
 		-- An LSN beyond the end of the WAL is from before a restore.
 		AND (SELECT max_lsn < h.confirmable OR max_lsn > pg_current_wal_insert_lsn() FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2)
