@@ -112,6 +112,9 @@ func printStatus(w io.Writer, s inspect.Status) {
 		row("Replayable:", "%s to %s", r.From, r.To)
 		row("", "%s to %s", r.FromTime.Format(time.RFC3339), r.ToTime.Format(time.RFC3339))
 	}
+	if s.InDoubt > 0 {
+		row("In doubt:", "%d rows, which are neither sent nor deleted: see `cdcrelay verify`", s.InDoubt)
+	}
 	row("Parked:", "%d, and %d held behind them", s.Parked, s.Held)
 	for _, group := range s.ParkedGroups[:min(len(s.ParkedGroups), shownGroups)] {
 		row("", "%d %s, %d held: %s", group.Events, group.Cause, group.Held, group.Topic)

@@ -230,6 +230,9 @@ func (q *inquiry) countNewRows(ctx context.Context) (int64, error) {
 // findTruncated tells a truncated table from a rewritten one, which keeps its rows. The catalog shows both alike.
 func (q *inquiry) findTruncated(ctx context.Context) (string, error) {
 	for _, table := range q.newStorage() {
+		if !q.insertedSince(table.OID) {
+			continue
+		}
 		view, err := q.view.Within(ctx, []replication.Relation{table})
 		if err != nil {
 			return "", err
@@ -253,6 +256,20 @@ func (q *inquiry) findTruncated(ctx context.Context) (string, error) {
 		return table.Name.String(), nil
 	}
 	return "", nil
+}
+
+// insertedSince is false for a table that can hold no missed row, because it has taken no insert since the stored
+// counters. If those may be incomplete, that is taken to hold only for a table that had never taken one.
+func (q *inquiry) insertedSince(oid uint32) bool {
+	if q.before == nil {
+		return true
+	}
+	before, known := q.before.Tables[oid]
+	now := q.now.Tables[oid]
+	if q.complete {
+		return now.Inserts != before.Inserts
+	}
+	return !known || now.Inserts+before.Inserts > 0
 }
 
 func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {

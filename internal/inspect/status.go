@@ -80,6 +80,8 @@ type Status struct {
 	Parked       int64               `json:"parked"`
 	Held         int64               `json:"held"`
 	ParkedGroups []store.ParkedGroup `json:"parked_groups"`
+	// InDoubt counts the rows that wait for an operator's decision, as of the last comparison with the ledger.
+	InDoubt int64 `json:"in_doubt"`
 
 	rangeReadAt time.Time
 }
@@ -138,6 +140,9 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		if s.Replayable, err = ledger.Replayable(ctx, seen.head); err != nil {
 			return Status{}, err
 		}
+	}
+	if s.InDoubt, err = ledger.CountDoubts(ctx); err != nil {
+		return Status{}, err
 	}
 	s.ParkedGroups, err = ledger.ParkedGroups(ctx, store.ParkedFilter{})
 	for _, group := range s.ParkedGroups {

@@ -39,6 +39,12 @@ func (p *Pruner) Expire(ctx context.Context, heading EntryInfo) (result Pruning,
 		if err != nil {
 			return err
 		}
+		// The evidence about others' deletes subtracts these, so Postgres should count them at once and not seconds later.
+		if replication.MajorVersion(p.conn.PgConn()) >= 15 {
+			if _, err := p.conn.Exec(ctx, "SELECT pg_stat_force_next_flush()"); err != nil {
+				return err
+			}
+		}
 		uncertain := entry.ids()
 		// What DELETE returns is gone, unless a rule stood in for it. Asking again would be dear.
 		if deletion.refusal == "" && !p.hasRules {

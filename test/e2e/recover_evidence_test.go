@@ -116,6 +116,21 @@ func TestTruncateInAGapNeedsConsentAndARewriteDoesNot(t *testing.T) {
 	mustNeedAllowMissing(r, "may have been truncated")
 }
 
+func TestRewriteOfAnEmptiedPartitionThatTookNoInsertNeedsNoConsent(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Exec(dailyOutboxSQL + twoOldRowsSQL)
+	r.Exec("TRUNCATE old")
+	r.DB.Reset()
+	Eventually(t, "Postgres has counted the rows", func() bool { return Value[int](r, "SELECT pg_stat_get_tuples_inserted('old'::regclass)") == 2 })
+	r.PublishHistory()
+	r.DropSlot()
+	rollBackInsert(r)
+	r.InsertMany(Load{Rows: 2})
+	r.Exec("ALTER TABLE outbox ALTER payload TYPE text")
+	r.MustRecover(2)
+}
+
 const dailyOutboxSQL = `CREATE TABLE outbox (id uuid NOT NULL DEFAULT gen_random_uuid(), seq bigserial, aggregatetype text NOT NULL,
 		aggregateid text, type text, payload jsonb, day date NOT NULL DEFAULT current_date) PARTITION BY RANGE (day);
 	CREATE TABLE old PARTITION OF outbox FOR VALUES FROM (MINVALUE) TO (current_date - 6);
