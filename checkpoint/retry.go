@@ -5,11 +5,13 @@ import (
 	"time"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/timescale"
 )
 
+// topicGrace is how long a topic may be missing or forbidden before its events are parked.
+var topicGrace = timescale.Of(30 * time.Second)
+
 const (
-	// topicGrace is how long a topic may be missing or forbidden before its events are parked.
-	topicGrace = 30 * time.Second
 	// shortTopicGrace applies instead when those events fill the budget, and so hold up other topics. It still leaves Kafka
 	// the time to create a topic on first use.
 	shortTopicGrace = 2 * time.Second

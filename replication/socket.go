@@ -5,15 +5,18 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"cdcrelay/internal/timescale"
 )
+
+// silenceLimit is how long the server may say nothing before the link counts as dead. A walsender that is busy with
+// another table's transaction can be silent for 15 s.
+var silenceLimit = timescale.Of(25 * time.Second)
 
 const (
 	socketBufferSize = 256 << 10
 	// A read below shortRead, while the relay is behind, means that it is waking for every message.
 	shortRead = 64 << 10
-	// silenceLimit is how long the server may say nothing before the link counts as dead. A walsender that is busy with
-	// another table's transaction can be silent for 15 s.
-	silenceLimit = 25 * time.Second
 	// catchUpSilenceLimit applies instead to a stream that starts far behind, before Postgres 16. That walsender says
 	// nothing at all while it reads through a table's rewrite, and reconnecting would only make it start again.
 	catchUpSilenceLimit = 30 * time.Minute

@@ -16,6 +16,7 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/timescale"
 	"cdcrelay/replication"
 )
 
@@ -37,7 +38,7 @@ var pinned = map[string]string{
 	// "off" could lose a ledger write after the slot has moved. "on" would wait for an absent standby.
 	"synchronous_commit": "local",
 	// A frozen relay must let go of its slot and of its row locks.
-	"wal_sender_timeout": "30s", "idle_in_transaction_session_timeout": "30s",
+	"wal_sender_timeout": timescale.Of(30 * time.Second).String(), "idle_in_transaction_session_timeout": "30s",
 	// Limits meant for services must not cut a long recovery short.
 	"statement_timeout": "0", "lock_timeout": "0", "idle_session_timeout": "0",
 	"default_transaction_read_only": "off", "default_transaction_isolation": "read committed",

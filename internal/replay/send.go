@@ -13,9 +13,13 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/timescale"
 	"cdcrelay/publish"
 	"cdcrelay/publish/kafka"
 )
+
+// silenceLimit is how long Kafka may acknowledge nothing. A replay holds a snapshot, so unlike the relay it does not wait for ever.
+var silenceLimit = timescale.Of(30 * time.Second)
 
 const (
 	budgetBytes  = 4 << 20
@@ -24,9 +28,7 @@ const (
 	// pacedBatches is how many batches a second a limited rate is spread over.
 	pacedBatches = 50
 
-	// A replay holds a snapshot, so unlike the relay it does not wait for ever.
-	silenceLimit = 30 * time.Second
-	stuckLimit   = 10 * time.Second
+	stuckLimit = 10 * time.Second
 	// stopLimit is how long a stopping replay waits for the records that it has handed over.
 	stopLimit = 3 * time.Second
 )

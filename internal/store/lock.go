@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/timescale"
 )
 
 const (
@@ -41,7 +42,7 @@ func (s *Store) TryLock(ctx context.Context) (bool, error) {
 	if !locked {
 		return false, s.evictFrozenHolder(ctx)
 	}
-	_, err := s.conn.Exec(ctx, "SET idle_session_timeout = '30s'")
+	_, err := s.conn.Exec(ctx, fmt.Sprint("SET idle_session_timeout = ", timescale.Of(30*time.Second).Milliseconds()))
 	return err == nil, err
 }
 

@@ -114,7 +114,11 @@ func TestSilentPostgresLinkIsNoticed(t *testing.T) {
 
 func TestTerminatedWalsenderIsReplacedAndAQuietOneIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	r := New(t, Options{})
+	replacesOnlyATerminatedWalsender(t, true)
+}
+
+func replacesOnlyATerminatedWalsender(t *testing.T, shortTimeouts bool) {
+	r := New(t, Options{ShortTimeouts: shortTimeouts})
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Exec(`SELECT pg_terminate_backend($1)`, r.WalsenderPID())
@@ -123,7 +127,7 @@ func TestTerminatedWalsenderIsReplacedAndAQuietOneIsLeftAlone(t *testing.T) {
 	r.AllowDuplicates("the dying walsender may still have sent the event")
 	r.Complete()
 
-	Throughout(t, 32*time.Second, "the relay keeps its quiet link", func() bool { return len(relay.Logs("streaming")) == 2 && relay.Running() })
+	Throughout(t, r.Timeout(30*time.Second)+2*time.Second, "the relay keeps its quiet link", func() bool { return len(relay.Logs("streaming")) == 2 && relay.Running() })
 }
 
 func TestEventArrivesAfterAnIdleKafkaLinkIsDroppedSilently(t *testing.T) {

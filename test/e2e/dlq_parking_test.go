@@ -92,7 +92,11 @@ func TestRefusedCodecStopsTheRelayAndParksNothing(t *testing.T) {
 
 func TestOutageLongerThanATopicsGraceParksNothing(t *testing.T) {
 	t.Parallel()
-	r := New(t, Options{KafkaLink: true})
+	outageParksNothing(t, true)
+}
+
+func outageParksNothing(t *testing.T, shortTimeouts bool) {
+	r := New(t, Options{KafkaLink: true, ShortTimeouts: shortTimeouts})
 	r.MustRun("init")
 	r.StartRelay()
 	r.Insert("order", "a", `1`)
@@ -101,8 +105,8 @@ func TestOutageLongerThanATopicsGraceParksNothing(t *testing.T) {
 	r.KafkaLink.Refuse()
 	r.Insert("never-seen", "a", `1`)
 	r.InsertMany(Load{Rows: 120, Keys: 10, Padding: 100_000}) // more than the relay keeps in memory
-	time.AfterFunc(15*time.Second, func() { r.KafkaLink.Heal(); r.KafkaLink.Hold() })
-	Throughout(t, 33*time.Second, "nothing is parked", func() bool { time.Sleep(time.Second); return r.Parked() == 0 })
+	time.AfterFunc(r.Timeout(15*time.Second), func() { r.KafkaLink.Heal(); r.KafkaLink.Hold() })
+	Throughout(t, r.Timeout(30*time.Second)+3*time.Second, "nothing is parked", func() bool { time.Sleep(time.Second); return r.Parked() == 0 })
 	r.KafkaLink.Heal()
 
 	r.Complete()
@@ -263,20 +267,33 @@ func TestRiskyTopicSettingsAreReportedAtStart(t *testing.T) {
 // These share a broker that creates no topics.
 func TestWithoutTopicCreation(t *testing.T) {
 	t.Parallel()
-	kafka := StartKafka(t, stack.KafkaOptions{Properties: stack.Settings{"auto.create.topics.enable": "false"}})
-	for name, test := range map[string]func(*Rig){
-		"unusable topics are parked with their causes": parksUnusableTopics,
-		"a flood for a missing topic stalls no other":  floodStallsNoOtherTopic,
-		"the runbook's commands work":                  followsDeadLetterRunbook,
+	kafka := startKafkaWithoutTopicCreation(t)
+	for name, test := range map[string]struct {
+		run           func(*Rig)
+		shortTimeouts bool
+	}{
+		"unusable topics are parked with their causes": {parksUnusableTopics, true},
+		"a flood for a missing topic stalls no other":  {floodStallsNoOtherTopic, false},
+		"the runbook's commands work":                  {followsDeadLetterRunbook, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := New(t, Options{Kafka: kafka})
-			r.MustRun("init")
-			r.CreateTopic("order", 1, nil)
-			test(r)
+			test.run(rigWithOrderTopic(t, Options{Kafka: kafka, ShortTimeouts: test.shortTimeouts}))
 		})
 	}
+}
+
+func startKafkaWithoutTopicCreation(t *testing.T) *stack.Kafka {
+	t.Helper()
+	return StartKafka(t, stack.KafkaOptions{Properties: stack.Settings{"auto.create.topics.enable": "false"}})
+}
+
+func rigWithOrderTopic(t *testing.T, options Options) *Rig {
+	t.Helper()
+	r := New(t, options)
+	r.MustRun("init")
+	r.CreateTopic("order", 1, nil)
+	return r
 }
 
 func parksUnusableTopics(r *Rig) {
@@ -292,7 +309,7 @@ func parksUnusableTopics(r *Rig) {
 		r.T.Fatal("the sound event waited until the missing topic's was parked")
 	}
 	r.WaitParked(3)
-	if waited := time.Since(inserted); waited < 30*time.Second {
+	if waited := time.Since(inserted); waited < r.Timeout(30*time.Second) {
 		r.T.Errorf("the missing topic had only %s to appear", waited)
 	}
 	r.WantParkedGroups("topic_missing absent 1+0", "illegal_topic bad name! 1+0", "illegal_topic  1+0")

@@ -51,7 +51,11 @@ func TestStandbyTakesOverWhenTheActiveInstanceEnds(t *testing.T) {
 
 func TestFrozenInstanceIsReplacedAndWakesAsAStandby(t *testing.T) {
 	t.Parallel()
-	r := New(t, Options{})
+	replacesAFrozenInstance(t, true)
+}
+
+func replacesAFrozenInstance(t *testing.T, shortTimeouts bool) {
+	r := New(t, Options{ShortTimeouts: shortTimeouts})
 	r.MustRun("init")
 	frozen := r.StartRelay()
 	successor := r.StartWaitingInstance()
@@ -59,7 +63,7 @@ func TestFrozenInstanceIsReplacedAndWakesAsAStandby(t *testing.T) {
 	writer.WaitFlowing(r)
 
 	frozen.Signal(syscall.SIGSTOP)
-	wantTakeover(r, successor, 60*time.Second)
+	wantTakeover(r, successor, r.Timeout(60*time.Second))
 	writer.WaitFlowing(r)
 	const generationSQL = `SELECT generation FROM cdcrelay.head`
 	generation, walsender := Value[int](r, generationSQL), r.WalsenderPID()

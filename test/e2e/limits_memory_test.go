@@ -32,8 +32,12 @@ func insertRandomEvents(r *Rig, count, size int) {
 
 func TestMemoryStaysFlatWhileKafkaOutlastsTheSenderTimeout(t *testing.T) {
 	t.Parallel()
+	keepsMemoryAndStreamThroughAnOutage(t, true)
+}
+
+func keepsMemoryAndStreamThroughAnOutage(t *testing.T, shortTimeouts bool) {
 	postgres := StartPostgres(t, stack.PostgresOptions{Settings: stack.Settings{"wal_sender_timeout": "5s"}})
-	r := New(t, Options{Postgres: postgres, KafkaLink: true, PlainBinary: true})
+	r := New(t, Options{Postgres: postgres, KafkaLink: true, PlainBinary: true, ShortTimeouts: shortTimeouts})
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.Insert("order", "first", `{}`)
@@ -41,7 +45,7 @@ func TestMemoryStaysFlatWhileKafkaOutlastsTheSenderTimeout(t *testing.T) {
 
 	r.KafkaLink.Hold()
 	r.InsertMany(Load{Rows: 200_000, Keys: 1000, Padding: 100, PerTransaction: 10_000})
-	Throughout(t, 32*time.Second, "the relay stays connected", func() bool { return len(relay.Logs("interrupted; reconnecting")) == 0 })
+	Throughout(t, r.Timeout(30*time.Second)+2*time.Second, "the relay stays connected", func() bool { return len(relay.Logs("interrupted; reconnecting")) == 0 })
 	r.KafkaLink.Heal()
 
 	r.WaitPublished(200_001)

@@ -84,7 +84,14 @@ func TestReplayStopsAtARecordThatKafkaRefuses(t *testing.T) {
 }
 
 func TestReplayGivesUpOnASilentKafka(t *testing.T) {
-	r, relay := newReplayRig(t, Options{KafkaLink: true})
+	t.Parallel()
+	replayGivesUpOnASilentKafka(t, true)
+}
+
+func replayGivesUpOnASilentKafka(t *testing.T, shortTimeouts bool) {
+	r := New(t, Options{KafkaLink: true, ShortTimeouts: shortTimeouts})
+	r.MustRun("init")
+	relay := r.StartRelay()
 	r.InsertMany(Load{Rows: 2000, Keys: 5, PerTransaction: 100})
 	r.WaitPublished(2000)
 	relay.Stop()

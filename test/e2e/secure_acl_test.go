@@ -76,7 +76,7 @@ func (k securedKafka) documentedACLsExactlyOnce(t *testing.T) {
 }
 
 func (k securedKafka) deniedTopicDrains(t *testing.T) {
-	r := k.rig(t, "LOGIN")
+	r := k.rigWith(t, "LOGIN", Options{ShortTimeouts: true})
 	k.useSCRAM(r, kadm.ScramSha256)
 	grantWrite(r, r.Name, "order")
 	r.CreateTopic("denied", 1, nil)

@@ -114,7 +114,13 @@ func startSecuredKafka(t testing.TB) securedKafka {
 // rig has run init, has the topic of orders, and points at a listener, with no credentials and no rights.
 func (k securedKafka) rig(t testing.TB, listener string) *Rig {
 	t.Helper()
-	r := New(t, Options{Kafka: k.Kafka})
+	return k.rigWith(t, listener, Options{})
+}
+
+func (k securedKafka) rigWith(t testing.TB, listener string, options Options) *Rig {
+	t.Helper()
+	options.Kafka = k.Kafka
+	r := New(t, options)
 	r.CreateTopic("order", 1, nil)
 	r.MustRun("init")
 	r.Env["CDCRELAY_BROKERS"] = k.Listener(listener).Addr()

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -29,6 +30,9 @@ type Options struct {
 	Database string
 	// PlainBinary runs the relay without the race detector, to measure memory or speed.
 	PlainBinary bool
+	// ShortTimeouts runs a relay in which the timeouts that go through timescale.Of are a third as long,
+	// for a test that waits one out. See Rig.Timeout.
+	ShortTimeouts bool
 }
 
 // Rig is one test's database and topics. Its methods end the test when they fail, so call them
@@ -58,7 +62,8 @@ type Rig struct {
 	// Binary returns the path of the cdcrelay that the rig runs. A test may put another in its place.
 	Binary func() (string, error)
 
-	mayRepeat bool // set by AllowDuplicates
+	mayRepeat     bool // set by AllowDuplicates
+	shortTimeouts bool
 }
 
 var rigCount atomic.Int64
@@ -69,10 +74,8 @@ func New(t testing.TB, options Options) *Rig {
 	name := fmt.Sprintf("t%04d", rigCount.Add(1))
 	r := &Rig{
 		T: t, Name: name, Slot: "cdcrelay_" + name,
-		Kafka: cmp.Or(options.Kafka, shared.kafka), Binary: shared.binary,
-	}
-	if options.PlainBinary {
-		r.Binary = PlainBinary
+		Kafka:  cmp.Or(options.Kafka, shared.kafka),
+		Binary: shared.binaries[binaryKind{options.PlainBinary, options.ShortTimeouts}], shortTimeouts: options.ShortTimeouts,
 	}
 	postgres := cmp.Or(options.Postgres, shared.postgres)
 	Must(t, postgres.CreateDatabase(name, options.Database))
@@ -102,6 +105,14 @@ func New(t testing.TB, options Options) *Rig {
 		"CDCRELAY_TOPIC":        r.Topic("{aggregatetype}"),
 	}
 	return r
+}
+
+// Timeout converts a time that is given for the real timeouts to the scale of the rig's relay.
+func (r *Rig) Timeout(full time.Duration) time.Duration {
+	if r.shortTimeouts {
+		return full / shortTimeoutDivisor
+	}
+	return full
 }
 
 // UsePostgres points DB and the helpers at another cluster that has the database, such as a

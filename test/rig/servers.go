@@ -24,11 +24,18 @@ import (
 // sharedLinks bounds how many tests can have a link to the shared Kafka at once; others wait.
 const sharedLinks = 16
 
+// shortTimeoutDivisor turns 30 s into 10 s. Much less would not leave a busy machine the time for the
+// relay's heartbeats, which are not shortened.
+const shortTimeoutDivisor = 3
+
+// binaryKind says how a cdcrelay differs from the usual one, which has the race detector if the tests do.
+type binaryKind struct{ plain, shortTimeouts bool }
+
 var shared struct {
 	postgres *stack.Postgres
 	kafka    *stack.Kafka
-	// binary has the race detector if the tests have it; plainBinary never does.
-	binary, plainBinary func() (string, error)
+	// binaries build each kind of cdcrelay on first use, and return its path.
+	binaries map[binaryKind]func() (string, error)
 }
 
 // SharedPostgres is the cluster of every rig that brings none of its own.
@@ -38,7 +45,7 @@ func SharedPostgres() *stack.Postgres { return shared.postgres }
 func SharedKafka() *stack.Kafka { return shared.kafka }
 
 // PlainBinary returns the path of a cdcrelay without the race detector, and builds it on first use.
-func PlainBinary() (string, error) { return shared.plainBinary() }
+func PlainBinary() (string, error) { return shared.binaries[binaryKind{plain: true}]() }
 
 // RunWithServers runs the tests with the servers that they share, and returns the exit code.
 func RunWithServers(m *testing.M) int {
@@ -48,15 +55,11 @@ func RunWithServers(m *testing.M) int {
 		return 1
 	}
 	defer removeDir()
-	shared.plainBinary = buildOnce(filepath.Join(dir, "plain", "cdcrelay"))
-	shared.binary = shared.plainBinary
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		shared.binary = buildOnce(filepath.Join(dir, "race", "cdcrelay"), "-race")
-	}
+	prepareBinaries(dir)
 
 	var postgresErr, kafkaErr error
 	var starting sync.WaitGroup
-	starting.Go(func() { _, _ = shared.binary() }) // a failure is reported by the tests that run it
+	starting.Go(func() { _, _ = shared.binaries[binaryKind{}]() }) // a failure is reported by the tests that run it
 	starting.Go(func() { shared.postgres, postgresErr = stack.StartPostgres(stack.PostgresOptions{}) })
 	starting.Go(func() { shared.kafka, kafkaErr = stack.StartKafka(stack.KafkaOptions{Links: sharedLinks}) })
 	starting.Wait()
@@ -71,6 +74,24 @@ func RunWithServers(m *testing.M) int {
 		return 1
 	}
 	return m.Run()
+}
+
+func prepareBinaries(dir string) {
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	shared.binaries = map[binaryKind]func() (string, error){}
+	for short, divisor := range map[bool]int{false: 1, true: shortTimeoutDivisor} {
+		var flags []string
+		if short {
+			flags = append(flags, fmt.Sprint("-ldflags=-X cdcrelay/internal/timescale.divisor=", divisor))
+		}
+		plain := buildOnce(filepath.Join(dir, fmt.Sprint("plain-", divisor), "cdcrelay"), flags...)
+		usual := plain
+		if race {
+			usual = buildOnce(filepath.Join(dir, fmt.Sprint("race-", divisor), "cdcrelay"), append(flags, "-race")...)
+		}
+		shared.binaries[binaryKind{true, short}], shared.binaries[binaryKind{false, short}] = plain, usual
+	}
 }
 
 func buildOnce(path string, flags ...string) func() (string, error) {
