@@ -1,0 +1,82 @@
+// Package imports tests the rules that keep the code's layers apart.
+package imports
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const root = "../.."
+
+var (
+	stages         = []string{"cdcrelay/replication", "cdcrelay/decode", "cdcrelay/route", "cdcrelay/checkpoint", "cdcrelay/publish"}
+	kafkaLibraries = []string{"github.com/IBM/sarama", "github.com/twmb/franz-go"}
+)
+
+// goList returns the words that `go list` prints. Test files are left out, and may import anything.
+func goList(t *testing.T, args ...string) []string {
+	t.Helper()
+	list := exec.Command("go", append([]string{"list"}, args...)...)
+	list.Dir, list.Stderr = root, os.Stderr
+	out, err := list.Output()
+	if err != nil || len(out) == 0 {
+		t.Fatalf("go list %q printed %q: %v", args, out, err)
+	}
+	return strings.Fields(string(out))
+}
+
+// within reports whether pkg is one of the parents, or lies below one.
+func within(pkg string, parents ...string) bool {
+	return slices.ContainsFunc(parents, func(parent string) bool { return strings.HasPrefix(pkg+"/", parent+"/") })
+}
+
+// forbid fails if pkg depends on a forbidden package, even by way of others.
+func forbid(t *testing.T, pkg string, forbidden ...string) {
+	t.Helper()
+	for _, dependency := range goList(t, "-deps", pkg) {
+		if dependency != pkg && within(dependency, forbidden...) {
+			t.Errorf("%s depends on %s", pkg, dependency)
+		}
+	}
+}
+
+// productPackages are the packages of this module that the binary is made of.
+func productPackages(t *testing.T, format string) []string {
+	t.Helper()
+	return goList(t, "-deps", "-f", "{{if and .Module .Module.Main}}"+format+"{{end}}", "./cmd/cdcrelay")
+}
+
+func TestStagesKnowNeitherEachOtherNorTheSettings(t *testing.T) {
+	for _, stage := range stages {
+		others := slices.DeleteFunc(slices.Clone(stages), func(other string) bool { return other == stage })
+		forbid(t, stage, append(others, "cdcrelay/internal/config")...)
+	}
+}
+
+func TestPublishContractKnowsNoKafkaLibrary(t *testing.T) {
+	forbid(t, "cdcrelay/publish", append([]string{"cdcrelay/publish/kafka"}, kafkaLibraries...)...)
+}
+
+func TestPipelineKnowsNeitherTheSettingsNorKafkaNorItsSupervisor(t *testing.T) {
+	forbid(t, "cdcrelay/internal/pipeline", "cdcrelay/internal/config", "cdcrelay/publish/kafka", "cdcrelay/internal/relay")
+}
+
+func TestOnlyTheKafkaPublisherImportsAKafkaLibrary(t *testing.T) {
+	for _, edge := range productPackages(t, `{{range .Imports}}{{$.ImportPath}}>{{.}} {{end}}`) {
+		if pkg, imported, _ := strings.Cut(edge, ">"); within(imported, kafkaLibraries...) && pkg != "cdcrelay/publish/kafka" {
+			t.Errorf("%s imports %s", pkg, imported)
+		}
+	}
+}
+
+func TestBinaryHasNothingFromExamplesOrTests(t *testing.T) {
+	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go", "github.com/cloudevents")
+}
+
+// The checker judges the relay, so it must not share any of the relay's mistakes.
+func TestChaosCheckerKnowsNothingOfTheRelay(t *testing.T) {
+	forbid(t, "cdcrelay/test/chaos/checker", "cdcrelay")
+}
