@@ -49,7 +49,7 @@ func TestBarrierRefusesAnotherServer(t *testing.T) {
 		w.start()
 		w.transaction(100, "a1")
 		w.wantInFlight("")
-		want(w, "the error names the cause", strings.Contains((<-w.ended).Error(), "replaced or restarted"), true)
+		want(w, "the error names the cause", strings.Contains(w.end().Error(), "replaced or restarted"), true)
 		w.wantConfirmed(0)
 	})
 }

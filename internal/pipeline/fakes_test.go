@@ -189,9 +189,20 @@ func (w *world) stop() {
 	synctest.Wait()
 }
 
+// end waits for what Run returns.
+func (w *world) end() (err error) {
+	w.Helper()
+	select {
+	case err = <-w.ended:
+	case <-time.After(time.Minute):
+		w.Fatal("the pipeline has not ended")
+	}
+	return err
+}
+
 func (w *world) wantEnd(want error) {
 	w.Helper()
-	if err := <-w.ended; !errors.Is(err, want) {
+	if err := w.end(); !errors.Is(err, want) {
 		w.Fatalf("the pipeline ended with %v, want %v", err, want)
 	}
 }

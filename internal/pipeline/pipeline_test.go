@@ -58,7 +58,7 @@ func TestSlotStaysBeforeTheOldestUnsettledEventAndARestartSendsOnlyThat(t *testi
 		w.pipeline.Head.Progress = progress
 		w.start()
 		w.transaction(300, "c1")
-		want(w, "a stream that leaves the event out", problem.KindOf(<-w.ended), problem.Gap)
+		want(w, "a stream that leaves the event out", problem.KindOf(w.end()), problem.Gap)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestFailedLedgerWriteConfirmsNothing(t *testing.T) {
 			w.acknowledge("a1")
 			w.tick(2)
 			want(w, message+": pipelines that have ended", len(w.ended), 1)
-			if err := <-w.ended; err == nil || !strings.Contains(err.Error(), message) {
+			if err := w.end(); err == nil || !strings.Contains(err.Error(), message) {
 				w.Errorf("got %v, want %q", err, message)
 			}
 			w.wantConfirmed(0)
@@ -176,7 +176,7 @@ func TestPublisherProblemStopsThePipelineAndKeepsItsLastReport(t *testing.T) {
 		w.start()
 		w.transaction(100, "a1")
 		w.reply(fakeReply{publish.Report{Acknowledged: w.take("a1")}, errors.New("another cluster")})
-		_, marked := errors.AsType[PublisherError](<-w.ended)
+		_, marked := errors.AsType[PublisherError](w.end())
 		want(w, "marked as the publisher's", marked, true)
 		w.wantListed("a1")
 	})
