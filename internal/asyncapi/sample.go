@@ -7,14 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 	"cdcrelay/route"
 )
@@ -42,69 +40,50 @@ type Sample struct {
 
 // TakeSample reads pages from all over the outbox, and the same ones while its size stays the same. It needs no relay.
 func TakeSample(ctx context.Context, cfg config.Config, log *slog.Logger) (Sample, error) {
-	conn, err := database.Connect(ctx, cfg)
+	s := &sampler{Sample: Sample{kinds: map[string]kind{}}, template: cfg.Routing.Topic}
+	err := database.WithStore(ctx, cfg, func(ledger *store.Store) error { return s.read(ctx, ledger, cfg, log) })
+	return s.Sample, err
+}
+
+func (s *sampler) read(ctx context.Context, ledger *store.Store, cfg config.Config, log *slog.Logger) error {
+	table, err := replication.InspectTable(ctx, ledger.Conn(), cfg.Table)
 	if err != nil {
-		return Sample{}, err
-	}
-	defer database.Close(conn)
-	table, err := replication.InspectTable(ctx, conn, cfg.Table)
-	if err != nil {
-		return Sample{}, database.Explain(err)
+		return err
 	}
 	if table == nil {
-		return Sample{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
+		return problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
 			WithFix("check --table and --database-url, or add --no-sample to describe the settings alone")
 	}
 	if _, err := preflight.MapColumns(cfg, table); err != nil {
-		return Sample{}, err
+		return err
 	}
-	var pages float64
-	err = conn.QueryRow(ctx, `SELECT sum(pg_relation_size(oid)) / current_setting('block_size')::int FROM pg_class
-		WHERE oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1))`, table.OID).Scan(&pages)
+	usage, err := table.Usage(ctx, ledger.Conn())
 	if err != nil {
-		return Sample{}, database.Explain(err)
+		return err
 	}
-	percent := 100 * sampledPages / max(pages, sampledPages)
+	percent := 100 * sampledPages / float64(max(usage.Pages, sampledPages))
 	if percent < 100 {
 		log.Warn("only part of the outbox is sampled, so a rare type may be missing", "percent", fmt.Sprintf("%.2g", percent),
 			"fix", "give each type a file in --schemas")
 	}
-	sample, err := readSample(ctx, conn, cfg, table, percent)
-	return sample, database.Explain(err)
-}
 
-func readSample(ctx context.Context, conn *pgx.Conn, cfg config.Config, table *replication.Table, percent float64) (Sample, error) {
 	cfg.Routing = withoutConversions(cfg.Routing)
 	routing := cfg.Routing
-	private := []string{routing.IDColumn, routing.KeyColumn, routing.PayloadColumn}
+	if s.router, err = cfg.NewRouter(""); err != nil {
+		return err
+	}
+	s.private = []string{routing.IDColumn, routing.KeyColumn, routing.PayloadColumn}
 	used := append(routing.RequiredColumns(), routing.TypeColumn, routing.HeadersColumn, routing.TraceColumn)
-	var selected []string
-	for _, column := range table.Columns {
-		switch name := sqltext.Identifier(column.Name); {
-		case slices.Contains(private, column.Name): // Only its type leaves the database.
-			selected = append(selected, fmt.Sprintf("CASE WHEN false THEN %[1]s END AS %[1]s", name))
-		case slices.Contains(used, column.Name):
-			selected = append(selected, name)
-		}
-	}
-	rows, err := conn.Query(ctx, fmt.Sprintf("SELECT %s FROM %s TABLESAMPLE SYSTEM (%g) REPEATABLE (0)",
-		strings.Join(selected, ", "), table.Name, percent), pgx.QueryResultFormats{pgx.TextFormatCode})
+	layout, err := ledger.SampleEvenly(ctx, table, percent, used, s.private, s.add)
 	if err != nil {
-		return Sample{}, err
+		return err
 	}
-	defer rows.Close()
-	layout := &event.Layout{}
-	for _, field := range rows.FieldDescriptions() {
-		layout.Columns = append(layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
+	// A row without values shows the content type that the payload column gives by itself.
+	blank, err := s.route(event.Event{Layout: layout, Values: make([][]byte, len(layout.Columns))})
+	if err == nil {
+		s.contentType = shownHeader(blank, "content-type")
 	}
-	s, err := newSampler(cfg, layout, private)
-	for err == nil && rows.Next() {
-		err = s.add(slices.Clone(rows.RawValues()))
-	}
-	if err != nil {
-		return Sample{}, err
-	}
-	return s.Sample, rows.Err()
+	return err
 }
 
 // withoutConversions keeps the settings that decide a record's topic, type, content type and header names.
@@ -129,36 +108,21 @@ type sampler struct {
 	Sample
 	template string
 	router   *route.Router
-	layout   *event.Layout
 	private  []string
 	names    int
 }
 
-func newSampler(cfg config.Config, layout *event.Layout, private []string) (*sampler, error) {
-	router, err := cfg.NewRouter("")
-	if err != nil {
-		return nil, err
-	}
-	s := &sampler{Sample: Sample{kinds: map[string]kind{}}, template: cfg.Routing.Topic, router: router, layout: layout, private: private}
-	blank, err := s.route(make([][]byte, len(layout.Columns)))
-	if err != nil {
-		return nil, err
-	}
-	s.contentType = shownHeader(blank, "content-type")
-	return s, nil
-}
-
-func (s *sampler) route(values [][]byte) (*event.Record, error) {
-	for i, column := range s.layout.Columns {
+func (s *sampler) route(row event.Event) (*event.Record, error) {
+	for i, column := range row.Layout.Columns {
 		if slices.Contains(s.private, column.Name) {
-			values[i] = []byte(hidden)
+			row.Values[i] = []byte(hidden)
 		}
 	}
-	return s.router.Route(event.Event{Layout: s.layout, Values: values})
+	return s.router.Route(row)
 }
 
-func (s *sampler) add(values [][]byte) error {
-	record, err := s.route(values)
+func (s *sampler) add(row event.Event) error {
+	record, err := s.route(row)
 	if err != nil {
 		return err
 	}

@@ -10,10 +10,12 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/time/rate"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
@@ -38,20 +40,20 @@ type Cleaner struct {
 	log    *slog.Logger
 	ledger *store.Store
 	box    *preflight.Outbox
-	rows   store.OutboxTable
 	// newEntries is all that the pipeline's goroutine touches.
 	newEntries atomic.Int64
 
-	expiry   expiry
-	search   search
-	warnedAt map[string]time.Time
+	expiry expiry
+	search search
+	// warnings throttles each message by itself.
+	warnings map[string]*rate.Sometimes
 }
 
 // New takes the claimed Store, whose connection it never uses.
 func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox) *Cleaner {
 	return &Cleaner{
-		cfg: cfg, log: log, ledger: ledger.On(nil), box: box, rows: box.Rows,
-		expiry: expiry{retention: cfg.Retention}, warnedAt: map[string]time.Time{},
+		cfg: cfg, log: log, ledger: ledger.On(nil), box: box,
+		expiry: newExpiry(cfg.Retention), warnings: map[string]*rate.Sometimes{},
 	}
 }
 
@@ -64,12 +66,7 @@ func (c *Cleaner) Note(changes event.Changes) {
 // Run lasts until ctx ends. It logs its failures and tries again, since none of them bears on delivery.
 func (c *Cleaner) Run(ctx context.Context) {
 	defer c.disconnect()
-	for pause := time.Duration(0); ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pause := time.Duration(0); poll.Sleep(ctx, pause) == nil; {
 		var err error
 		pause, err = c.runOnce(ctx)
 		answer, _ := errors.AsType[*pgconn.PgError](err)
@@ -150,17 +147,17 @@ func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 		}
 		c.ledger = c.ledger.On(conn)
 	}
-	pruner, err := c.ledger.Pruner(ctx, c.rows)
+	pruner, err := c.ledger.Pruner(ctx, c.box.Rows)
 	if err != nil {
 		return nil, err
 	}
 	if !pruner.Indexed {
 		c.warn("the outbox's id column has no index, so cleanup reads the whole table and may fall behind",
-			"fix", "CREATE INDEX ON "+c.rows.Table.String()+" ("+sqltext.Identifier(c.rows.IDColumn)+");")
+			"fix", "CREATE INDEX ON "+c.box.Rows.Table.String()+" ("+sqltext.Identifier(c.box.Rows.IDColumn)+");")
 	}
 	if c.cfg.Retention != nil && !pruner.MayDelete {
-		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", c.rows.Table).
-			WithFix("GRANT DELETE ON %s TO %s;", c.rows.Table, sqltext.Identifier(pruner.Role))
+		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", c.box.Rows.Table).
+			WithFix("GRANT DELETE ON %s TO %s;", c.box.Rows.Table, sqltext.Identifier(pruner.Role))
 	}
 	return pruner, nil
 }
@@ -173,8 +170,8 @@ func (c *Cleaner) disconnect() {
 }
 
 func (c *Cleaner) warn(message, key, value string) {
-	if time.Since(c.warnedAt[message]) > warnInterval {
-		c.warnedAt[message] = time.Now()
-		c.log.Warn(message, key, value)
+	if c.warnings[message] == nil {
+		c.warnings[message] = &rate.Sometimes{Interval: warnInterval}
 	}
+	c.warnings[message].Do(func() { c.log.Warn(message, key, value) })
 }

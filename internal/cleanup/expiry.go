@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
+
 	"cdcrelay/event"
 	"cdcrelay/internal/store"
 )
@@ -27,11 +29,17 @@ type expiry struct {
 	atEnd, behind bool
 
 	// Entries up to front that kept rows are tried again in passes. retryPause is 0 while there are none.
+	pauses      backoff.BackOff
 	retryPause  time.Duration
 	retryAt     time.Time
 	retried     int64
 	keptInPass  bool
 	eventsSince bool
+}
+
+func newExpiry(retention *time.Duration) expiry {
+	return expiry{retention: retention, pauses: backoff.NewExponentialBackOff(backoff.WithInitialInterval(firstRetry),
+		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0), backoff.WithMaxInterval(slowestRetry), backoff.WithMaxElapsedTime(0))}
 }
 
 func (e *expiry) noteEntries() {
@@ -109,7 +117,7 @@ func (e *expiry) advance(ctx context.Context, pruner *store.Pruner, kept *keptRo
 	}
 	e.front = entry.Seq
 	if stay && e.retryPause == 0 {
-		e.scheduleRetry(firstRetry)
+		e.scheduleRetry(true)
 	}
 	return nil
 }
@@ -120,11 +128,7 @@ func (e *expiry) retry(ctx context.Context, pruner *store.Pruner, kept *keptRows
 		return err
 	}
 	if entry == nil || entry.Seq > e.front {
-		pause := min(2*e.retryPause, slowestRetry)
-		if !e.keptInPass {
-			pause = 0
-		}
-		e.scheduleRetry(pause)
+		e.scheduleRetry(e.keptInPass)
 		return nil
 	}
 	if entry.Outcome != event.Skipped {
@@ -143,7 +147,13 @@ func (e *expiry) retry(ctx context.Context, pruner *store.Pruner, kept *keptRows
 	return nil
 }
 
-func (e *expiry) scheduleRetry(pause time.Duration) {
-	e.retryPause, e.retryAt = pause, time.Now().Add(pause)
+// scheduleRetry plans the next pass over the entries that kept rows, each time after a longer pause, or ends the passes.
+func (e *expiry) scheduleRetry(rowsStay bool) {
+	if e.retryPause = 0; rowsStay {
+		e.retryPause = e.pauses.NextBackOff()
+	} else {
+		e.pauses.Reset()
+	}
+	e.retryAt = time.Now().Add(e.retryPause)
 	e.retried, e.keptInPass, e.eventsSince = 0, false, false
 }

@@ -12,7 +12,9 @@ import (
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 const (
@@ -34,7 +36,7 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 	for now := first; err == nil; now, err = observe(ctx, ledger, cfg) {
 		var certain bool
 		now.state, now.wait, certain = classify(cfg.Slot, first, now)
-		if certain || now.at.Sub(first.at) >= suspicionLimit {
+		if certain || now.wal.At.Sub(first.wal.At) >= suspicionLimit {
 			return now, nil
 		}
 		if err := poll.Sleep(ctx, pollInterval); err != nil {
@@ -49,17 +51,17 @@ func classify(slotName string, first, now observation) (state State, wait *Wait,
 	if !now.streaming() {
 		state, wait = classifyInactive(slotName, now)
 		// A relay takes the lock a moment before the slot, and lets go of it a moment sooner.
-		return state, wait, state == Blocked || now.holder.pid == 0 && (now.slot == nil || now.slot.ActivePID == 0)
+		return state, wait, state == Blocked || now.holder.PID == 0 && (now.slot == nil || now.slot.ActivePID == 0)
 	}
 	if wait := absentStandby(now.awaited); wait != nil {
 		return Stalled, wait, true
 	}
-	if !now.holder.working && now.holder.silent >= frozenAfter {
+	if !now.holder.Working && now.holder.Silent >= frozenAfter {
 		return Stalled, &Wait{
-			For: "frozen_relay", Seconds: now.holder.silent.Seconds(),
-			Detail: fmt.Sprintf("the relay that holds the lock, as Postgres process %d, is frozen or cut off", now.holder.pid),
+			For: "frozen_relay", Seconds: now.holder.Silent.Seconds(),
+			Detail: fmt.Sprintf("the relay that holds the lock, as Postgres process %d, is frozen or cut off", now.holder.PID),
 			Fix: fmt.Sprintf("Postgres ends its session after 30 s of silence; to let a standby in sooner: SELECT pg_terminate_backend(%d), pg_terminate_backend(%d);",
-				now.holder.pid, now.slot.ActivePID),
+				now.holder.PID, now.slot.ActivePID),
 		}, true
 	}
 	if wait := standstill(first, now); wait != nil {
@@ -75,7 +77,7 @@ func classify(slotName string, first, now observation) (state State, wait *Wait,
 	if reported != nil {
 		return Waiting, reported, true
 	}
-	if unmoved(first, now) && first.lagBytes() >= unreadWAL && (now.head.ProgressedAt == nil || now.at.Sub(*now.head.ProgressedAt) >= unreadAfter) {
+	if unmoved(first, now) && first.lagBytes() >= unreadWAL && (now.head.ProgressedAt == nil || now.wal.At.Sub(*now.head.ProgressedAt) >= unreadAfter) {
 		return Stalled, &Wait{
 			For:    "postgres",
 			Detail: fmt.Sprintf("the relay waits for Postgres to send %s of WAL", display.FormatBytes(now.lagBytes())),
@@ -91,7 +93,7 @@ func unmoved(first, now observation) bool {
 
 func classifyInactive(slotName string, now observation) (State, *Wait) {
 	box := preflight.Outbox{Head: now.head, Slot: now.slot, SlotName: slotName}
-	pid := now.holder.pid
+	pid := now.holder.PID
 	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
 		if now.delay.For == string(pipeline.ForStandby) {
 			return Blocked, reportedWait(now.delay)
@@ -100,8 +102,8 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 	}
 	if now.head.State != store.StateNew {
 		if err := box.CheckPosition(nil).Err(); err != nil {
-			cause, fix := causeAndFix(err)
-			return Blocked, &Wait{For: "recover", Detail: cause, Fix: fix}
+			found := problem.From(err, "")
+			return Blocked, &Wait{For: "recover", Detail: found.Cause, Fix: found.Fix}
 		}
 	}
 	switch {
@@ -122,7 +124,7 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 }
 
 // absentStandby names the awaited slots that nothing reads. Postgres sends no event past them.
-func absentStandby(awaited []awaitedSlot) *Wait {
+func absentStandby(awaited []replication.AwaitedSlot) *Wait {
 	var absent, present []string
 	for _, slot := range awaited {
 		switch {
@@ -146,7 +148,7 @@ func absentStandby(awaited []awaitedSlot) *Wait {
 // laggingStandby names one that has yet to get what the primary had at the first look.
 func laggingStandby(first, now observation) (State, *Wait) {
 	for _, slot := range now.awaited {
-		if slot.Flushed >= first.walEnd {
+		if slot.Flushed >= first.wal.Flushed {
 			continue
 		}
 		state, how := Waiting, "is"
@@ -155,7 +157,7 @@ func laggingStandby(first, now observation) (State, *Wait) {
 		}
 		return state, &Wait{
 			For:    string(pipeline.ForStandby),
-			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, display.FormatBytes(int64(now.walEnd)-int64(slot.Flushed))),
+			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, display.FormatBytes(now.wal.BytesAfter(slot.Flushed))),
 			Fix:    "mend that standby, or take it off synchronized_standby_slots",
 		}
 	}
@@ -166,15 +168,15 @@ func laggingStandby(first, now observation) (State, *Wait) {
 func standstill(first, now observation) *Wait {
 	switch {
 	case !unmoved(first, now):
-	case now.holder.awaitsStandby:
+	case now.holder.AwaitsStandby:
 		return &Wait{
 			For: string(pipeline.ForStandby), Detail: "the ledger's commit waits for a synchronous standby",
 			Fix: "start the standby, or take it off synchronous_standby_names",
 		}
-	case len(now.holder.blockers) > 0:
+	case len(now.holder.Blockers) > 0:
 		return &Wait{
-			For: string(pipeline.ForLedger), Detail: fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", now.holder.blockers[0]),
-			Fix: fmt.Sprintf("end that transaction: SELECT pg_terminate_backend(%d);", now.holder.blockers[0]),
+			For: string(pipeline.ForLedger), Detail: fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", now.holder.Blockers[0]),
+			Fix: fmt.Sprintf("end that transaction: SELECT pg_terminate_backend(%d);", now.holder.Blockers[0]),
 		}
 	}
 	return nil

@@ -140,13 +140,8 @@ func (d *doctor) note(severity Severity, what, fix string) {
 }
 
 func (d *doctor) fail(err error) {
-	cause, fix := causeAndFix(err)
-	d.note(Failure, cause, cmp.Or(fix, "run doctor again; if this stays, see the server's log"))
-}
-
-// oneLine joins pgx's line for each address that it tried.
-func oneLine(err error) string {
-	return strings.Join(strings.Fields(err.Error()), " ")
+	found := problem.From(err, "")
+	d.note(Failure, found.Cause, cmp.Or(found.Fix, "run doctor again; if this stays, see the server's log"))
 }
 
 func (d *doctor) connect(ctx context.Context) (string, error) {
@@ -163,7 +158,7 @@ func (d *doctor) connect(ctx context.Context) (string, error) {
 func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	conn, err := database.Connect(ctx, cfg)
 	if err != nil && problem.KindOf(err) == 0 {
-		return nil, problem.New(problem.Setup, "%s", oneLine(err)).WithFix("check that Postgres is up, and that --database-url leads to the primary")
+		err = problem.From(err, "check that Postgres is up, and that --database-url leads to the primary")
 	}
 	if err != nil {
 		return nil, err

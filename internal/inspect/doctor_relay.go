@@ -18,8 +18,11 @@ import (
 )
 
 func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
-	if err := d.checkSchemaUsage(ctx); err != nil {
+	// Without this right, the look-up of the table would fail without saying what to grant.
+	if grant, err := replication.MissingSchemaGrant(ctx, d.db, d.cfg.Table.Schema); err != nil {
 		return "", err
+	} else if grant != "" {
+		return "", problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
 	}
 	if d.head != nil {
 		if _, err := preflight.Open(ctx, d.ledger, d.cfg); err != nil {
@@ -29,21 +32,15 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	if d.table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
 		return "", err
 	}
-	if d.table == nil && d.cfg.Explicit.Table {
-		return "", problem.New(problem.Setup, "the table %s does not exist", d.cfg.Table).
-			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
-	}
-	if d.table == nil {
+	if d.table == nil && !d.cfg.Explicit.Table {
 		return fmt.Sprintf("init will make the table %s", d.cfg.Table), nil
 	}
-	if unfit := d.table.CheckStreamable(); unfit != nil {
-		return "", unfit
+	rows, err := preflight.CheckNewTable(d.cfg, d.table)
+	if err != nil {
+		return "", err
 	}
-	rows, err := preflight.MapColumns(d.cfg, d.table)
-	if err == nil {
-		d.rows = &rows
-	}
-	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.table.Name), err
+	d.rows = &rows
+	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.table.Name), nil
 }
 
 func (d *doctor) checkPublication(ctx context.Context) (string, error) {
@@ -65,15 +62,10 @@ func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 		}
 		return d.head.Publication + " has carried every insert", err
 	}
-	publication, err := replication.InspectPublication(ctx, d.db, d.cfg.Publication, d.table)
-	if publication == nil {
+	if exists, err := preflight.CheckNewPublication(ctx, d.db, d.cfg, d.table); !exists || err != nil {
 		return "init will make the publication " + d.cfg.Publication, err
 	}
-	if publication.Defect != "" {
-		d.note(Failure, fmt.Sprintf("the publication %s exists already, and %s", publication.Name, publication.Defect),
-			"choose another --publication; or, if nothing uses that one: DROP PUBLICATION "+sqltext.Identifier(publication.Name)+";")
-	}
-	return "init will adopt the publication " + publication.Name, nil
+	return "init will adopt the publication " + d.cfg.Publication, nil
 }
 
 func (d *doctor) checkSlot(ctx context.Context) (string, error) {
@@ -97,16 +89,15 @@ func (d *doctor) checkSlot(ctx context.Context) (string, error) {
 }
 
 func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
-	if d.slot != nil {
-		return cmp.Or[error](d.slot.CheckOwnership(),
-			problem.New(problem.Setup, "a slot named %s exists, and is not a relay's of this database", d.cfg.Slot).
-				WithFix("choose another --slot; or, if nothing uses that one: %s", dropSlotSQL(d.cfg.Slot)))
+	if err := cmp.Or(d.slot.CheckOwnership(), preflight.CheckSlotNameFree(d.slot)); err != nil {
+		return err
 	}
 	fix := "run `cdcrelay init`"
-	var hasRows bool
-	// If the rows cannot be read, the check of the rights has said why.
-	if d.rows != nil && d.db.QueryRow(ctx, fmt.Sprintf("SELECT EXISTS (SELECT FROM %s)", d.table.Name)).Scan(&hasRows) == nil && hasRows {
-		fix = "the table has rows: run `cdcrelay init --existing publish` to send them too, or give --existing skip"
+	if d.rows != nil {
+		// If the rows cannot be read, the check of the rights has said why.
+		if hasRows, _ := d.table.HasRows(ctx, d.db); hasRows {
+			fix = "the table has rows: run `cdcrelay init --existing publish` to send them too, or give --existing skip"
+		}
 	}
 	d.note(Warning, "this database has no relay with the slot "+d.cfg.Slot+" yet", fix)
 	return nil
@@ -141,10 +132,8 @@ func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
 		return evidence.DeletesYoungRows(ctx, d.ledger, d.outbox())
 	}
 	// Before there is a ledger, only the statistics can tell.
-	err = d.db.QueryRow(ctx, `
-		SELECT coalesce(sum(pg_stat_get_tuples_deleted(oid)), 0) > 0
-		FROM (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid)) family (oid)`, d.table.OID).Scan(&deletes)
-	return deletes, err
+	usage, err := d.table.Usage(ctx, d.db)
+	return usage.HasDeletes, err
 }
 
 func (d *doctor) checkRetention(ctx context.Context) (string, error) {
@@ -164,15 +153,15 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 			return "something other than the relay deletes the old rows", err
 		}
 	}
-	size, err := d.ledger.DiskBytes(ctx, d.table)
-	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", display.FormatBytes(size)),
+	usage, err := d.table.Usage(ctx, d.db)
+	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", display.FormatBytes(usage.DiskBytes)),
 		"give the relay --retention 7d, or as long as you may want to replay")
 	return "", err
 }
 
 // checkRecentEvents also learns which topics the relay needs, and how large their events are.
 func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
-	declared, err := preflight.Declarations(ctx, d.ledger.Conn(), d.cfg)
+	declared, err := preflight.Declarations(ctx, d.db, d.cfg)
 	if err != nil {
 		return "", err
 	}
@@ -182,7 +171,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	}
 	var sampled, faulty int
 	var fault *event.Fault
-	err = d.ledger.EachSampled(ctx, d.table, func(row event.Event) error {
+	err = d.ledger.SampleNewest(ctx, d.table, func(row event.Event) error {
 		record, err := router.Route(row)
 		if err != nil {
 			return err

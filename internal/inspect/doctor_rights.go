@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
@@ -28,18 +28,6 @@ func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
 	return "the role may read and write the relay's tables", nil
 }
 
-// checkSchemaUsage comes before the table's look-up, which would fail without saying what to grant.
-func (d *doctor) checkSchemaUsage(ctx context.Context) error {
-	var grant string
-	err := d.db.QueryRow(ctx, `
-		SELECT coalesce(max(format('GRANT USAGE ON SCHEMA %I TO %I;', nspname, current_user)), '') FROM pg_namespace
-		WHERE nspname = $1 AND NOT has_schema_privilege(oid, 'USAGE')`, d.cfg.Table.Schema).Scan(&grant)
-	if grant != "" {
-		return problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
-	}
-	return err
-}
-
 func (d *doctor) checkRights(ctx context.Context) (string, error) {
 	if d.head == nil {
 		if err := d.checkRightsForInit(ctx); err != nil {
@@ -49,23 +37,19 @@ func (d *doctor) checkRights(ctx context.Context) (string, error) {
 	if d.table == nil {
 		return "the role lacks no right that can be checked without the table", nil
 	}
-	var role string
-	var maySelect, mayDelete, filtered bool
-	err := d.db.QueryRow(ctx, `
-		SELECT quote_ident(current_user), has_table_privilege($1::oid, 'SELECT'), has_table_privilege($1::oid, 'DELETE'), row_security_active($1::oid)`,
-		d.table.OID).Scan(&role, &maySelect, &mayDelete, &filtered)
+	rights, err := d.table.Rights(ctx, d.db)
 	if err != nil {
 		return "", err
 	}
-	name := d.table.Name
-	if !maySelect {
+	role, name := rights.Role, d.table.Name
+	if !rights.Select {
 		d.note(Failure, fmt.Sprintf("the role %s may not read %s, which replay, recover and verify need", role, name),
 			fmt.Sprintf("GRANT SELECT ON %s TO %s;", name, role))
 	}
-	if filtered {
+	if rights.RowSecurity {
 		d.note(Failure, fmt.Sprintf("row security can hide rows of %s from the role %s", name, role), fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", role))
 	}
-	if d.cfg.Retention != nil && !mayDelete {
+	if d.cfg.Retention != nil && !rights.Delete {
 		d.note(Failure, fmt.Sprintf("--retention is set, and the role %s may not delete from %s", role, name),
 			fmt.Sprintf("GRANT DELETE ON %s TO %s;", name, role))
 	}
@@ -78,17 +62,7 @@ func (d *doctor) checkRightsForInit(ctx context.Context) error {
 	if d.table != nil {
 		oid = d.table.OID
 	}
-	var grants []string
-	err := d.db.QueryRow(ctx, `
-		SELECT array_remove(ARRAY[
-			(SELECT format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)
-			 WHERE NOT has_database_privilege(current_database(), 'CREATE')),
-			(SELECT format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, current_user) FROM pg_namespace
-			 WHERE $1::oid = 0 AND nspname = coalesce(nullif($2, ''), (SELECT (parse_ident(name))[1] FROM `+sqltext.UserSchemasSQL+` WHERE place = 1), 'public')
-			   AND NOT has_schema_privilege(oid, 'CREATE')),
-			(SELECT format('ALTER TABLE %s OWNER TO %I;', oid::regclass, current_user) FROM pg_class
-			 WHERE oid = $1 AND NOT pg_has_role(relowner, 'USAGE') AND NOT EXISTS (SELECT FROM pg_publication WHERE pubname = $3))
-		], NULL)`, oid, d.cfg.Table.Schema, d.cfg.Publication).Scan(&grants)
+	grants, err := replication.MissingInitGrants(ctx, d.db, oid, d.cfg.Table.Schema, d.cfg.Publication)
 	if len(grants) > 0 {
 		d.note(Warning, "the role may not make all that init makes: the schema, the publication and any missing table",
 			"have the table's owner run what init --print-sql prints; or: "+strings.Join(grants, " "))

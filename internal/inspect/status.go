@@ -2,11 +2,12 @@ package inspect
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"time"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -118,7 +119,7 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		if err != nil {
 			return Status{}, err
 		}
-		earlier = &Status{At: first.at, WALPosition: int64(first.walEnd)}
+		earlier = &Status{At: first.wal.At, WALPosition: int64(first.wal.Flushed)}
 		if err := poll.Sleep(ctx, rateWindow); err != nil {
 			return Status{}, err
 		}
@@ -128,8 +129,8 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		return Status{}, err
 	}
 	s := Status{
-		At: seen.at.UTC(), Database: seen.database, Slot: cfg.Slot, Table: seen.head.Table.String(),
-		State: seen.state, Active: seen.streaming(), PID: seen.holder.pid, WaitingFor: seen.wait, LastProgress: seen.head.ProgressedAt,
+		At: seen.wal.At.UTC(), Database: seen.wal.Database, Slot: cfg.Slot, Table: seen.head.Table.String(),
+		State: seen.state, Active: seen.streaming(), PID: seen.holder.PID, WaitingFor: seen.wait, LastProgress: seen.head.ProgressedAt,
 		Replayable: earlier.Replayable, rangeReadAt: earlier.rangeReadAt,
 	}
 	s.measureLag(seen)
@@ -163,19 +164,19 @@ func (s *Status) measureLag(seen observation) {
 }
 
 func (s *Status) measureWAL(seen observation, earlier *Status) {
-	s.WALPosition = int64(seen.walEnd)
+	s.WALPosition = int64(seen.wal.Flushed)
 	if elapsed := s.At.Sub(earlier.At).Seconds(); elapsed > 0 {
 		s.WALBytesPerSecond = float64(max(0, s.WALPosition-earlier.WALPosition)) / elapsed
 	}
-	if s.HasSlot = seen.slot != nil && !seen.slot.Lost; !s.HasSlot {
+	if s.HasSlot = seen.wal.Usable && seen.slot != nil && !seen.slot.Lost; !s.HasSlot {
 		return
 	}
-	s.WALHeldBytes = max(0, s.WALPosition-int64(seen.slot.Restart))
-	if seen.walRoom == nil {
+	s.WALHeldBytes = seen.wal.Retained
+	if seen.wal.Safe == nil {
 		return
 	}
 	// Past the limit, a slot lasts until the next checkpoint.
-	s.WALRoomBytes = new(max(0, *seen.walRoom))
+	s.WALRoomBytes = new(max(0, *seen.wal.Safe))
 	if *s.WALRoomBytes == 0 {
 		s.SecondsUntilLost = new(0.0)
 	} else if s.WALBytesPerSecond > 0 {
@@ -183,9 +184,30 @@ func (s *Status) measureWAL(seen observation, earlier *Status) {
 	}
 }
 
-func causeAndFix(err error) (cause, fix string) {
-	if found, ok := errors.AsType[*problem.Error](err); ok {
-		return found.Cause, found.Fix
+// FormatLagTime says how old the lag is, as far as that is known.
+func (s Status) FormatLagTime() string {
+	switch {
+	case s.LagIsBound:
+		return "up to about " + display.FormatSeconds(s.LagSeconds)
+	case s.LagSeconds > 0:
+		return "the oldest unsettled event is " + display.FormatSeconds(s.LagSeconds) + " old"
+	case s.State == Healthy:
+		return "0s"
 	}
-	return oneLine(err), ""
+	return "its age is not known"
+}
+
+// FormatSlotLoss says when Postgres would give the slot up.
+func (s Status) FormatSlotLoss() string {
+	switch {
+	case !s.HasSlot:
+		return "there is no usable slot"
+	case s.WALRoomBytes == nil:
+		return "never: without max_slot_wal_keep_size, the disk fills instead"
+	case *s.WALRoomBytes == 0:
+		return "at the next checkpoint: it is past max_slot_wal_keep_size"
+	case s.SecondsUntilLost == nil:
+		return "after " + display.FormatBytes(*s.WALRoomBytes) + " more WAL; none is being written"
+	}
+	return fmt.Sprintf("in %s at this rate (%s more), if it stands still", display.FormatSeconds(*s.SecondsUntilLost), display.FormatBytes(*s.WALRoomBytes))
 }

@@ -1,13 +1,17 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
 )
@@ -36,62 +40,25 @@ type sampler struct {
 	log     *slog.Logger
 	monitor *relay.Monitor
 	history lsnHistory
-
-	mu   sync.Mutex
-	last sample
+	// warning logs the first failure of an outage. Each complete reading resets it.
+	warning rate.Sometimes
+	last    atomic.Pointer[sample]
 }
 
 func (s *sampler) latest() sample {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.last
+	return *cmp.Or(s.last.Load(), &sample{})
 }
 
-func (s *sampler) keep(next sample) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.last = next
-}
-
+// run takes a reading after each interval until ctx ends, and connects again whenever one fails.
 func (s *sampler) run(ctx context.Context) {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for warned := false; ; {
-		began := time.Now()
-		err := s.follow(ctx, ticker.C)
-		warned = warned && s.latest().parkedAt.Before(began)
-		if !awaitTick(ctx, ticker.C) {
+	for {
+		err := database.WithStore(ctx, s.config, func(ledger *store.Store) error {
+			return poll.Until(ctx, sampleInterval, func() (bool, error) { return false, s.read(ctx, ledger) })
+		})
+		if poll.Sleep(ctx, sampleInterval) != nil {
 			return
 		}
-		if !warned {
-			warned = true
-			s.log.Warn("the database's figures cannot be read for /metrics", "error", err.Error())
-		}
-	}
-}
-
-func awaitTick(ctx context.Context, ticks <-chan time.Time) bool {
-	select {
-	case <-ticks:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// follow lasts as long as one connection.
-func (s *sampler) follow(ctx context.Context, ticks <-chan time.Time) error {
-	conn, err := database.Connect(ctx, s.config)
-	if err != nil {
-		return err
-	}
-	defer database.Close(conn)
-	for ledger := store.New(conn, s.config.Slot); ; {
-		if err := s.read(ctx, ledger); err != nil {
-			return err
-		}
-		if !awaitTick(ctx, ticks) {
-			return ctx.Err()
-		}
+		s.warning.Do(func() { s.log.Warn("the database's figures cannot be read for /metrics", "error", err.Error()) })
 	}
 }
 
@@ -109,12 +76,13 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 		next.behindFor = s.history.advance(now, next.wal.Flushed, activity.Settled)
 	}
 	// Kept now, because the count below needs rights and locks that may be the very trouble.
-	s.keep(next)
+	s.last.Store(new(next))
 
 	if next.parked, err = ledger.CountParked(ctx); err != nil {
 		return err
 	}
 	next.parkedAt = now
-	s.keep(next)
+	s.last.Store(&next)
+	s.warning = rate.Sometimes{}
 	return nil
 }

@@ -5,6 +5,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Kind says what sort of action a problem needs.
@@ -52,4 +53,13 @@ func KindOf(err error) Kind {
 		return found.Kind
 	}
 	return 0
+}
+
+// From returns the problem within err. Any other error becomes a Setup problem with this fix, and with its text on one
+// line, because pgx writes a line for each address that it tried.
+func From(err error, fix string) *Error {
+	if found, ok := errors.AsType[*Error](err); ok {
+		return found
+	}
+	return &Error{Kind: Setup, Cause: strings.Join(strings.Fields(err.Error()), " "), Fix: fix}
 }

@@ -12,6 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -161,28 +162,27 @@ func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
 
 // awaitScope takes snapshots until the relay has delivered the range, or has had its time to.
 func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store.OutboxTable) error {
-	for deadline := time.Now().Add(catchUpLimit); ; time.Sleep(catchUpPause) {
+	deadline := time.Now().Add(catchUpLimit)
+	return poll.Until(ctx, catchUpPause, func() (bool, error) {
 		if err := r.takeSnapshot(ctx, ledger, rows); err != nil {
-			return err
+			return false, err
 		}
 		if err := r.resolve(ctx, r.From, r.To); err != nil {
-			return err
+			return false, err
 		}
 		undelivered, err := r.undelivered(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
-		if undelivered == 0 || time.Now().After(deadline) {
-			r.result = &Result{
-				DryRun: r.DryRun, From: r.spellFrom(), To: r.spellTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
-				Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
-			}
-			return nil
+		if undelivered > 0 && time.Now().Before(deadline) {
+			return false, r.view.Close(ctx)
 		}
-		if err := r.view.Close(ctx); err != nil {
-			return err
+		r.result = &Result{
+			DryRun: r.DryRun, From: r.spellFrom(), To: r.spellTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
+			Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
 		}
-	}
+		return true, nil
+	})
 }
 
 func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows store.OutboxTable) (err error) {

@@ -3,7 +3,6 @@ package setup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -12,7 +11,6 @@ import (
 
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
-	"cdcrelay/internal/store"
 )
 
 // ParseRole reads the value of --grant-to.
@@ -28,30 +26,8 @@ func ParseRole(text string) (string, error) {
 	return role, nil
 }
 
-// grants never revokes. It checks its own work, because a GRANT by a role that may not give it can be a mere warning.
 func (s script) grants() string {
-	onOutbox, alsoDelete := "SELECT", ""
-	role := sqltext.Literal(s.GrantTo)
-	if s.cfg.Retention != nil {
-		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, outbox, 'DELETE')", role)
-	}
-	return sqltext.Block(fmt.Sprintf(`%[1]s
-%[2]s
-DECLARE
-  outbox regclass;
-  home regnamespace;
-BEGIN
-%[4]s
-  EXECUTE format('GRANT %[3]s ON %%s TO %%I', outbox, %[5]s);
-  home := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
-  IF NOT has_schema_privilege(%[5]s, home, 'USAGE') THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[5]s);
-  END IF;
-  IF NOT (has_schema_privilege(%[5]s, home, 'USAGE') AND has_table_privilege(%[5]s, 'cdcrelay.head', 'UPDATE')
-    AND has_table_privilege(%[5]s, outbox, 'SELECT')%[6]s) THEN
-    RAISE insufficient_privilege USING MESSAGE = 'this role may not grant the rights on the outbox, its schema and the cdcrelay schema';
-  END IF;
-END;`, prelude, store.GrantSQL(s.GrantTo), onOutbox, s.findOutbox(), role, alsoDelete))
+	return sqltext.Block(prelude + "\n" + s.install.GrantSQL(s.GrantTo, s.cfg.Retention != nil))
 }
 
 func (i *initializer) grant(ctx context.Context, tx pgx.Tx) error {

@@ -88,25 +88,17 @@ func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Opti
 	if err := cfg.RequireBrokers(); err != nil && cfg.ExactlyOnce && (!options.NoSlot || len(cfg.Brokers) > 0) {
 		return Result{}, err
 	}
-	conn, err := database.Connect(ctx, cfg)
-	if err != nil {
-		return Result{}, err
+	i := &initializer{script: newScript(cfg, options), log: log}
+	err := database.WithStore(ctx, cfg, func(ledger *store.Store) error {
+		if i.ledger = ledger; options.NoSlot {
+			return i.prepareWithoutSlot(ctx)
+		}
+		return i.prepare(ctx)
+	})
+	if err != nil || !i.adopting && (!i.result.BackfillPending || len(cfg.Brokers) == 0) {
+		return i.result, err
 	}
-	defer database.Close(conn)
-	i := &initializer{script: script{cfg, options}, log: log, ledger: store.New(conn, cfg.Slot)}
-	if options.NoSlot {
-		err := i.prepareWithoutSlot(ctx)
-		return i.result, database.Explain(err)
-	}
-	if err := i.prepare(ctx); err != nil {
-		return i.result, database.Explain(err)
-	}
-	if !i.adopting && (!i.result.BackfillPending || len(cfg.Brokers) == 0) {
-		return i.result, nil
-	}
-
-	// The recovery takes the lock on a connection of its own.
-	database.Close(conn)
+	// The first connection is closed by now, so the recovery can take the relay's lock on one of its own.
 	backfill, err := repair.Recover(ctx, cfg, log, repair.RecoverOptions{
 		// A relay that this command has just made begins with its snapshot. Rows deleted before that were never its events.
 		Consent: repair.Consent{Unordered: options.Unordered, AllowMissing: i.result.CreatedRelay}, Progress: options.Progress, FollowSlot: true,
@@ -189,7 +181,7 @@ func (i *initializer) doOwnersPart(ctx context.Context) (*preflight.Outbox, erro
 			}
 		}
 		if i.Unordered {
-			if _, err := tx.Exec(ctx, i.acceptUnordered()); err != nil {
+			if _, err := tx.Exec(ctx, i.install.AcceptUnorderedSQL()); err != nil {
 				return err
 			}
 		}
@@ -226,9 +218,8 @@ func (i *initializer) makeRelay(ctx context.Context, tx pgx.Tx) error {
 	}
 	if slot, err := replication.InspectSlot(ctx, tx, i.cfg.Slot); err != nil {
 		return err
-	} else if slot != nil && !i.cfg.AdoptSlot {
-		return problem.New(problem.Setup, "a slot named %s exists, and is not a relay's of this database", i.cfg.Slot).
-			WithFix("choose another --slot; or add --adopt-slot to carry on where its reader stopped; or, if nothing uses that one: SELECT pg_drop_replication_slot(%s);", i.slotName())
+	} else if err := preflight.CheckSlotNameFree(slot); err != nil && !i.cfg.AdoptSlot {
+		return err
 	}
 
 	if _, err := tx.Exec(ctx, store.SchemaSQL()); err != nil {
@@ -237,16 +228,14 @@ func (i *initializer) makeRelay(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, i.relay()); err != nil {
 		return fmt.Errorf("creating the publication: %w", err)
 	}
-	publication, err := replication.InspectPublication(ctx, tx, i.cfg.Publication, table)
-	if err != nil {
+	if _, err := preflight.CheckNewPublication(ctx, tx, i.cfg, table); err != nil {
 		return err
 	}
-	if publication != nil && publication.Defect != "" {
-		return problem.New(problem.Setup, "the publication %q exists already, and %s", i.cfg.Publication, publication.Defect).
-			WithFix("choose another --publication; or, if nothing uses that one: DROP PUBLICATION %s;", sqltext.Identifier(i.cfg.Publication))
-	}
 	i.result.CreatedTable = before == nil
-	return i.countSkipped(ctx, tx)
+	if i.Unsent != nil {
+		i.result.SkippedAsSent, err = i.ledger.CountSkipped(ctx)
+	}
+	return err
 }
 
 func (i *initializer) explainTableCreation(err error) error {
@@ -258,14 +247,7 @@ func (i *initializer) explainTableCreation(err error) error {
 }
 
 func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, table *replication.Table) error {
-	if table == nil {
-		return problem.New(problem.Setup, "the table %s does not exist", i.cfg.Table).
-			WithFix("check --table (a name with capitals needs double quotes), or add --create-table to make it")
-	}
-	if unfit := table.CheckStreamable(); unfit != nil {
-		return unfit
-	}
-	rows, err := preflight.MapColumns(i.cfg, table)
+	rows, err := preflight.CheckNewTable(i.cfg, table)
 	if err != nil {
 		return err
 	}
@@ -275,8 +257,7 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 	if i.cfg.AdoptSlot {
 		return i.checkAdoptable(ctx, tx, table)
 	}
-	var hasRows bool
-	if err := tx.QueryRow(ctx, fmt.Sprintf("SELECT EXISTS (SELECT FROM %s)", table.Name)).Scan(&hasRows); err != nil || !hasRows {
+	if hasRows, err := table.HasRows(ctx, tx); err != nil || !hasRows {
 		return err
 	}
 	switch {

@@ -59,11 +59,3 @@ func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
 	}
 	return err
 }
-
-func (i *initializer) countSkipped(ctx context.Context, tx pgx.Tx) error {
-	if i.Unsent == nil {
-		return nil
-	}
-	return tx.QueryRow(ctx, "SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE slot = $1", i.cfg.Slot).
-		Scan(&i.result.SkippedAsSent)
-}

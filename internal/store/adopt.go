@@ -44,9 +44,7 @@ func (s *Store) FinishAdoption(ctx context.Context, start event.LSN, catalog Cat
 		if _, err := s.conn.Exec(ctx, hashJoinsOnly+rememberedRows.SkipUnlistedSQL(s.slot)); err != nil {
 			return fmt.Errorf("recording the rows that were sent before: %w", err)
 		}
-		err := s.conn.QueryRow(ctx, "SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'skipped'", s.slot).
-			Scan(&skipped)
-		if err != nil {
+		if skipped, err = s.CountSkipped(ctx); err != nil {
 			return err
 		}
 		// The counters were read before the slot's backlog was, so the first run reads them afresh.
@@ -56,4 +54,10 @@ func (s *Store) FinishAdoption(ctx context.Context, start event.LSN, catalog Cat
 		return s.Resume(ctx, start, catalog, nil)
 	})
 	return skipped, err
+}
+
+// CountSkipped returns the number of rows that the ledger lists as skipped.
+func (s *Store) CountSkipped(ctx context.Context) (count int64, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'skipped'", s.slot).Scan(&count)
+	return count, err
 }

@@ -81,8 +81,8 @@ func CountersSQL(oidsQuery string) string {
   FROM pg_class WHERE relkind = 'r' AND oid IN (` + oidsQuery + `))`
 }
 
-// StartCountingSQL gives a new head its first counters. All that they count so far is from before the relay.
-func StartCountingSQL(slot, idColumn string) string {
+// startCountingSQL gives a new head its first counters. All that they count so far is from before the relay.
+func startCountingSQL(slot, idColumn string) string {
 	slot, idColumn = sqltext.Literal(slot), sqltext.Literal(idColumn)
 	return fmt.Sprintf(`UPDATE cdcrelay.head h SET inserts_known = inserts, deletes_known = deletes, deletes_matched = deletes,
   counters = reading || jsonb_build_object('tally', jsonb_build_object('inserts_known', inserts, 'deletes_known', deletes, 'deletes_matched', deletes),

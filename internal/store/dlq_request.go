@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/poll"
 )
 
 const (
@@ -138,9 +139,7 @@ func (s *Store) AwaitRequest(ctx context.Context, ticket RequestHandle, limit ti
 		}
 		// With many letters the query is dear, and asking without a rest would slow the relay down.
 		pause := min(max(requestPoll, 2*time.Since(began)), time.Until(deadline))
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if poll.Sleep(ctx, pause) != nil {
 			return answer, errors.New("interrupted; the request is stored, and the relay will still carry it out")
 		}
 	}

@@ -18,6 +18,32 @@ func GrantSQL(role string) string {
 	return strings.Join(statements, "\n")
 }
 
+// GrantSQL is the part of a PL/pgSQL block that gives the relay's role its rights on the schema and on the outbox.
+// It never revokes. It checks its own work, because a GRANT by a role that may not give it can be a mere warning.
+func (i Install) GrantSQL(grantee string, mayDelete bool) string {
+	onOutbox, alsoDelete := "SELECT", ""
+	role := sqltext.Literal(grantee)
+	if mayDelete {
+		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, outbox, 'DELETE')", role)
+	}
+	return fmt.Sprintf(`%[1]s
+DECLARE
+  outbox regclass;
+  home regnamespace;
+BEGIN
+%[4]s
+  EXECUTE format('GRANT %[3]s ON %%s TO %%I', outbox, %[5]s);
+  home := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
+  IF NOT has_schema_privilege(%[5]s, home, 'USAGE') THEN
+    EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[5]s);
+  END IF;
+  IF NOT (has_schema_privilege(%[5]s, home, 'USAGE') AND has_table_privilege(%[5]s, 'cdcrelay.head', 'UPDATE')
+    AND has_table_privilege(%[5]s, outbox, 'SELECT')%[2]s) THEN
+    RAISE insufficient_privilege USING MESSAGE = 'this role may not grant the rights on the outbox, its schema and the cdcrelay schema';
+  END IF;
+END;`, GrantSQL(grantee), alsoDelete, onOutbox, i.findOutboxSQL(), role)
+}
+
 // HasGrants reports whether the session's role has all that GrantSQL gives, on the objects that exist.
 func (s *Store) HasGrants(ctx context.Context) (role string, granted bool, err error) {
 	var names, rights []string

@@ -142,10 +142,12 @@ func (s *Store) SetCluster(ctx context.Context, id string) error {
 	return s.updateHead(ctx, "cluster_id = $3", id)
 }
 
-// RecordStartup records the catalog and the settings that the relay is about to stream with.
+// RecordStartup records the catalog and the settings that the relay is about to stream with. The settings and the column
+// history are stored together, so that the history's latest names always say which columns the stored settings meant.
 func (s *Store) RecordStartup(ctx context.Context, catalog Catalog, routing route.Settings, history route.History, exactlyOnce bool) error {
 	return s.atomically(ctx, func() error {
-		return cmp.Or(s.SetCatalog(ctx, catalog), s.setRouting(ctx, routing, history), s.updateHead(ctx, "exactly_once = $3", exactlyOnce))
+		return cmp.Or(s.SetCatalog(ctx, catalog),
+			s.updateHead(ctx, "routing = $3, column_history = $4, exactly_once = $5", routing, history, exactlyOnce))
 	})
 }
 

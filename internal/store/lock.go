@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/timescale"
 )
@@ -96,14 +97,9 @@ func (s *Store) KeepLock(ctx context.Context, work func(context.Context) error) 
 	var lost error
 	var pinging sync.WaitGroup
 	pinging.Go(func() {
-		for lost == nil {
-			select {
-			case <-workCtx.Done():
-				return
-			case <-time.After(5 * time.Second):
-				// Not workCtx: cancelling a statement closes its connection.
-				lost = s.conn.Ping(ctx)
-			}
+		for lost == nil && poll.Sleep(workCtx, 5*time.Second) == nil {
+			// The ping does not take workCtx, because cancelling a statement closes its connection.
+			lost = s.conn.Ping(ctx)
 		}
 		cancel()
 	})

@@ -144,18 +144,15 @@ func (s *Store) Reroute(ctx context.Context, records []*event.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	batch := &pgx.Batch{}
-	for _, record := range records {
-		at := record.Position
-		batch.Queue("UPDATE cdcrelay.dead_letters SET topic = $5, key = $6 WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)",
-			s.slot, at.Epoch, at.LSN, at.Index, record.Topic, record.Key)
-	}
 	return s.atomically(ctx, func() error {
 		// This changes nothing, but takes the head's lock first and stops a stale instance.
 		if err := s.updateHead(ctx, "generation = generation"); err != nil {
 			return err
 		}
-		return s.conn.SendBatch(ctx, batch).Close()
+		return sendInBatches(ctx, s.conn, records, func(batch *pgx.Batch, record *event.Record) {
+			batch.Queue("UPDATE cdcrelay.dead_letters SET topic = $5, key = $6 WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)",
+				s.slot, record.Position.Epoch, record.Position.LSN, record.Position.Index, record.Topic, record.Key)
+		})
 	})
 }
 

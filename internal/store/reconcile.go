@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/poll"
 )
 
 // maxInFlight bounds the ids that MissedRows keeps in memory. It is above the cap on dead letters.
@@ -102,10 +103,8 @@ func (s *Store) AwaitSettled(ctx context.Context, keepWaiting func() error) erro
 				return err
 			}
 		}
-		select {
-		case <-time.After(min(50*time.Millisecond+waited/20, 2*time.Second)):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := poll.Sleep(ctx, min(50*time.Millisecond+waited/20, 2*time.Second)); err != nil {
+			return err
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/sqltext"
 )
 
 // Horizon stands for the rows that had committed at some moment.
@@ -95,4 +96,17 @@ func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 	err = s.conn.QueryRow(ctx, "SELECT coalesce((SELECT $3 FROM cdcrelay.doubts WHERE slot = $1 AND event_id = $2), $4)", s.slot, fate.ID,
 		"the row that has this id now is in doubt, and may not have been sent; see cdcrelay verify", fate.Detail).Scan(&fate.Detail)
 	return fate, err
+}
+
+// IDsStartedAfresh reports whether an outbox with integer ids has rows, and all below an id that the ledger lists.
+func (s *Store) IDsStartedAfresh(ctx context.Context, rows OutboxTable) (afresh bool, err error) {
+	// An earlier table may have had ids of another type.
+	err = s.conn.QueryRow(ctx, fmt.Sprintf(`
+		SELECT coalesce((SELECT max(%s) FROM %s) < (
+			SELECT max(id::numeric) FROM cdcrelay.ledger, unnest(ids) id WHERE slot = $1 AND id ~ '^[0-9]+$'
+		), false)`, sqltext.Identifier(rows.IDColumn), rows.Table), s.slot).Scan(&afresh)
+	if err != nil {
+		return false, fmt.Errorf("comparing the ids of %s with the ledger's: %w", rows.Table, err)
+	}
+	return afresh, nil
 }

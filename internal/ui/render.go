@@ -3,7 +3,6 @@ package ui
 import (
 	"bytes"
 	"embed"
-	"errors"
 	"html/template"
 	"net/http"
 	"strings"
@@ -69,10 +68,7 @@ func (c *console) fail(w http.ResponseWriter, status int, err error) {
 }
 
 func asProblem(err error) *problem.Error {
-	if found, ok := errors.AsType[*problem.Error](err); ok {
-		return found
-	}
-	return &problem.Error{Cause: strings.Join(strings.Fields(err.Error()), " "), Fix: "check that Postgres is up, and try again"}
+	return problem.From(err, "check that Postgres is up, and try again")
 }
 
 // shown makes users' text short, and visible where it is empty or holds control characters. The template escapes markup.

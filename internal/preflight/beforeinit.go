@@ -6,8 +6,43 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
+
+// This file holds the checks of a relay that does not exist yet. `init` refuses with their errors, and `doctor` prints them.
+
+// CheckNewTable refuses a table, nil if there is none, that is unfit to be the outbox under these settings.
+func CheckNewTable(cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
+	if table == nil {
+		return store.OutboxTable{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
+			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
+	}
+	if unfit := table.CheckStreamable(); unfit != nil {
+		return store.OutboxTable{}, unfit
+	}
+	return MapColumns(cfg, table)
+}
+
+// CheckSlotNameFree refuses to make a new slot if one of that name exists.
+func CheckSlotNameFree(slot *replication.Slot) error {
+	if slot == nil {
+		return nil
+	}
+	return problem.New(problem.Setup, "a slot named %s exists, and is not a relay's of this database", slot.Name).
+		WithFix("choose another --slot; or add --adopt-slot to carry on where its reader stopped; "+
+			"or, if nothing uses that one: SELECT pg_drop_replication_slot(%s);", sqltext.Literal(slot.Name))
+}
+
+// CheckNewPublication reports whether the publication exists, and refuses one that does not carry all the table's inserts.
+func CheckNewPublication(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) (exists bool, err error) {
+	publication, err := replication.InspectPublication(ctx, db, cfg.Publication, table)
+	if publication != nil && publication.Defect != "" {
+		err = problem.New(problem.Setup, "the publication %q exists already, and %s", cfg.Publication, publication.Defect).
+			WithFix("choose another --publication; or, if nothing uses that one: DROP PUBLICATION %s;", sqltext.Identifier(cfg.Publication))
+	}
+	return publication != nil, err
+}
 
 // WithoutAdoption is how to start when no slot can tell which rows were sent.
 const WithoutAdoption = "`cdcrelay init --adopt-slot=false` with --existing publish, which sends every row again, " +
