@@ -22,7 +22,7 @@ var (
 	unfitInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
 )
 
-// Build gives the same document for the same settings, kinds of event and schemas.
+// Build writes the document. The same settings, kinds of event and schemas always give the same one.
 func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Document {
 	info.Title = cmp.Or(info.Title, "Events from "+cfg.Table.String())
 	info.Description = describeDelivery(cfg)
@@ -59,7 +59,7 @@ func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Documen
 	return document
 }
 
-// idFor is the name itself where AsyncAPI allows. The checksum keeps apart names that differ only in what is replaced.
+// idFor turns a name into an id that AsyncAPI allows. If it replaces characters, it adds a checksum to keep similar names apart.
 func idFor(name string) string {
 	if id := unfitForID.ReplaceAllString(name, "_"); id != name {
 		return fmt.Sprintf("%s_%08x", id, crc32.ChecksumIEEE([]byte(name)))
@@ -78,7 +78,7 @@ func describeDelivery(cfg config.Config) string {
 	return delivery + " For one topic and key, the first copies are in commit order."
 }
 
-// channelFor takes a topic, or the template.
+// channelFor returns the channel of a topic, or of the topic template, and adds it to the document if it is new.
 func (d Document) channelFor(topic string, routing route.Settings) channel {
 	id := idFor(topic)
 	if known, exists := d.Channels[id]; exists {

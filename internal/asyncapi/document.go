@@ -107,7 +107,7 @@ type schema struct {
 	Properties  map[string]schema `json:"properties,omitempty"`
 }
 
-// WriteYAML goes by way of JSON, so that both forms are the same document and numbers keep their digits.
+// WriteYAML writes the document as YAML. It converts the JSON form, so that both are the same and numbers keep their digits.
 func (d Document) WriteYAML(w io.Writer) error {
 	text, err := json.Marshal(d)
 	if err != nil {

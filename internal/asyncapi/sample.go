@@ -19,7 +19,7 @@ import (
 
 const (
 	sampledPages = 2048
-	// maxNames bounds the topics, types and header names together. Beyond it they are data, and no contract.
+	// maxNames bounds the topics, types and header names together. With more, a column of data has been taken for one of them.
 	maxNames = 20_000
 	// hidden stands in for an id, a key or a payload. It is valid as text and as bytea, and illegal in a topic.
 	hidden = `\x`
@@ -27,7 +27,7 @@ const (
 
 type set map[string]bool
 
-// kind is what the events of one type were seen with.
+// kind holds the topics, headers and content types that the events of one type were seen with.
 type kind struct{ topics, headers, contentTypes set }
 
 // Sample is the kinds of event in an outbox. The zero value has none.
@@ -103,7 +103,7 @@ func withoutConversions(given route.Settings) route.Settings {
 	return kept
 }
 
-// sampler learns from the relay's own router, so that the document cannot differ from what is sent.
+// sampler builds a Sample by running rows through the relay's own router, so the document cannot differ from what is sent.
 type sampler struct {
 	Sample
 	template string
@@ -162,7 +162,7 @@ func (s *sampler) note(names set, name string) {
 	}
 }
 
-// shownHeader is empty for a header that is absent, or is made from a hidden column.
+// shownHeader returns a header's value, or "" if the header is absent or is made from a hidden column.
 func shownHeader(record *event.Record, name string) string {
 	for _, header := range record.Headers {
 		if value := string(header.Value); string(header.Key) == name && !strings.Contains(value, hidden) {

@@ -26,10 +26,10 @@ type Schemas struct {
 	idOfType map[string]string
 }
 
-// schemaFiles is keyed by the path within the folder.
+// schemaFiles holds the parsed files, by their paths within the folder.
 type schemaFiles map[string]map[string]jsonValue
 
-// LoadSchemas takes each TYPE.json or TYPE.schema.json for a type. Those in subfolders are only there to be referred to.
+// LoadSchemas reads each TYPE.json or TYPE.schema.json as the schema of that type. Files in subfolders can only be referred to.
 func LoadSchemas(folder fs.FS) (Schemas, error) {
 	files, err := readSchemaFiles(folder)
 	if err != nil {
@@ -105,12 +105,12 @@ func parseSchema(content []byte) (map[string]jsonValue, error) {
 	if decoder.Decode(&root) != nil || root == nil {
 		return nil, errors.New("not a JSON object")
 	}
-	// It would make references relative to itself, and no longer to the document.
+	// An $id would make references relative to itself, and no longer to the document.
 	delete(root, "$id")
 	return root, nil
 }
 
-// repoint rewrites the references within a value of the file.
+// repoint rewrites every $ref within a value of the file, so that it points into the document.
 func (f schemaFiles) repoint(file string, value jsonValue) (err error) {
 	var children []jsonValue
 	switch value := value.(type) {

@@ -10,12 +10,12 @@ import (
 	"cdcrelay/internal/credentials"
 )
 
-// schemeTypes lacks AWS IAM, for which AsyncAPI has no type.
+// schemeTypes maps each mechanism to its AsyncAPI type. There is none for AWS IAM.
 var schemeTypes = map[credentials.Mechanism]string{
 	credentials.Plain: "plain", credentials.SCRAM256: "scramSha256", credentials.SCRAM512: "scramSha512", credentials.OAuthBearer: "oauth2",
 }
 
-// describeServers says how to log in, and never as whom.
+// describeServers lists the brokers and how to log in to them. It never gives a user name or a secret.
 func describeServers(cfg config.Config) (map[string]server, map[string]securityScheme) {
 	if len(cfg.Brokers) == 0 {
 		return nil, nil

@@ -26,10 +26,10 @@ const (
 	interval = time.Second
 	// turn is how long one kind of work goes on before the others get theirs.
 	turn = 2 * time.Second
-	// roundLimit is how a silent link is noticed.
+	// roundLimit ends a round whose connection has gone silent.
 	roundLimit   = 3 * time.Minute
 	failurePause = 5 * time.Second
-	// Without an index every look reads the whole table, so cleanup rests this many times as long as it worked.
+	// Without an index every query reads the whole table, so cleanup rests this many times as long as it worked.
 	unindexedRest = 20
 	warnInterval  = 10 * time.Minute
 )
@@ -40,7 +40,7 @@ type Cleaner struct {
 	log    *slog.Logger
 	ledger *store.Store
 	box    *preflight.Outbox
-	// newEntries is all that the pipeline's goroutine touches.
+	// newEntries counts the entries written since the last round. It is the only field that the pipeline's goroutine touches.
 	newEntries atomic.Int64
 
 	expiry expiry
@@ -49,7 +49,7 @@ type Cleaner struct {
 	warnings map[string]*rate.Sometimes
 }
 
-// New takes the claimed Store, whose connection it never uses.
+// New returns a Cleaner that writes under the given Store's claim. It never uses that Store's connection.
 func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox) *Cleaner {
 	return &Cleaner{
 		cfg: cfg, log: log, ledger: ledger.On(nil), box: box,
@@ -57,13 +57,13 @@ func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *prefligh
 	}
 }
 
-// Note is told of each ledger transaction. It does not block.
+// Note tells the Cleaner of a ledger transaction, so that it knows that there is work. It does not block.
 func (c *Cleaner) Note(changes event.Changes) {
 	entriesFor := func(events int) int64 { return int64((events + store.EntrySize - 1) / store.EntrySize) }
 	c.newEntries.Add(entriesFor(len(changes.Published)) + entriesFor(len(changes.Discarded)))
 }
 
-// Run lasts until ctx ends. It logs its failures and tries again, since none of them bears on delivery.
+// Run cleans up until ctx ends. It logs its failures and tries again, since none of them affects delivery.
 func (c *Cleaner) Run(ctx context.Context) {
 	defer c.disconnect()
 	for pause := time.Duration(0); poll.Sleep(ctx, pause) == nil; {
@@ -84,7 +84,7 @@ func (c *Cleaner) Run(ctx context.Context) {
 	}
 }
 
-// runOnce returns how long to rest. With nothing due and no new events, it does not touch the database.
+// runOnce does one round, and returns how long to rest. With nothing due and no new events, it does not touch the database.
 func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 	if entries := c.newEntries.Swap(0); entries > 0 {
 		c.expiry.noteEntries()
@@ -138,7 +138,7 @@ func (c *Cleaner) expire(ctx context.Context, pruner *store.Pruner) error {
 	return err
 }
 
-// prepare reads the catalog each time, so that a new right or index takes effect without a restart.
+// prepare connects if need be, and returns a Pruner. It reads the catalog each time, so a new right or index needs no restart.
 func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 	if c.ledger.Conn() == nil {
 		conn, err := database.Connect(ctx, c.cfg)

@@ -15,20 +15,22 @@ const (
 	firstRetry = 2 * time.Second
 	// Once the pause between retries has grown to this, they also wait for new events, so that the relay can rest.
 	slowestRetry = time.Minute
-	// otherRelayPause spaces out the looks at the head of a relay that is behind.
+	// otherRelayPause is how long to wait before checking again on another relay of the table that is behind.
 	otherRelayPause = 3 * time.Second
 )
 
 // expiry walks the ledger from its oldest entry, and deletes the rows of those that have reached the retention.
 type expiry struct {
 	retention *time.Duration
-	// front is the last entry that has had its first try.
+	// front is the last entry whose rows have been tried once.
 	front int64
-	// nextAt is when the entry after front expires. atEnd is set if there is none.
+	// nextAt is when the entry after front expires. atEnd is set if there is none, and behind if more are due now.
 	nextAt        time.Time
 	atEnd, behind bool
 
-	// Entries up to front that kept rows are tried again in passes. retryPause is 0 while there are none.
+	// Entries up to front that kept rows are tried again in passes. retryPause is 0 while there are none. retried is how
+	// far this pass has come, keptInPass is set if rows have stayed in it, and eventsSince if events have been listed
+	// since the last one.
 	pauses      backoff.BackOff
 	retryPause  time.Duration
 	retryAt     time.Time
@@ -69,7 +71,7 @@ type keptRows struct {
 }
 
 func (e *expiry) run(ctx context.Context, pruner *store.Pruner) (kept keptRows, err error) {
-	// Refused rows go one by one, which is too dear to do without a rest.
+	// After a refusal rows are deleted one by one, which is too expensive to do without a rest.
 	for began := time.Now(); e.frontDue() && kept.refusal == "" && time.Since(began) < turn; {
 		if err := e.advance(ctx, pruner, &kept); err != nil {
 			return kept, err
@@ -84,7 +86,7 @@ func (e *expiry) run(ctx context.Context, pruner *store.Pruner) (kept keptRows, 
 	return kept, nil
 }
 
-// expire reports whether any of the entry's rows stay.
+// expire deletes an entry's rows, and reports whether any of them stay.
 func expire(ctx context.Context, pruner *store.Pruner, entry store.EntryInfo, kept *keptRows) (bool, error) {
 	result, err := pruner.Expire(ctx, entry)
 	kept.refusal, kept.changed = cmp.Or(kept.refusal, result.Refusal), kept.changed || result.Changed > 0

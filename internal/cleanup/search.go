@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	// sampleSize rows of an entry are looked up, and all of them only if one of those is gone.
+	// sampleSize is how many of an entry's rows are looked up. The others are looked up only if one of those is gone.
 	sampleSize = 64
-	// Each new entry pays for a look at looksPerEntry old ones, and each round with any for looksPerRound more.
+	// Each new entry allows a look at looksPerEntry old ones, and each round with new entries allows looksPerRound more.
 	looksPerEntry = 2
 	looksPerRound = 8
 	maxLooks      = 1000
 )
 
-// search finds the rows that somebody else has deleted. It looks at each new entry once, and goes round
-// the old ones at a pace that new entries set, so that it is no poll, and costs little beside delivery.
+// search finds the rows that somebody else has deleted. It looks at each new entry once, and cycles through the old ones.
+// New entries set the pace of that, so an idle relay runs no queries, and a busy one spends little beside delivery.
 type search struct {
 	// unseen counts the entries written since the last round.
 	unseen int64
@@ -28,7 +28,7 @@ type search struct {
 	// oldest is how far the round of the old entries has come, and looks is how many more it may look at.
 	oldest int64
 	looks  int64
-	// wrapped keeps the same looks from going round a short ledger again and again.
+	// wrapped is set once the cycle has begun again, so that one allowance does not go round a short ledger many times.
 	wrapped bool
 }
 
@@ -92,7 +92,7 @@ func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *ex
 	if err != nil {
 		return false, err
 	}
-	// With a retention, only what expiry has passed over is left to find.
+	// With a retention, expiry deals with the entries beyond its front, so only those that it has left behind are searched.
 	if entry == nil || expiry.retention != nil && entry.Seq > expiry.front {
 		if s.wrapped {
 			s.looks = 0
@@ -108,13 +108,14 @@ func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *ex
 		return false, err
 	}
 	s.oldest = entry.Seq
-	// An entry goes only once, so that look is free, and a mass deletion is followed to its end.
+	// A look that removes its entry does not count against the allowance, so a mass deletion is followed to its end.
 	if !emptied {
 		s.looks--
 	}
 	return false, nil
 }
 
+// forget removes the lines of an entry's deleted rows, if a sample shows that there are any.
 func forget(ctx context.Context, pruner *store.Pruner, entry store.EntryInfo) (emptied bool, err error) {
 	if gone, err := pruner.Sample(ctx, entry, sampleSize); gone == 0 || err != nil {
 		return false, err

@@ -27,7 +27,7 @@ var awsFileVariables = []string{
 	"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
 }
 
-// loadAWS prefers the server's region to the configured one, because a token is good only where it was signed for.
+// loadAWS loads the AWS credentials and region. The region in the host's name wins, because a token is good only in its own region.
 func loadAWS(ctx context.Context, host string) (aws.Config, error) {
 	for _, variable := range awsFileVariables {
 		if smallfile.TooLarge(os.Getenv(variable)) {
@@ -62,7 +62,7 @@ func mskToken(ctx context.Context, host string) (string, time.Time, error) {
 	return token, time.UnixMilli(expiry), err
 }
 
-// RDSToken is a password for one login to RDS or Aurora within the next 15 minutes.
+// RDSToken returns a password with which to log in to RDS or Aurora within the next 15 minutes.
 func RDSToken(ctx context.Context, host string, port uint16, user string) (string, error) {
 	config, err := loadAWS(ctx, host)
 	if err != nil {

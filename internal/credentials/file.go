@@ -1,7 +1,7 @@
 // Package credentials reads secrets, certificates and tokens. It keeps none of them: each connection asks
 // again, which is how a rotation takes effect.
 //
-// A *problem.Error from here means that the credentials cannot work as they are. Any other error may pass.
+// A *problem.Error from here means that the credentials cannot work as they are. Any other error is transient.
 package credentials
 
 import (
@@ -44,7 +44,7 @@ func (f File) unreadable(err error) error {
 		WithFix("give the path of a file that the relay's user may read")
 }
 
-// Secret is the file's one line. Spaces are part of it; a byte order mark and line ends are not.
+// Secret reads the file's one line. Spaces are part of the secret; a byte order mark and line ends are not.
 func (f File) Secret() (string, error) {
 	content, err := f.read()
 	if err != nil {

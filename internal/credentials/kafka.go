@@ -20,7 +20,7 @@ const (
 	MSKIAM      Mechanism = "aws-msk-iam"
 )
 
-// Kafka is how the relay and the brokers know each other. The zero value is plaintext with no login.
+// Kafka holds the TLS and login settings for the brokers. The zero value is plaintext with no login.
 type Kafka struct {
 	TLS bool
 	// CA replaces the system's roots. Without Key, the key is in the file of Certificate.
@@ -34,7 +34,7 @@ type Kafka struct {
 	Scopes             []string
 }
 
-// CurrentPassword is the one given, or what its file holds now.
+// CurrentPassword returns the password that was given, or what its file holds now.
 func (k Kafka) CurrentPassword() (string, error) {
 	if k.PasswordFile.IsSet() {
 		return k.PasswordFile.Secret()
@@ -42,7 +42,7 @@ func (k Kafka) CurrentPassword() (string, error) {
 	return k.Password, nil
 }
 
-// TLSConfig verifies the broker on host, with what the files hold now.
+// TLSConfig returns the TLS settings for the broker on host, from what the files hold now.
 func (k Kafka) TLSConfig(host string) (*tls.Config, error) {
 	config := &tls.Config{ServerName: host, MinVersion: tls.VersionTLS12}
 	if k.CA.IsSet() {

@@ -43,7 +43,7 @@ func (k Kafka) Token(ctx context.Context, host string) (token string, expiry tim
 	return issued.AccessToken, issued.Expiry, nil
 }
 
-// tokenClient trusts the system's roots and the brokers' CA, since a token server may be public or private.
+// tokenClient returns an HTTP client that trusts the system's roots and the brokers' CA, since a token server may use either.
 func (k Kafka) tokenClient() (*http.Client, error) {
 	roots, err := x509.SystemCertPool()
 	if err == nil && k.CA.IsSet() {

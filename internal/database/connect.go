@@ -26,7 +26,7 @@ const (
 	closeTimeout   = time.Second
 )
 
-// pinned beat whatever the server, the database or the role sets, and survive a reload.
+// pinned are the settings of every session. They override the server's, the database's and the role's, and survive a reload.
 var pinned = map[string]string{
 	// A value must print the same in the stream and in a query, today and at a replay.
 	"client_encoding": "UTF8", "DateStyle": "ISO,MDY", "TimeZone": "UTC", "IntervalStyle": "postgres",
@@ -80,7 +80,7 @@ func Close(conn *pgx.Conn) {
 	_ = conn.Close(ctx) // The socket is closed whatever the server says.
 }
 
-// prepare reads every file again, so that each connection has the credentials of the moment.
+// prepare builds a connection's settings. It reads every file again, so that each connection has the current credentials.
 func prepare(ctx context.Context, cfg config.Config) (*pgx.ConnConfig, error) {
 	settings, err := parse(cfg)
 	if err == nil {

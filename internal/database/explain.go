@@ -22,7 +22,7 @@ func rejected(cause *problem.Error) error {
 	return rejection{ErrRejected, cause}
 }
 
-// rejection is its mark, in the words of its cause alone.
+// rejection is a problem that errors.Is also matches with a sentinel such as ErrRejected. Its text is the problem's alone.
 type rejection struct {
 	mark  error
 	cause *problem.Error
@@ -59,7 +59,8 @@ func explainConnect(err error, settings *pgconn.Config) error {
 	return err
 }
 
-// explainReplication goes by what the server did, not by the role's flags, which managed services leave unset.
+// explainReplication is explainConnect for a replication connection. It goes by the server's answer, and not by the role's
+// attributes, which managed services leave unset.
 func explainReplication(err error, settings *pgconn.Config) error {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
@@ -81,7 +82,7 @@ func explainReplication(err error, settings *pgconn.Config) error {
 	return explainConnect(err, settings)
 }
 
-// Explain turns a missing right or name, which no retry cures, into a problem. Other errors pass through.
+// Explain turns a missing right or name, which no retry cures, into a problem with a fix. It returns other errors unchanged.
 func Explain(err error) error {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || problem.KindOf(err) != 0 {

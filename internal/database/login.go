@@ -13,13 +13,13 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-// setPassword replaces what libpq's own sources gave, if a file or IAM is asked for.
+// setPassword takes the password from a file or from IAM, if the settings ask for that, in place of the URL's or PGPASSWORD.
 func setPassword(ctx context.Context, cfg config.Config, settings *pgconn.Config) (err error) {
 	switch {
 	case cfg.DatabasePasswordFile.IsSet():
 		settings.Password, err = cfg.DatabasePasswordFile.Secret()
 	case cfg.DatabaseIAM:
-		// The token is sent as it is, so sslmode=prefer must not fall back.
+		// The token is sent as a plain password, so sslmode=prefer must not fall back to an unencrypted connection.
 		settings.Fallbacks = slices.DeleteFunc(settings.Fallbacks, isPlaintext)
 		if settings.TLSConfig == nil || len(settings.Fallbacks) > 0 {
 			return problem.New(problem.Usage, "--database-auth aws-rds-iam needs TLS, and one host").
@@ -34,7 +34,7 @@ func setPassword(ctx context.Context, cfg config.Config, settings *pgconn.Config
 
 func isPlaintext(attempt *pgconn.FallbackConfig) bool { return attempt.TLSConfig == nil }
 
-// explainTLS is for a connection that ended before the server could judge the login.
+// explainTLS turns a failure of TLS, which ends a connection before the server sees the login, into a problem.
 func explainTLS(err error, settings *pgconn.Config) error {
 	if found := credentials.ExplainCertificate(err, "Postgres", "sslrootcert or PGSSLROOTCERT", "--database-url"); found != nil {
 		return rejected(found)

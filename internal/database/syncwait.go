@@ -7,7 +7,8 @@ import (
 
 const cancelledWaitKey = "cdcrelay.cancelled_wait"
 
-// noteCancelledWait goes by the warning's source file, because its text is translated and it has no code of its own.
+// noteCancelledWait remembers Postgres's warning that a commit stopped waiting for its standbys. It knows the warning by
+// its source file, because the text is translated and it has no code of its own.
 func noteCancelledWait(conn *pgconn.PgConn, notice *pgconn.Notice) {
 	if notice.File == "syncrep.c" && notice.SeverityUnlocalized == "WARNING" {
 		conn.CustomData()[cancelledWaitKey] = true

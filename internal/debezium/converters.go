@@ -8,11 +8,11 @@ import (
 
 const jsonConverter = "org.apache.kafka.connect.json.JsonConverter"
 
-// translateConverters returns the value's format.
+// translateConverters sets the formats of the key, the value and the headers, and returns the value's.
 func (t *translation) translateConverters() route.Format {
 	var formats []route.Format
 	for _, part := range []string{"key", "value", "header"} {
-		// Whoever names the converter configures it alone.
+		// A converter's options come only from the file that names it: the connector's if it does, and otherwise the worker's.
 		option, chooser, other := part+".converter", t.worker, t.connector
 		if t.connector.has(option) {
 			chooser, other = other, chooser

@@ -7,12 +7,12 @@ import (
 )
 
 var (
-	// jaasOption takes quoted values whole, so that nothing inside a password passes for an option.
+	// jaasOption matches one option of a JAAS line. It takes a quoted value whole, so that no part of a password is read as an option.
 	jaasOption     = regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]*))`)
 	listenerPrefix = regexp.MustCompile(`^\w+://`)
 )
 
-// producer is where the connector's producer gets an option from. It inherits none of the worker's own security.
+// producer returns the scope from which the connector's producer gets an option. It inherits none of the worker's own security.
 func (t *translation) producer(name string) scope {
 	if override := t.connector.under("producer.override."); override.has(name) {
 		return override

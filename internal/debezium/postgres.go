@@ -11,9 +11,9 @@ import (
 
 var (
 	plainParameter = regexp.MustCompile(`^[\w./:-]+$`)
-	// directoryReference is DirectoryConfigProvider's, under the names that it is usually given.
+	// directoryReference matches a reference to Kafka's DirectoryConfigProvider, under the names that it is usually given.
 	directoryReference = regexp.MustCompile(`^\$\{(?:dir|directory):([^:}]+):([^:}]+)\}$`)
-	// oneTable is a pattern of table.include.list that is meant as a name.
+	// oneTable matches a pattern of table.include.list that is meant as the name of one table.
 	oneTable = regexp.MustCompile(`^\^?([\pL\pN_-]+)(?:\.|\\\.|\[\.\])([\pL\pN_-]+)\$?$`)
 )
 

@@ -22,7 +22,7 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-// Options are a connector's or a worker's.
+// Options is the configuration of a connector or of a worker, by option name.
 type Options map[string]string
 
 // scalar is a string, number or boolean, all of which Connect takes as text.
@@ -53,7 +53,7 @@ type document struct {
 
 var (
 	resourceKind = regexp.MustCompile(`(?m)^\s*["']?(kind|apiVersion)["']?\s*:`)
-	// jsonStart also finds JSON behind a comment or a code fence, which would otherwise pass for properties.
+	// jsonStart recognises JSON, also behind a comment or a code fence, where it would otherwise be read as Java properties.
 	jsonStart = regexp.MustCompile(`\A\s*[{[]|(?m)^\s*"(connector\.class|config)"\s*:.*[,{]\s*$`)
 	errorLine = regexp.MustCompile(`(?i)\bline \d+`)
 )
@@ -84,7 +84,7 @@ func read(content []byte, kind string) (options Options, err error) {
 	return options, err
 }
 
-// unreadable passes on only the line of a library's error, which can quote the file.
+// unreadable reports a file that cannot be parsed. It keeps only the line number of the library's error, which can quote a secret.
 func unreadable(format string, err error) error {
 	cause := "not valid " + format
 	if line := errorLine.FindString(err.Error()); line != "" {

@@ -16,7 +16,7 @@ const (
 var (
 	// javaGroup is an escaped character, or a group, in the replacement of a Java regular expression.
 	javaGroup = regexp.MustCompile(`\\.|\$\d|\$\{\w+\}`)
-	// javaOnly is what RE2 accepts too but reads otherwise: nested and intersected classes, \v and (?U).
+	// javaOnly matches the syntax that RE2 accepts too, but reads differently from Java: nested and intersected classes, \v and (?U).
 	javaOnly = regexp.MustCompile(`\[[^\]]*(\[|&&)|\\v|\(\?[a-zA-Z]*U`)
 )
 
@@ -165,7 +165,7 @@ func (t *translation) translatePlacements(router scope) (hasEnvelope bool) {
 	return envelope != nil
 }
 
-// spellColumn quotes only a name that the relay would otherwise read as a quoted one.
+// spellColumn writes a column's name for the settings. It needs quoting only if it begins with a double quote.
 func spellColumn(name string) string {
 	if strings.HasPrefix(name, `"`) {
 		return sqltext.Identifier(name)

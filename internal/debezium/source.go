@@ -13,7 +13,7 @@ import (
 type source struct {
 	label   string
 	options Options
-	// translated and refused options are settled. Ignored ones are too, and have a reason.
+	// Each option must end up in one of these. The ignored and the refused ones have a reason.
 	translated map[string]bool
 	ignored    map[string]string
 	refused    map[string]string
@@ -33,10 +33,10 @@ func (s scope) under(prefix string) scope { return scope{s.source, s.prefix + pr
 
 func (s scope) has(name string) bool { return s.options[s.prefix+name] != "" }
 
-// peek reads an option without settling it.
+// peek reads an option without marking it as translated.
 func (s scope) peek(name string) string { return s.options[s.prefix+name] }
 
-// take is for an option that may be a reference to a secret, which its caller must then not print.
+// take reads an option and marks it as translated. The value may refer to a secret, and the caller must then not print it.
 func (s scope) take(name string) string {
 	value, given := s.options[s.prefix+name]
 	if given {
@@ -47,7 +47,7 @@ func (s scope) take(name string) string {
 
 func isReference(value string) bool { return strings.Contains(value, "${") }
 
-// get is for an option whose value must be known.
+// get is take for an option whose value must be known, so it refuses a ${…} reference.
 func (s scope) get(name, byDefault string) string {
 	value := s.take(name)
 	if isReference(value) {
@@ -57,7 +57,7 @@ func (s scope) get(name, byDefault string) string {
 	return cmp.Or(value, byDefault)
 }
 
-// choose takes the default first, and then the other values that are supported.
+// choose reads an option that must be one of the choices, of which the first is the default.
 func (s scope) choose(name string, choices ...string) string {
 	value := strings.ToLower(s.get(name, choices[0]))
 	if !slices.Contains(choices, value) {
@@ -69,13 +69,13 @@ func (s scope) choose(name string, choices ...string) string {
 
 func (s scope) isOn(name string) bool { return s.choose(name, "false", "true") == "true" }
 
-// refuse keeps the first reason, since later ones tend to follow from it.
+// refuse records why an option cannot be imported. It keeps the first reason, since later ones tend to follow from it.
 func (s scope) refuse(name, reason string) {
 	s.refused[s.prefix+name] = cmp.Or(s.refused[s.prefix+name], reason)
 }
 
-// unsettled lists, with their prefix, the options that match any of the patterns, in which a final * stands for any text.
-func (s scope) unsettled(patterns string) []string {
+// unhandled lists the options that match a pattern, and are not translated, ignored or refused yet. A final * stands for any text.
+func (s scope) unhandled(patterns string) []string {
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(s.options)) {
 		matches := func(pattern string) bool {
@@ -90,13 +90,13 @@ func (s scope) unsettled(patterns string) []string {
 }
 
 func (s scope) ignoreRest(patterns, reason string) {
-	for _, name := range s.unsettled(patterns) {
+	for _, name := range s.unhandled(patterns) {
 		s.ignored[name] = reason
 	}
 }
 
 func (s scope) refuseRest(patterns, reason string) {
-	for _, name := range s.unsettled(patterns) {
+	for _, name := range s.unhandled(patterns) {
 		s.refused[name] = reason
 	}
 }

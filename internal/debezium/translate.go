@@ -14,7 +14,7 @@ import (
 
 const postgresConnector = "io.debezium.connector.postgresql.PostgresConnector"
 
-// setting is one of the relay's. Only a list has more than one value.
+// setting is one of the relay's settings. Only a list has more than one value.
 type setting struct {
 	name   string
 	values []string
@@ -66,7 +66,7 @@ func Translate(connector, worker Options) ([]byte, error) {
 	table := t.translateTable()
 	t.translateSlot()
 	t.translateRouter(table, t.translateConverters())
-	t.settleTheRest()
+	t.handleTheRest()
 	if err := t.refusal(); err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func Translate(connector, worker Options) ([]byte, error) {
 	return t.render()
 }
 
-// checkKnown refuses to guess what the worker would have supplied.
+// checkKnown refuses a connector that leaves options to a worker whose values are not known. They must not be guessed.
 func (t *translation) checkKnown(hasWorker bool) error {
 	var unknown []string
 	need := func(name string, known bool) {
@@ -100,7 +100,7 @@ func (t *translation) checkKnown(hasWorker bool) error {
 		WithFix("add --worker FILE, with the worker's properties or Strimzi's KafkaConnect")
 }
 
-func (t *translation) settleTheRest() {
+func (t *translation) handleTheRest() {
 	c := t.connector
 	const otherBytes = "it changes values in a way that the relay does not; remove it if it touches no column that reaches Kafka"
 	for name, supported := range map[string][]string{
@@ -165,7 +165,7 @@ func (t *translation) refusal() error {
 		WithFix("change these in a copy of the file, if consumers can accept that, and import the copy; docs/debezium.md lists the options")
 }
 
-// checkSettings has the relay's own reader judge the result.
+// checkSettings loads the translated settings as the relay would, so that an import never writes a file that it refuses.
 func (t *translation) checkSettings() error {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	config.AddFlags(flags)

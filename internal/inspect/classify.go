@@ -25,12 +25,12 @@ const (
 	// suspicionLimit is how long a standstill that only Postgres shows is watched before it counts.
 	suspicionLimit = 5 * time.Second
 	pollInterval   = 100 * time.Millisecond
-	// unreadWAL is well over what an idle relay leaves unrecorded, and unreadAfter what decoding a large transaction takes.
+	// unreadWAL is well over what an idle relay leaves unrecorded. unreadAfter allows for the decoding of a large transaction.
 	unreadWAL   = 1 << 20
 	unreadAfter = 30 * time.Second
 )
 
-// watchDelivery looks once, and goes on looking while what it sees could be either a moment or a standstill.
+// watchDelivery observes the relay and classifies it. It observes again while a wait could be either momentary or a standstill.
 func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) (observation, error) {
 	first, err := observe(ctx, ledger, cfg)
 	for now := first; err == nil; now, err = observe(ctx, ledger, cfg) {
@@ -46,7 +46,9 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 	return observation{}, err
 }
 
-// classify is not certain of a verdict that holds only if nothing moves between first and a later look.
+// classify says how delivery stands, and what it waits for. The verdict is not certain if it holds only as long as nothing
+// moves after the first observation. The causes that Postgres shows come first, because the relay's own report may be only
+// their effect.
 func classify(slotName string, first, now observation) (state State, wait *Wait, certain bool) {
 	if !now.streaming() {
 		state, wait = classifyInactive(slotName, now)
@@ -145,7 +147,7 @@ func absentStandby(awaited []replication.AwaitedSlot) *Wait {
 	}
 }
 
-// laggingStandby names one that has yet to get what the primary had at the first look.
+// laggingStandby names an awaited standby that still lacks WAL that the primary had at the first observation.
 func laggingStandby(first, now observation) (State, *Wait) {
 	for _, slot := range now.awaited {
 		if slot.Flushed >= first.wal.Flushed {
@@ -164,7 +166,7 @@ func laggingStandby(first, now observation) (State, *Wait) {
 	return "", nil
 }
 
-// standstill is a wait inside Postgres that has not ended since the first look.
+// standstill returns the relay's wait inside Postgres, if its position has not moved since the first observation.
 func standstill(first, now observation) *Wait {
 	switch {
 	case !unmoved(first, now):

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// checkLimit is how a link that falls silent is noticed. The server ends a slow statement sooner.
+	// checkLimit ends a check whose connection has gone silent. The server ends a slow statement sooner.
 	checkLimit = 30 * time.Second
 	// namedThings is the most slots, topics or causes that one check spells out.
 	namedThings = 5
@@ -30,9 +30,9 @@ const (
 type Severity string
 
 const (
-	// Passed needs nothing.
+	// Passed means that nothing needs to be done.
 	Passed Severity = "ok"
-	// Skipped could not be checked.
+	// Skipped means that the check could not be made.
 	Skipped Severity = "skipped"
 	// Warning is a risk, or a step that is still to be taken.
 	Warning Severity = "warning"
@@ -84,7 +84,7 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 		return
 	}
 	defer database.Close(d.db)
-	// One failure is enough to tell of a connection that has died.
+	// Once the connection has died the other checks are skipped, because one failure is enough to report that.
 	run := func(name string, check func(context.Context) (string, error)) bool {
 		return !d.db.IsClosed() && d.run(ctx, name, check)
 	}
@@ -117,7 +117,8 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 	}
 }
 
-// run reports whether the check found no failure. A check returns what to say if it has noted nothing.
+// run makes one check, and reports whether it found no failure. A check notes what is wrong, and returns the text to show
+// if nothing is.
 func (d *doctor) run(ctx context.Context, name string, check func(context.Context) (passed string, err error)) bool {
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
@@ -154,7 +155,7 @@ func (d *doctor) connect(ctx context.Context) (string, error) {
 	return fmt.Sprintf("connected to PostgreSQL %s as %s", version, conn.Config().User), nil
 }
 
-// connectToRead has the server itself keep the promise to change nothing, and to hold nobody up for long.
+// connectToRead opens a read-only session with short timeouts, so that the server itself keeps it from changing or blocking anything.
 func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	conn, err := database.Connect(ctx, cfg)
 	if err != nil && problem.KindOf(err) == 0 {
@@ -178,7 +179,7 @@ func (d *doctor) outbox() *preflight.Outbox {
 	return box
 }
 
-// listed names the first few, and counts the rest.
+// listed joins the first few names, and says how many more there are.
 func listed(names []string) string {
 	if more := len(names) - namedThings; more > 0 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:namedThings], ", "), more)
@@ -186,7 +187,7 @@ func listed(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// needTopic asks of a topic that it exists, and keeps whatever else is asked of it.
+// needTopic records that a topic must exist. It keeps what is already known of the topic's events.
 func (d *doctor) needTopic(topic string) {
 	if _, asked := d.needs[topic]; !asked {
 		d.needs[topic] = topicNeed{}

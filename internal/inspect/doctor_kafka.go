@@ -16,7 +16,7 @@ import (
 	"cdcrelay/publish/kafka"
 )
 
-// dialLimit gives two silent brokers their turn, and a third the time to answer.
+// dialLimit is long enough to give up on two silent brokers, and still get an answer from a third.
 const dialLimit = 12 * time.Second
 
 // topicNeed is what the sampled events ask of their topic.
@@ -25,7 +25,7 @@ type topicNeed struct {
 	keyless bool
 }
 
-// dialResult has neither a cluster nor an error if no brokers are set.
+// dialResult is the outcome of connecting to Kafka. It has neither a cluster nor an error if no brokers are set.
 type dialResult struct {
 	cluster *kafka.Cluster
 	err     error
@@ -63,7 +63,7 @@ type kafkaDoctor struct {
 }
 
 func (d *doctor) checkKafka(ctx context.Context, dialled dialResult) {
-	// Postgres had yet to say which cluster is the relay's when the first was dialled.
+	// Kafka was dialled before the head was read. If it is not the head's cluster, dialling with that id gives the proper error.
 	if dialled.cluster != nil && d.head != nil && d.head.ClusterID != "" && d.head.ClusterID != dialled.cluster.ID() {
 		dialled.cluster.Close()
 		dialled = dialKafka(ctx, d.cfg, d.log, d.head.ClusterID)
@@ -174,7 +174,7 @@ func (k *kafkaDoctor) noteMissingTopics(missing []string) {
 	}
 }
 
-// forEach takes the fix for the first of the topics.
+// forEach words a fix, written for the first of the topics, so that it covers them all.
 func forEach(fix string, topics []string) string {
 	if len(topics) > 1 {
 		return "for each, as for the first: " + fix

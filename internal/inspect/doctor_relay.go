@@ -159,7 +159,7 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// checkRecentEvents also learns which topics the relay needs, and how large their events are.
+// checkRecentEvents routes a sample of recent rows. That also tells which topics the relay needs, and how large their events are.
 func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	declared, err := preflight.Declarations(ctx, d.db, d.cfg)
 	if err != nil {
@@ -208,7 +208,7 @@ func (d *doctor) checkDelivery(ctx context.Context) (string, error) {
 
 func (d *doctor) checkDeadLetters(ctx context.Context) (string, error) {
 	groups, err := d.ledger.ParkedGroups(ctx, store.ParkedFilter{})
-	// Letters that nothing holds any more are on their way out.
+	// Held events that have nothing left ahead of them are about to be published.
 	groups = slices.DeleteFunc(groups, func(group store.ParkedGroup) bool { return group.Cause == event.Held })
 	for i, group := range groups {
 		if group.Cause.OfTopic() {

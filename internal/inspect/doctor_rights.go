@@ -56,7 +56,7 @@ func (d *doctor) checkRights(ctx context.Context) (string, error) {
 	return "the role has the rights that it needs on " + name.String(), nil
 }
 
-// checkRightsForInit only warns, because another role can run `init`.
+// checkRightsForInit warns if the role may not run `init`. That is no failure, because another role can run it.
 func (d *doctor) checkRightsForInit(ctx context.Context) error {
 	var oid uint32
 	if d.table != nil {

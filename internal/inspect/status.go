@@ -16,7 +16,7 @@ import (
 const (
 	// rateWindow is the least time over which the WAL's growth is measured.
 	rateWindow = time.Second
-	// rangeLife spares a watcher from summing up a long ledger at each refresh.
+	// rangeLife is how long the replayable range is reused, so that a watcher does not sum up a long ledger at each refresh.
 	rangeLife = 15 * time.Second
 )
 
@@ -71,7 +71,7 @@ type Status struct {
 	WALBytesPerSecond float64 `json:"wal_bytes_per_second"`
 	// WALRoomBytes can be written before the slot is lost. It is nil without a slot, or without max_slot_wal_keep_size.
 	WALRoomBytes *int64 `json:"wal_room_bytes"`
-	// SecondsUntilLost is how long that room lasts at the present rate, if the slot stands still. It is nil for ever.
+	// SecondsUntilLost is how long that room lasts at the present rate, if the slot stands still. It is nil if that is for ever.
 	SecondsUntilLost *float64 `json:"seconds_until_lost"`
 	// HasSlot is false if the slot is missing or lost already.
 	HasSlot bool `json:"has_slot"`
@@ -87,7 +87,7 @@ type Status struct {
 	rangeReadAt time.Time
 }
 
-// Problem is nil if a relay is active, and delivery is not stalled.
+// Problem returns the error that `status` exits with. It is nil if a relay is active, and delivery is not stalled.
 func (s Status) Problem() error {
 	switch s.State {
 	case Healthy, Waiting:
@@ -99,8 +99,8 @@ func (s Status) Problem() error {
 	}
 }
 
-// ReadStatus needs only Postgres and SELECT on the cdcrelay schema, and never reads the outbox.
-// It measures the WAL's rate since an earlier Status. Given none, it takes a second to do that.
+// ReadStatus reports how delivery stands. It needs only SELECT on the cdcrelay schema, and reads neither Kafka nor the
+// outbox. It measures the WAL's rate since an earlier Status. Given none, it takes a second to do that.
 func ReadStatus(ctx context.Context, cfg config.Config, earlier *Status) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()

@@ -26,7 +26,7 @@ const (
 	followedIDs = 20_000
 )
 
-// Verdict is the outbox held against the ledger.
+// Verdict is the result of comparing the outbox with the ledger.
 type Verdict struct {
 	OK bool `json:"ok"`
 	store.Totals
@@ -139,7 +139,8 @@ func (v verifier) open(ctx context.Context) (box *preflight.Outbox, gap string, 
 	return box, "", err
 }
 
-// compare takes an unlisted row for missed if there is a gap, or if the stream has passed an earlier comparison that had it.
+// compare compares the outbox with the ledger. An unlisted row counts as missed if there is a gap, or if an earlier
+// comparison had it too and the stream has passed that one since.
 func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison, err error) {
 	v.step("comparing the outbox with the ledger")
 	if c.box, c.Gap, err = v.open(ctx); err != nil {

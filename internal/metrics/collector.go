@@ -56,9 +56,9 @@ func newLatency() prometheus.Histogram {
 }
 
 func (p page) server(last sample, role relay.Role) {
-	hasWAL, hasLetters := time.Since(last.walAt) <= staleAfter, time.Since(last.parkedAt) <= staleAfter
-	p.gauge("database_up", "1 if the figures that come from the database are all at most 15 s old.", flag(hasWAL && hasLetters))
-	if hasLetters {
+	hasWAL, hasParked := time.Since(last.walAt) <= staleAfter, time.Since(last.parkedAt) <= staleAfter
+	p.gauge("database_up", "1 if the figures that come from the database are all at most 15 s old.", flag(hasWAL && hasParked))
+	if hasParked {
 		p.gauge("dead_letters", "Parked events, with those held behind them.", float64(last.parked))
 	}
 	if !hasWAL {
@@ -89,7 +89,7 @@ func (p page) counter(name, help string, value uint64) {
 	p <- prometheus.MustNewConstMetric(describe(name, help), prometheus.CounterValue, float64(value))
 }
 
-// oneOf exports every choice, so that a series is there before it matters.
+// oneOf exports a gauge for every choice, with 1 for the chosen one, so that each series exists before an alert needs it.
 func oneOf[T ~string](p page, name, help, label string, choices []T, chosen T) {
 	description := describe(name, help, label)
 	for _, choice := range choices {

@@ -75,7 +75,7 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	} else {
 		next.behindFor = s.history.advance(now, next.wal.Flushed, activity.Settled)
 	}
-	// Kept now, because the count below needs rights and locks that may be the very trouble.
+	// The WAL figures are stored now, because the count below needs rights and locks that may be the very trouble.
 	s.last.Store(new(next))
 
 	if next.parked, err = ledger.CountParked(ctx); err != nil {

@@ -1,4 +1,4 @@
-// Package metrics serves /metrics, /healthz and /readyz. It only looks on: the relay runs the same without it.
+// Package metrics serves /metrics, /healthz and /readyz. It only observes: the relay runs the same without it.
 package metrics
 
 import (
@@ -83,8 +83,9 @@ func newHandler(cfg config.Config, version string, activity func() relay.Activit
 	return mux
 }
 
-// isReady fails for the blocks that an instance's own settings can cause, so that a bad deployment does not
-// replace a working one. A gap blocks every instance until `recover`, and must not hold up a deployment.
+// isReady answers /readyz. An instance that is blocked by something that its own settings can cause is not ready, so that
+// a bad deployment does not replace a working one. A gap blocks every instance until `recover`, and must not hold up a
+// deployment.
 func isReady(now relay.Activity) bool {
 	return now.Role != relay.Connecting && (now.Role != relay.Blocked || now.Block == relay.ByGap)
 }

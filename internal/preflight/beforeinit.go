@@ -44,7 +44,7 @@ func CheckNewPublication(ctx context.Context, db replication.Querier, cfg config
 	return publication != nil, err
 }
 
-// WithoutAdoption is how to start when no slot can tell which rows were sent.
+// WithoutAdoption is the advice on how to start when no slot can tell which rows were sent.
 const WithoutAdoption = "`cdcrelay init --adopt-slot=false` with --existing publish, which sends every row again, " +
 	"or --existing skip, which gives up those that were not sent"
 

@@ -62,8 +62,9 @@ func (o *Outbox) CheckState() error {
 	return nil
 }
 
-// CheckServer refuses another Postgres cluster than the head's, whose LSNs and OIDs mean nothing here.
-// Connect after reading the head, or a running relay may have moved past the connection's idea of the WAL.
+// CheckServer refuses another Postgres cluster than the head's, in which the head's LSNs and OIDs mean nothing. Connect to
+// the server after reading the head. Otherwise a running relay may have moved the head past the WAL end that the
+// connection saw.
 func (o *Outbox) CheckServer(server *replication.Conn) error {
 	if known := o.Head.SystemID; known != "" && known != server.SystemID {
 		return replication.GapProblem("the database has moved to another Postgres cluster, by a restore or an upgrade (system id %s, not %s)",
@@ -130,7 +131,7 @@ func (o *Outbox) checkPublication(publication *replication.Publication) error {
 	return nil
 }
 
-// onlyOwnerChanged excuses a new last part of the mark, the version of the catalog row.
+// onlyOwnerChanged reports whether a new owner explains the new fingerprint, whose last part is the version of the catalog row.
 func (o *Outbox) onlyOwnerChanged(publication *replication.Publication) bool {
 	identity := publication.Fingerprint[:strings.LastIndex(publication.Fingerprint, "/")+1]
 	return publication.Owner != o.Head.PublicationOwner && strings.HasPrefix(o.Head.PublicationMark, identity)

@@ -50,7 +50,7 @@ func (c Columns) Follow(name string) string {
 	return name
 }
 
-// ColumnsDiffer reports whether a router of the earlier Outbox is out of date.
+// ColumnsDiffer reports whether the table's columns have changed since an earlier Outbox, whose routers are then out of date.
 func (o *Outbox) ColumnsDiffer(earlier *Outbox) bool {
 	return !slices.Equal(o.Columns.attributes, earlier.Columns.attributes) || !reflect.DeepEqual(o.Declared, earlier.Declared)
 }

@@ -37,7 +37,7 @@ func (m *Matcher) Match(row event.Event, lines ...store.Line) (event.Match, erro
 		if err != nil {
 			return event.Unknown, err
 		}
-		// Format 1 kept no basis. It is taken to be today's if nothing has changed since the migration.
+		// Format 1 did not store the basis of a checksum. It is taken to be today's if nothing has changed since the migration.
 		if line.Basis.Routing == 0 && m.earlierPayloadType == record.Basis.PayloadType {
 			line.Basis = record.Basis
 		}

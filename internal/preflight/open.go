@@ -119,6 +119,7 @@ func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox,
 	return o, nil
 }
 
+// checkSameRelay refuses settings that name another table or publication than the head does.
 func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Table) error {
 	// A renamed table keeps its OID. A replaced one keeps its name.
 	sameTable := cfg.Table.Name == head.Table.Name && (cfg.Table.Schema == "" || cfg.Table.Schema == head.Table.Schema)

@@ -28,8 +28,8 @@ func (o *Outbox) RoutingChanged(cfg config.Config) bool {
 	return !today.Equal(o.Head.Routing.Renamed(unchanged)) && !today.Equal(o.Head.Routing.Renamed(o.Columns.Follow))
 }
 
-// Declarations is what route.New needs from the catalog under these settings, which is usually nothing.
-// It refuses a column whose type the chosen formats cannot write.
+// Declarations reads the column definitions that route.New needs under these settings, which are usually none. It refuses
+// a column whose type the chosen formats cannot write.
 func Declarations(ctx context.Context, db replication.Querier, cfg config.Config) ([]event.ColumnDef, error) {
 	if !cfg.Routing.NeedsColumnDefs() {
 		return nil, nil

@@ -36,7 +36,7 @@ func (o *Outbox) RepeatedIDsRisk(ctx context.Context, ledger *store.Store, serve
 	if sequence.Last != nil {
 		ids.Now = sequence.Last
 	}
-	// Half a leap, because the newest listed id is only near the sequence's value.
+	// Half a leap counts as moved on, because the newest listed id is only near the sequence's value.
 	if ids.Then != nil && ids.Now != nil && float64(*ids.Now-*ids.Then)/float64(sequence.Leap) >= 0.5 {
 		return nil, nil
 	}

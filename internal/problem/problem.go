@@ -1,5 +1,5 @@
-// Package problem is the error that needs a person: it names the cause and what to do next.
-// Any other error is taken to be passing, and the relay retries it.
+// Package problem defines the error that needs a person: it names the cause and what to do next. Any other error is taken
+// to be transient, and the relay retries it.
 package problem
 
 import (
@@ -47,7 +47,7 @@ func (e *Error) Error() string {
 	return e.Cause + ". Fix: " + e.Fix
 }
 
-// KindOf is the kind of the problem within err, or 0 if err is passing or nil.
+// KindOf returns the kind of the problem within err, or 0 if err is transient or nil.
 func KindOf(err error) Kind {
 	if found, ok := errors.AsType[*Error](err); ok {
 		return found.Kind

@@ -93,11 +93,11 @@ func (b Bound) moment(now time.Time, isEnd bool) *time.Time {
 // endOfTime is above every event. The ledger keeps LSNs as signed numbers.
 var endOfTime = event.Position{Epoch: math.MaxInt32, LSN: math.MaxInt64, Index: math.MaxUint32}
 
-// spellPosition is what ParseBound reads back. The epoch is left out for a relay that has had only one.
-func spellPosition(position event.Position, currentEpoch uint32) string {
+// formatPosition is what ParseBound reads back. The epoch is left out for a relay that has had only one.
+func formatPosition(position event.Position, currentEpoch uint32) string {
 	return position.Text(event.PositionParts{Epoch: currentEpoch > 0, Index: position.Index > 0 && position.Index < endOfTime.Index})
 }
 
-func spellTime(moment time.Time) string {
+func formatTime(moment time.Time) string {
 	return moment.UTC().Format(time.RFC3339Nano)
 }

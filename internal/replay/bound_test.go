@@ -25,7 +25,7 @@ func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
 		bound, err := ParseBound(text)
 		if err != nil {
 			t.Errorf("%q: %v", text, err)
-		} else if got := spellTime(*bound.moment(testNow, false)); got != want {
+		} else if got := formatTime(*bound.moment(testNow, false)); got != want {
 			t.Errorf("%q is %s, want %s", text, got, want)
 		}
 	}
@@ -33,7 +33,7 @@ func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
 
 func TestDateEndsARangeAtItsLastMicrosecond(t *testing.T) {
 	bound, _ := ParseBound("2026-02-28")
-	if got := spellTime(*bound.moment(testNow, true)); got != "2026-02-28T23:59:59.999999Z" {
+	if got := formatTime(*bound.moment(testNow, true)); got != "2026-02-28T23:59:59.999999Z" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -72,10 +72,10 @@ func FuzzBoundReadsBackAsItIsShown(f *testing.F) {
 			return
 		}
 		if moment := bound.moment(testNow, true); moment != nil {
-			if again, err := ParseBound(spellTime(*moment)); err != nil || !again.time.Equal(*moment) {
-				t.Errorf("%q is shown as %s, which reads as %+v, %v", text, spellTime(*moment), again, err)
+			if again, err := ParseBound(formatTime(*moment)); err != nil || !again.time.Equal(*moment) {
+				t.Errorf("%q is shown as %s, which reads as %+v, %v", text, formatTime(*moment), again, err)
 			}
-		} else if shown := spellPosition(bound.position, 1); bound.position.Index != endOfTime.Index {
+		} else if shown := formatPosition(bound.position, 1); bound.position.Index != endOfTime.Index {
 			if again, err := ParseBound(shown); err != nil || again.position != bound.position {
 				t.Errorf("%q is shown as %s, which reads as %+v, %v", text, shown, again, err)
 			}

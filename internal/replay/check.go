@@ -21,17 +21,17 @@ func (r *replay) check(ctx context.Context) (err error) {
 	for _, key := range r.Keys {
 		keys = append(keys, []byte(key))
 	}
-	if r.result.Parked, err = r.view.CountParked(ctx, r.excerpt, keys); err != nil {
+	if r.result.Parked, err = r.snapshot.CountParked(ctx, r.selected, keys); err != nil {
 		return err
 	}
-	if r.result.Discarded, err = r.view.CountDiscarded(ctx, r.excerpt); err != nil {
+	if r.result.Discarded, err = r.snapshot.CountDiscarded(ctx, r.selected); err != nil {
 		return err
 	}
-	if r.result.Missing, err = r.view.CountHoles(ctx, r.excerpt); err != nil {
+	if r.result.Missing, err = r.snapshot.CountHoles(ctx, r.selected); err != nil {
 		return err
 	}
 	var lowest []event.Position
-	err = r.view.EachPublished(ctx, r.excerpt, func(receipts []event.Receipt) error {
+	err = r.snapshot.EachPublished(ctx, r.selected, func(receipts []event.Receipt) error {
 		lowest = append(lowest, slices.MinFunc(positionsOf(receipts), event.Position.Compare))
 		r.Checked(len(receipts))
 		return r.rebuild(ctx, receipts, func(_ int, s step) error {
@@ -52,7 +52,7 @@ func (r *replay) count(s step) {
 	if s.flaw == "" {
 		return
 	}
-	flawed := Flawed{ID: s.receipt.ID, Position: r.spell(s.receipt.Position), Topic: s.receipt.Topic, Reason: s.flaw}
+	flawed := Flawed{ID: s.receipt.ID, Position: r.format(s.receipt.Position), Topic: s.receipt.Topic, Reason: s.flaw}
 	if s.flaw == Changed {
 		if result.Changed++; result.Changed == 1 {
 			r.firstChanged = flawed
@@ -82,7 +82,8 @@ func (r *replay) checkRange() error {
 	return nil
 }
 
-// checkRows names all the consent that is lacking at once, because finding out takes a pass over the range.
+// checkRows refuses missing and changed rows, unless flags allow them. It names all the flags at once, because each try
+// reads the range.
 func (r *replay) checkRows() error {
 	var causes, fixes []string
 	if r.result.Missing > 0 && !r.AllowMissing {
@@ -108,7 +109,8 @@ func (r *replay) checkRows() error {
 		WithFix("%s", strings.Join(fixes, "; and "))
 }
 
-// checkTopics lets a missing topic pass, since the broker may create it on first use.
+// checkTopics refuses topics that are unavailable or compacted. A missing one is accepted, since the broker may create it
+// on first use.
 func (r *replay) checkTopics(ctx context.Context) error {
 	cluster, err := r.dial(ctx)
 	if err != nil {

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// catchUpLimit lets a running relay, which writes the ledger each second, pass an end that was noted just now.
+	// catchUpLimit is how long a running relay, which writes the ledger each second, gets to deliver up to a very recent --to.
 	catchUpLimit = 5 * time.Second
 	catchUpPause = 500 * time.Millisecond
 )
@@ -160,7 +160,7 @@ func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
 	return r.check(ctx)
 }
 
-// awaitScope takes snapshots until the relay has delivered the range, or has had its time to.
+// awaitScope fixes the snapshot and the range. It takes new snapshots until the relay has delivered the range, or the limit is over.
 func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store.OutboxTable) error {
 	deadline := time.Now().Add(catchUpLimit)
 	return poll.Until(ctx, catchUpPause, func() (bool, error) {
@@ -175,10 +175,10 @@ func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store
 			return false, err
 		}
 		if undelivered > 0 && time.Now().Before(deadline) {
-			return false, r.view.Close(ctx)
+			return false, r.snapshot.Close(ctx)
 		}
 		r.result = &Result{
-			DryRun: r.DryRun, From: r.spellFrom(), To: r.spellTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
+			DryRun: r.DryRun, From: r.formatFrom(), To: r.formatTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
 			Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
 		}
 		return true, nil
@@ -186,11 +186,11 @@ func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store
 }
 
 func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows store.OutboxTable) (err error) {
-	r.excerpt = store.Range{Topics: r.Topics}
-	if r.view, err = ledger.OpenSnapshot(ctx, rows, nil); err != nil {
+	r.selected = store.Range{Topics: r.Topics}
+	if r.snapshot, err = ledger.OpenSnapshot(ctx, rows, nil); err != nil {
 		return err
 	}
-	// The view has the Store's connection, so these read its snapshot too.
+	// The snapshot is a transaction on the Store's connection, so these queries are part of it.
 	if r.head, err = preflight.RequireHead(ctx, ledger, r.cfg); err != nil {
 		return err
 	}
@@ -199,12 +199,12 @@ func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows sto
 	}
 	// An age such as 2h counts back from the first snapshot, or the end would run away from the relay.
 	if r.now.Time.IsZero() {
-		r.now, err = r.view.Now(ctx)
+		r.now, err = r.snapshot.Now(ctx)
 	}
 	return err
 }
 
-// kafkaOptions accept any cluster, since filling another one is a use of replay.
+// kafkaOptions returns options that accept any cluster, since filling another one is a use of replay.
 func (r *replay) kafkaOptions() kafka.Options {
 	return r.cfg.KafkaOptions(r.log, "")
 }
@@ -217,7 +217,7 @@ func (r *replay) dial(ctx context.Context) (*kafka.Cluster, error) {
 	return cluster, nil
 }
 
-// reachKafka saves a long check that could only end in failure.
+// reachKafka makes sure that Kafka answers, before a long check of the range that could otherwise only end in failure.
 func (r *replay) reachKafka(ctx context.Context) error {
 	if err := r.cfg.RequireBrokers(); err != nil {
 		return err

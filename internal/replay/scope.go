@@ -11,41 +11,41 @@ import (
 	"cdcrelay/internal/store"
 )
 
-// scope is the range that was asked for, held against one snapshot of the database.
+// scope is the range that was asked for, as resolved in one snapshot of the database.
 type scope struct {
-	view    *store.Snapshot
-	head    *store.Head
-	now     store.ServerNow
-	spans   []store.Span
-	excerpt store.Range
+	snapshot *store.Snapshot
+	head     *store.Head
+	now      store.ServerNow
+	spans    []store.Span
+	selected store.Range
 }
 
 func (s *scope) resolve(ctx context.Context, from, to Bound) (err error) {
-	excerpt := &s.excerpt
-	excerpt.Since, excerpt.Until = from.moment(s.now.Time, false), to.moment(s.now.Time, true)
-	if excerpt.Since != nil && excerpt.Since.After(s.now.Time) {
-		return s.refuse("--from %s is in the future: the database's clock says %s", spellTime(*excerpt.Since), spellTime(s.now.Time))
+	selected := &s.selected
+	selected.Since, selected.Until = from.moment(s.now.Time, false), to.moment(s.now.Time, true)
+	if selected.Since != nil && selected.Since.After(s.now.Time) {
+		return s.refuse("--from %s is in the future: the database's clock says %s", formatTime(*selected.Since), formatTime(s.now.Time))
 	}
-	if excerpt.From, err = s.locate(ctx, "--from", from, event.Position{}); err != nil {
+	if selected.From, err = s.locate(ctx, "--from", from, event.Position{}); err != nil {
 		return err
 	}
-	if excerpt.To, err = s.locate(ctx, "--to", to, endOfTime); err != nil {
+	if selected.To, err = s.locate(ctx, "--to", to, endOfTime); err != nil {
 		return err
 	}
 	if !to.hasIndex {
-		excerpt.To.Index = endOfTime.Index
+		selected.To.Index = endOfTime.Index
 	}
-	backwards := excerpt.To.Before(excerpt.From) || excerpt.Since != nil && excerpt.Until != nil && excerpt.Until.Before(*excerpt.Since)
+	backwards := selected.To.Before(selected.From) || selected.Since != nil && selected.Until != nil && selected.Until.Before(*selected.Since)
 	switch {
 	case backwards && from.kind != earliest:
-		return problem.New(problem.Usage, "--to %s is before --from %s", s.spellTo(), s.spellFrom()).WithFix("give the older end as --from")
+		return problem.New(problem.Usage, "--to %s is before --from %s", s.formatTo(), s.formatFrom()).WithFix("give the older end as --from")
 	case backwards, from.kind == earliest && s.endsWithinPruned():
-		return s.refuse("--to %s is before the earliest event", s.spellTo())
+		return s.refuse("--to %s is before the earliest event", s.formatTo())
 	}
 	return nil
 }
 
-// locate returns open for a Bound that is no position.
+// locate turns a Bound into a position. For one that is a time, or was not given, it returns open.
 func (s *scope) locate(ctx context.Context, flag string, bound Bound, open event.Position) (position event.Position, err error) {
 	if bound.kind == earliest {
 		return s.head.Pruned.Earliest(s.spans), nil
@@ -62,7 +62,7 @@ func (s *scope) locate(ctx context.Context, flag string, bound Bound, open event
 	// Between a restore and its recovery, the ledger is ahead of the server.
 	end := event.Position{Epoch: s.head.Epoch(), LSN: max(s.now.LSN, s.head.Progress.Confirmable), Index: endOfTime.Index}
 	if end.Before(position) {
-		return position, s.refuse("%s %s is in the future: the WAL ends at %s", flag, spellPosition(position, max(position.Epoch, end.Epoch)), s.spell(end))
+		return position, s.refuse("%s %s is in the future: the WAL ends at %s", flag, formatPosition(position, max(position.Epoch, end.Epoch)), s.format(end))
 	}
 	return position, nil
 }
@@ -74,7 +74,7 @@ func (s *scope) epochOf(ctx context.Context, flag string, lsn event.LSN) (uint32
 	if len(s.spans) == 0 || s.spans[0].Epoch == current {
 		return current, nil
 	}
-	epochs, err := s.view.EpochsWithCommit(ctx, lsn)
+	epochs, err := s.snapshot.EpochsWithCommit(ctx, lsn)
 	if err != nil {
 		return 0, err
 	}
@@ -84,7 +84,7 @@ func (s *scope) epochOf(ctx context.Context, flag string, lsn event.LSN) (uint32
 	var choices []string
 	for _, span := range s.spans {
 		if span.Epoch != current {
-			choices = append(choices, fmt.Sprintf("%d:%s for the history whose last event was at %s", span.Epoch, lsn, spellTime(span.LastCommit)))
+			choices = append(choices, fmt.Sprintf("%d:%s for the history whose last event was at %s", span.Epoch, lsn, formatTime(span.LastCommit)))
 		}
 	}
 	return 0, s.refuse("%s %s is ambiguous, because a restore or an upgrade began the LSNs anew", flag, lsn).
@@ -94,29 +94,29 @@ func (s *scope) epochOf(ctx context.Context, flag string, lsn event.LSN) (uint32
 // startsWithinPruned reports whether cleanup may have taken events of the range.
 func (s *scope) startsWithinPruned() bool {
 	pruned := s.head.Pruned
-	if since := s.excerpt.Since; since != nil {
+	if since := s.selected.Since; since != nil {
 		return pruned.CommitTime != nil && !since.After(*pruned.CommitTime)
 	}
-	return s.excerpt.From.Before(pruned.Above())
+	return s.selected.From.Before(pruned.Above())
 }
 
 func (s *scope) endsWithinPruned() bool {
-	until, cut := s.excerpt.Until, s.head.Pruned.CommitTime
+	until, cut := s.selected.Until, s.head.Pruned.CommitTime
 	return until != nil && cut != nil && !until.After(*cut)
 }
 
-// undelivered counts the rows that the relay still owes, unless they must all lie beyond the range's end.
-// The head alone cannot tell: it stays behind the WAL for as long as the outbox is quiet.
+// undelivered counts the rows that the relay has yet to deliver, unless they must all lie beyond the range's end. The head
+// alone cannot tell, because it stays behind the WAL for as long as the outbox is quiet.
 func (s *scope) undelivered(ctx context.Context) (int64, error) {
 	if s.openEnded() {
 		return 0, nil
 	}
 	if s.head.State == store.StateReady {
 		settled := event.Position{Epoch: s.head.Epoch(), LSN: s.head.Progress.Confirmable}
-		passed := s.excerpt.To.Before(settled)
-		if until := s.excerpt.Until; until != nil {
+		passed := s.selected.To.Before(settled)
+		if until := s.selected.Until; until != nil {
 			var err error
-			if passed, err = s.view.SettledAfter(ctx, *until, settled); err != nil {
+			if passed, err = s.snapshot.SettledAfter(ctx, *until, settled); err != nil {
 				return 0, err
 			}
 		}
@@ -124,41 +124,41 @@ func (s *scope) undelivered(ctx context.Context) (int64, error) {
 			return 0, nil
 		}
 	}
-	return s.view.CountUnlisted(ctx)
+	return s.snapshot.CountUnlisted(ctx)
 }
 
-// openEnded ranges end where the ledger does. So does one that ends in the future, such as today.
+// openEnded reports whether the range ends where the ledger does. That includes an end in the future, such as today's date.
 func (s *scope) openEnded() bool {
-	until := s.excerpt.Until
-	return s.excerpt.To == endOfTime && (until == nil || until.After(s.now.Time))
+	until := s.selected.Until
+	return s.selected.To == endOfTime && (until == nil || until.After(s.now.Time))
 }
 
-func (s *scope) spell(position event.Position) string {
-	return spellPosition(position, s.head.Epoch())
+func (s *scope) format(position event.Position) string {
+	return formatPosition(position, s.head.Epoch())
 }
 
-func (s *scope) spellFrom() string {
-	if since := s.excerpt.Since; since != nil {
-		return spellTime(*since)
+func (s *scope) formatFrom() string {
+	if since := s.selected.Since; since != nil {
+		return formatTime(*since)
 	}
-	return s.spell(s.excerpt.From)
+	return s.format(s.selected.From)
 }
 
-// spellTo is empty if no end was given.
-func (s *scope) spellTo() string {
-	switch to := s.excerpt.To; {
-	case s.excerpt.Until != nil:
-		return spellTime(*s.excerpt.Until)
+// formatTo writes the range's end as --to takes it. It is empty if no end was given.
+func (s *scope) formatTo() string {
+	switch to := s.selected.To; {
+	case s.selected.Until != nil:
+		return formatTime(*s.selected.Until)
 	case to == endOfTime:
 		return ""
 	case to.Index == 0:
-		return s.spell(to) + "#0"
+		return s.format(to) + "#0"
 	default:
-		return s.spell(to)
+		return s.format(to)
 	}
 }
 
-// refuse says what can be replayed instead.
+// refuse returns a problem that also says what can be replayed instead.
 func (s *scope) refuse(format string, args ...any) *problem.Error {
 	return problem.New(problem.Setup, format+". The ledger can replay %s", append(slices.Clip(args), store.ReplayableOf(s.spans, s.head))...).
 		WithFix("choose --from and --to within that range")

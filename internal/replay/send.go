@@ -78,7 +78,7 @@ func (r *replay) send(ctx context.Context) error {
 	if r.result.Sent == r.result.Events {
 		return nil
 	}
-	r.result.Resume = r.spell(s.lowestUnacknowledged())
+	r.result.Resume = r.format(s.lowestUnacknowledged())
 	return err
 }
 
@@ -107,7 +107,7 @@ func (r *replay) read(ctx context.Context, out chan<- batch) error {
 		}
 	}
 	mark := []event.Header{{Key: replayHeader, Value: []byte(r.result.Run)}}
-	err := r.view.EachPublished(ctx, r.excerpt, func(receipts []event.Receipt) error {
+	err := r.snapshot.EachPublished(ctx, r.selected, func(receipts []event.Receipt) error {
 		chunk++
 		remaining := floors(positionsOf(receipts), r.chunkFloors[chunk])
 		return r.rebuild(ctx, receipts, func(i int, s step) error {

@@ -30,7 +30,7 @@ type step struct {
 
 // rebuild visits each receipt of a chunk in order. The check and the sending both use it, so they agree.
 func (r *replay) rebuild(ctx context.Context, receipts []event.Receipt, visit func(i int, s step) error) error {
-	return r.view.EachRowOf(ctx, receipts, func(i int, row *event.Event) error {
+	return r.snapshot.EachRowOf(ctx, receipts, func(i int, row *event.Event) error {
 		s := step{receipt: &receipts[i]}
 		if row == nil {
 			s.flaw = Deleted

@@ -18,7 +18,7 @@ func (o Options) Check(cfg config.Config) error {
 	return nil
 }
 
-// checkAdoptable comes before anything is made.
+// checkAdoptable refuses a slot or a publication that cannot be adopted. It runs before anything is made.
 func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier, table *replication.Table) error {
 	slot, err := replication.InspectSlot(ctx, db, i.cfg.Slot)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package setup makes a relay in a database.
+// Package setup makes a relay in a database (`init`), and removes it again (`teardown`).
 package setup
 
 import (
@@ -83,7 +83,8 @@ type initializer struct {
 	adopting bool
 }
 
-// Init is safe to repeat, also beside a running relay, and after it was killed.
+// Init makes the table, the schema, the publication and the slot, as far as they are missing, and deals with existing
+// rows. It is safe to repeat, also beside a running relay, and after it was killed.
 func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (Result, error) {
 	if err := cfg.RequireBrokers(); err != nil && cfg.ExactlyOnce && (!options.NoSlot || len(cfg.Brokers) > 0) {
 		return Result{}, err
@@ -108,7 +109,7 @@ func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Opti
 	return i.result, err
 }
 
-// prepare does all that needs no Kafka.
+// prepare does everything except publishing: the owner's part, the ledger topic and the slot.
 func (i *initializer) prepare(ctx context.Context) error {
 	// Whatever keeps the slot from being made is best found before anything is changed.
 	if err := replication.CheckWALLevel(ctx, i.ledger.Conn()); err != nil {
@@ -127,7 +128,7 @@ func (i *initializer) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Before the slot, which would hold WAL while an administrator is found.
+	// This comes before the slot, which would hold WAL while somebody with the rights in Kafka is found.
 	if err := i.makeLedgerTopic(ctx, box.Head); err != nil {
 		return err
 	}
@@ -140,7 +141,8 @@ func (i *initializer) prepare(ctx context.Context) error {
 	return i.checkUnbroken(ctx)
 }
 
-// prepareWithoutSlot does not judge the slot of an older relay either: a lost one must not fail the deploy that would mend it.
+// prepareWithoutSlot is prepare for --no-slot. It does not check an existing relay's slot either, because a lost slot must
+// not fail the deployment that would repair it.
 func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 	box, err := i.doOwnersPart(ctx)
 	if err != nil {
@@ -157,7 +159,7 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 	return i.makeLedgerTopic(ctx, box.Head)
 }
 
-// doOwnersPart is one transaction after any migration, so that a refusal leaves nothing half made.
+// doOwnersPart does what needs the table's owner. After any migration it is one transaction, so a refusal leaves nothing half made.
 func (i *initializer) doOwnersPart(ctx context.Context) (*preflight.Outbox, error) {
 	if err := i.migrate(ctx); err != nil {
 		return nil, err
@@ -165,7 +167,7 @@ func (i *initializer) doOwnersPart(ctx context.Context) (*preflight.Outbox, erro
 	var head *store.Head
 	var box *preflight.Outbox
 	err := pgx.BeginFunc(ctx, i.ledger.Conn(), func(tx pgx.Tx) (err error) {
-		// Before any look at the catalog: waiting for an advisory lock does not refresh the session's cache of it.
+		// The lock comes before any catalog query, because waiting for an advisory lock does not refresh the session's catalog cache.
 		if _, err := tx.Exec(ctx, "SELECT "+store.SchemaLockSQL); err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"cdcrelay/publish/kafka"
 )
 
-// makeLedgerTopic also finds out now, and not at the first event, whether the brokers can run transactions.
+// makeLedgerTopic creates the ledger topic for exactly-once delivery. It also checks now that the brokers can run transactions.
 func (i *initializer) makeLedgerTopic(ctx context.Context, head *store.Head) error {
 	if !i.cfg.ExactlyOnce {
 		return nil

@@ -55,7 +55,7 @@ func PrintSQL(cfg config.Config, options Options) string {
 	}, "\n\n") + "\n"
 }
 
-// migration is one statement, so that it is atomic whether or not its runner opens a transaction.
+// migration wraps the steps in one statement, so that they are atomic whether or not the migration tool opens a transaction.
 func migration(steps string) string {
 	return `-- As the owner of the outbox: the table, the cdcrelay schema and the publication.
 -- The first "cdcrelay run" makes or adopts the slot, and publishes the rows that were written in between.
@@ -77,7 +77,7 @@ PERFORM set_config('search_path', callers_path, true);
 END;`)
 }
 
-// createsTable is false for a table that the user named, so that a typo cannot give a relay that carries nothing.
+// createsTable reports whether a missing table is made. One that the user named needs --create-table, so that a typo is noticed.
 func (s script) createsTable() bool {
 	return s.CreateTable || !s.cfg.Explicit.Table && !s.cfg.AdoptSlot
 }

@@ -12,7 +12,7 @@ import (
 	"cdcrelay/replication"
 )
 
-// makeSlot leaves the relay ready if no row from before the slot is left to publish. Otherwise a backfill is pending.
+// makeSlot makes a new relay's slot. The relay is then ready, unless rows from before the slot are left for a backfill to publish.
 func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) error {
 	if err := i.ledger.ForceLock(ctx); err != nil {
 		return err
@@ -21,7 +21,7 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	if err != nil || box.Head.State != store.StateNew {
 		return err
 	}
-	// A backfill keeps a slot that is there, and makes one only once Kafka answers.
+	// Leave the slot to the backfill, which keeps one that exists, and otherwise makes one only once Kafka answers.
 	if box.Slot != nil || i.Existing == Publish && len(i.cfg.Brokers) > 0 {
 		i.result.BackfillPending = true
 		return nil
@@ -48,7 +48,7 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	return i.ledger.Resume(ctx, start, catalog, nil)
 }
 
-// createSlotAndCompare makes the slot, and looks at the rows that services wrote up to that very moment.
+// createSlotAndCompare makes the slot, and compares the ledger with the rows that services wrote up to that very moment.
 func (i *initializer) createSlotAndCompare(ctx context.Context, server *replication.Conn, box *preflight.Outbox) (event.LSN, error) {
 	reader, err := database.Connect(ctx, i.cfg)
 	if err != nil {

@@ -129,7 +129,8 @@ func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
 	return plan, err
 }
 
-// plan reads the slot too, unless a relay may be using it. With the lock held, none can be.
+// plan works out what the teardown would remove and give up. It reads the slot's events too, unless a relay may be using
+// the slot. With the lock held, none can be.
 func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
 	box, err := preflight.Read(ctx, ledger, t.cfg)
 	if err != nil {
@@ -174,7 +175,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 	return plan, err
 }
 
-// countUnpublished goes by the head, so that a teardown needs none of the relay's settings but its slot.
+// countUnpublished counts the rows that were never published. It goes by the head, so a teardown needs no setting but the slot.
 func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box *preflight.Outbox, plan *Removal) error {
 	if box.Table == nil {
 		return nil

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Block makes one statement of PL/pgSQL, in a quote that no name within it can close.
+// Block wraps PL/pgSQL in a DO statement. It chooses a dollar quote that does not occur in the body, so no name can close it.
 func Block(body string) string {
 	quote := "$$"
 	for n := 1; strings.Contains(body, quote); n++ {

@@ -9,8 +9,9 @@ import (
 // Condition is a user's SQL that cannot reach beyond the parentheses in which String puts it.
 type Condition struct{ text string }
 
-// ParseCondition leaves the grammar to Postgres. It refuses all that would let Postgres or psql see
-// a quote or a parenthesis where it does not: comments, dollar quotes and backslashes.
+// ParseCondition checks that the text cannot escape its parentheses, and leaves the grammar to Postgres. It refuses
+// comments, dollar quotes and backslashes, with which Postgres or psql could see a quote or a parenthesis where this
+// function sees none.
 func ParseCondition(text string) (Condition, error) {
 	text = strings.TrimSpace(text)
 	var quote rune

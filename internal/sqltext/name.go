@@ -90,7 +90,7 @@ func cutIdentifier(text string) (name, rest string, err error) {
 	return name, strings.TrimSpace(text[len(spelled):]), checkName(name)
 }
 
-// foldASCII leaves other letters alone, as Postgres does in a UTF-8 database.
+// foldASCII lowers an ASCII letter and leaves the others alone, as Postgres does in a UTF-8 database.
 func foldASCII(r rune) rune {
 	if r < utf8.RuneSelf {
 		return unicode.ToLower(r)

@@ -10,10 +10,10 @@ import (
 	"cdcrelay/replication"
 )
 
-// rememberedRows is where RememberUnlisted leaves ids. It lasts as long as the connection.
+// rememberedRows is the temporary table in which RememberUnlisted keeps ids. It lasts as long as the connection.
 var rememberedRows = OutboxTable{Table: sqltext.TableName{Schema: "pg_temp", Name: "cdcrelay_snapshot"}, IDColumn: "id"}
 
-// SkipTo counts everything that committed below lsn as settled: an adopted slot's earlier reader has confirmed it.
+// SkipTo counts everything that committed below lsn as settled, because an adopted slot's earlier reader has confirmed it.
 func (s *Store) SkipTo(ctx context.Context, progress event.Progress, lsn event.LSN) error {
 	progress.Confirmable = lsn
 	if progress.Next.LSN < lsn {
@@ -23,9 +23,8 @@ func (s *Store) SkipTo(ctx context.Context, progress event.Progress, lsn event.L
 	return s.setProgress(ctx, progress, 0)
 }
 
-// RememberUnlisted keeps the unlisted rows' ids for FinishAdoption on the same connection, which has to
-// compare them with entries that the view cannot see.
-// It leaves out the rows of some tables.
+// RememberUnlisted copies the ids of the unlisted rows, except those of some tables, for FinishAdoption on the same
+// connection. That has to compare them with entries that are written later, which this snapshot cannot see.
 func (v *Snapshot) RememberUnlisted(ctx context.Context, except []replication.Relation) error {
 	rows := v.rows
 	rows.only = "tableoid NOT IN (0"

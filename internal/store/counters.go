@@ -149,7 +149,8 @@ func (s *Store) SetBaseline(ctx context.Context, b Baseline) error {
 		b.Marks.Tables, b.Marks.Detached, b.Gone, b.StorageChanged)
 }
 
-// ForgetTables follows a restore or an upgrade, whose OIDs, transaction ids and counters do not continue the old cluster's.
+// ForgetTables resets what the head knows of the tables. Call it after a restore or an upgrade, whose OIDs, transaction
+// ids and counters do not continue the old cluster's.
 func (s *Store) ForgetTables(ctx context.Context, outbox uint32) error {
 	return s.updateHead(ctx, `table_oid = $3, table_marks = '{}', detached_tables = '{}', counters = counters || '{"era": "", "xid": "", "tables": {}}'`, outbox)
 }
@@ -181,7 +182,7 @@ type Deletions struct {
 	NewestGone bool
 }
 
-// Deletions holds the newest entries of the ledger against the outbox, or all if entries is nil.
+// Deletions compares the newest entries of the ledger with the outbox, or all of them if entries is nil.
 func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH head AS (SELECT * FROM cdcrelay.head WHERE slot = $1), gone AS MATERIALIZED (

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Delay is what the active relay leaves in the head while events wait. It is zero at all other times.
+// Delay is what the active relay writes in the head while events wait, so that `status` can say why. Otherwise it is zero.
 type Delay struct {
 	// For is what they wait for, and Detail is what is known of the reason.
 	For, Detail string
@@ -16,7 +16,7 @@ type Delay struct {
 	Lasted time.Duration
 }
 
-// SetDelay stores when the delay began, so that one which merely lasts needs no further write.
+// SetDelay writes the delay. It stores the time at which it began, so a delay that merely goes on needs no further write.
 func (s *Store) SetDelay(ctx context.Context, delay Delay) error {
 	var oldest *time.Time
 	if !delay.Oldest.IsZero() {
@@ -26,7 +26,7 @@ func (s *Store) SetDelay(ctx context.Context, delay Delay) error {
 		delay.For, delay.Detail, oldest, delay.Lasted)
 }
 
-// Delay is out of date unless a relay streams.
+// Delay reads what the relay last wrote with SetDelay. Trust it only while a relay streams, since a killed one leaves it behind.
 func (s *Store) Delay(ctx context.Context) (delay Delay, err error) {
 	var oldest *time.Time
 	err = s.conn.QueryRow(ctx, "SELECT delay_for, delay_detail, delay_oldest, clock_timestamp() - delay_since FROM cdcrelay.head WHERE slot = $1", s.slot).

@@ -18,11 +18,11 @@ import (
 const (
 	// parkedPositionSQL is a position as operators see and type it.
 	parkedPositionSQL = `concat(nullif(epoch, 0) || ':', lsn, '#', index)`
-	// parkedNameSQL gives an event without an id a name too.
+	// parkedNameSQL is a parked event's id, or its position if it has no id.
 	parkedNameSQL = `coalesce(event_id, ` + parkedPositionSQL + `)`
-	// sameKeySQL is the window over the letters of one topic and key. Keys can be long, and their hashes sort faster.
+	// sameKeySQL is the window over the parked events of one topic and key. Keys can be long, and their hashes sort faster.
 	sameKeySQL = `PARTITION BY topic COLLATE "C", sha256(key)`
-	// filterSQL takes LetterFilter.args.
+	// filterSQL is the condition that a ParkedFilter stands for. Its arguments come from ParkedFilter.args.
 	filterSQL = `(@names::text[] IS NULL OR event_id = ANY (@names) OR ` + parkedPositionSQL + ` = ANY (@names))
 		AND (@topic::text IS NULL OR topic = @topic)
 		AND (@key::bytea IS NULL OR key = @key OR convert_to('\x' || encode(key, 'hex'), 'UTF8') = @key)
@@ -30,11 +30,11 @@ const (
 		AND (@held OR cause <> 'held')`
 )
 
-// ParkedFilter picks the dead letters that match all of its parts. Its zero value picks all but the held ones.
+// ParkedFilter picks the parked events that match all of its parts. Its zero value picks all but the held ones.
 type ParkedFilter struct {
-	// Names are ids or positions. A named letter is picked even if it is held.
+	// Names are ids or positions. A named parked event is picked even if it is held.
 	Names []string
-	// Topic and Key are nil for any, since both can be empty. Key is spelled as in ParkedEvent.
+	// Topic and Key are nil for any, since both can be empty. Key is written as in ParkedEvent.
 	Topic, Key  *string
 	Cause       event.Cause
 	IncludeHeld bool
@@ -60,7 +60,7 @@ func (f ParkedFilter) args(slot string) pgx.NamedArgs {
 	}
 }
 
-// spellings are what a typed name may stand for. Case matters in a text id, but not in a UUID or an LSN.
+// spellings returns the forms that a typed name may have in the table. Case matters in a text id, but not in a UUID or an LSN.
 func spellings(name string) []string {
 	name = strings.ToValidUTF8(name, "\uFFFD")
 	trimmed := strings.TrimSpace(name)
@@ -73,12 +73,12 @@ func spellings(name string) []string {
 	return []string{name, trimmed}
 }
 
-// ParkedGroup is the dead letters of one cause and topic.
-// Its cause is event.Held only for letters with nothing left ahead of them, which are on their way out.
+// ParkedGroup sums up the parked events of one cause and topic. Its cause is event.Held only for events that have nothing
+// left ahead of them, and that the relay is about to publish.
 type ParkedGroup struct {
 	Cause event.Cause `json:"cause"`
 	Topic string      `json:"topic"`
-	// Events have this cause themselves. Held wait behind them.
+	// Events counts those that have this cause themselves, and Held counts those that wait behind them.
 	Events int64 `json:"events"`
 	Held   int64 `json:"held"`
 	// Since and Detail are those of the oldest event.
@@ -86,7 +86,7 @@ type ParkedGroup struct {
 	Detail string    `json:"detail"`
 }
 
-// ParkedGroups sums up the dead letters, oldest group first. Of the filter, only Topic, Key and Cause apply.
+// ParkedGroups sums up the parked events, oldest group first. Of the filter, only Topic, Key and Cause apply.
 func (s *Store) ParkedGroups(ctx context.Context, filter ParkedFilter) ([]ParkedGroup, error) {
 	args := ParkedFilter{Topic: filter.Topic, Key: filter.Key, IncludeHeld: true}.args(s.slot)
 	args["groupCause"] = string(filter.Cause)
@@ -113,7 +113,7 @@ func (s *Store) ParkedGroups(ctx context.Context, filter ParkedFilter) ([]Parked
 	return groups, nil
 }
 
-// ParkedEvent describes a dead letter, without its payload.
+// ParkedEvent describes a parked event, without its payload.
 type ParkedEvent struct {
 	// ID is the position, for an event without an id.
 	ID       string      `json:"id"`
@@ -127,20 +127,20 @@ type ParkedEvent struct {
 	CommittedAt time.Time `json:"committed_at"`
 	ParkedAt    time.Time `json:"parked_at"`
 	TriedAt     time.Time `json:"tried_at"`
-	// Request is one that the relay has yet to carry out.
+	// Request is a retry or a discard that the relay has yet to carry out.
 	Request event.Request `json:"request,omitempty"`
 
 	at event.Position
 }
 
-// ParkedPage is a part of the dead letters, oldest first.
+// ParkedPage is a part of the parked events, oldest first.
 type ParkedPage struct {
 	Events []ParkedEvent `json:"events"`
 	// Next is what to give as after for the next page. It is empty on the last.
 	Next string `json:"next,omitempty"`
 }
 
-// ParkedEvents lists at most limit dead letters that come after a position, or from the start if that is empty.
+// ParkedEvents lists at most limit parked events that come after a position, or from the start if that is empty.
 func (s *Store) ParkedEvents(ctx context.Context, filter ParkedFilter, after string, limit int) (page ParkedPage, err error) {
 	var from event.Position
 	if after != "" {
@@ -181,7 +181,7 @@ func parsePosition(text string) (at event.Position, err error) {
 	return at, nil
 }
 
-// asText spells bytes that are not text as Postgres does, so that JSON keeps them whole.
+// asText returns a value as text. Bytes that are not text are written in hex, as Postgres does, so that JSON keeps them whole.
 func asText(value []byte) *string {
 	switch {
 	case value == nil:
@@ -192,15 +192,15 @@ func asText(value []byte) *string {
 	return new(string(value))
 }
 
-// ParkedDetail is one dead letter, and its place among those of its topic and key.
+// ParkedDetail is one parked event, and its place among those of its topic and key.
 type ParkedDetail struct {
 	ParkedEvent
-	// WaitsFor names the oldest letter of its key, unless that is this one.
+	// WaitsFor names the oldest parked event of its key, unless that is this one.
 	WaitsFor string `json:"waits_for,omitempty"`
 	Behind   int64  `json:"behind"`
 }
 
-// ParkedEvent finds the dead letter with this id or position.
+// ParkedEvent finds the parked event with this id or position.
 func (s *Store) ParkedEvent(ctx context.Context, name string) (ParkedDetail, error) {
 	page, err := s.ParkedEvents(ctx, ParkedFilter{Names: []string{name}}, "", 2)
 	switch {
@@ -228,12 +228,12 @@ func notParked(name string) error {
 		WithFix("`cdcrelay dlq list` gives the ids, and `cdcrelay trace` says what became of an event")
 }
 
-// ParkedRow is the copy of the event's outbox row, payload included, by column. NULL is nil.
+// ParkedRow returns the copy of the event's outbox row, payload included, by column name. NULL is nil.
 func (s *Store) ParkedRow(ctx context.Context, parked ParkedEvent) (map[string]*string, error) {
 	row := map[string]*string{}
-	err := s.EachParkedAt(ctx, []event.Position{parked.at}, func(letter ParkedCopy) error {
-		for i, column := range letter.Layout.Columns {
-			row[column.Name] = asText(letter.Values[i])
+	err := s.EachParkedAt(ctx, []event.Position{parked.at}, func(stored ParkedCopy) error {
+		for i, column := range stored.Layout.Columns {
+			row[column.Name] = asText(stored.Values[i])
 		}
 		return nil
 	})

@@ -15,22 +15,22 @@ import (
 
 const (
 	requestPoll = 250 * time.Millisecond
-	// ofTopicSQL is event.Cause.OfTopic.
+	// ofTopicSQL holds for a cause that lies with the topic, and not with the event. It must agree with event.Cause.OfTopic.
 	ofTopicSQL = `cause IN ('` + string(event.TopicMissing) + `', '` + string(event.TopicDenied) + `', '` + string(event.TooManyTopics) + `')`
 )
 
-// Selection is a fixed set of dead letters, so that a request reaches none that were parked after an operator agreed to it.
+// Selection is a fixed set of parked events, so that a request reaches none that were parked after an operator agreed to it.
 type Selection struct {
 	picked, behind []event.Position
 }
 
-// Picked is the number of letters that the filter matched.
+// Picked is the number of parked events that the filter matched.
 func (s Selection) Picked() int { return len(s.picked) }
 
 // Behind is the number of others that wait behind those.
 func (s Selection) Behind() int { return len(s.behind) }
 
-// SelectParked fails if one of the filter's names is not that of a dead letter.
+// SelectParked finds the parked events that match the filter, and those behind them. It fails if a name in the filter matches none.
 func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (selection Selection, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT epoch, lsn, index, picked, `+parkedNameSQL+`, `+parkedPositionSQL+` FROM (
@@ -66,34 +66,34 @@ func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (selectio
 	return selection, nil
 }
 
-// RequestHandle follows a request that has been stored.
+// RequestHandle identifies a stored request, so that RequestStatus can report on it.
 type RequestHandle struct {
-	// watched begins with the picked letters.
+	// watched has the positions of the picked events, followed by those of the events behind them.
 	watched []event.Position
 	// discards is how many at the start of watched were asked to be discarded.
 	discards int
 	since    time.Time
-	// lastEntry is the ledger's latest before the request.
+	// lastEntry is the number of the ledger's newest entry before the request.
 	lastEntry int64
 }
 
-// SubmitRequest stores a request for the relay, running or not. A discard that is already stored stands.
+// SubmitRequest stores a retry or a discard for the relay, whether or not one is running. A retry does not undo a stored discard.
 func (s *Store) SubmitRequest(ctx context.Context, request event.Request, selection Selection) (RequestHandle, error) {
-	ticket := RequestHandle{watched: slices.Concat(selection.picked, selection.behind)}
+	handle := RequestHandle{watched: slices.Concat(selection.picked, selection.behind)}
 	if request == event.Discard {
-		ticket.discards = len(selection.picked)
+		handle.discards = len(selection.picked)
 	}
 	at := columnsOf(selection.picked)
 	err := s.atomically(ctx, func() error {
-		// The head comes first, as in the relay's own commits, so that the two cannot deadlock over the letters.
+		// The head comes first, as in the relay's own commits, so that the two cannot deadlock over the parked events.
 		err := s.conn.QueryRow(ctx, `
 			UPDATE cdcrelay.head SET requests = requests + 1 WHERE slot = $1
 			RETURNING clock_timestamp(), (SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1)`, s.slot).
-			Scan(&ticket.since, &ticket.lastEntry)
+			Scan(&handle.since, &handle.lastEntry)
 		if err != nil {
 			return err
 		}
-		// Held letters, and those of a broken topic, are tried as soon as they can be, without being asked.
+		// The relay tries held events, and those of an unavailable topic, as soon as it can. They need no request to retry.
 		_, err = s.conn.Exec(ctx, `
 			UPDATE cdcrelay.dead_letters SET request = $5 WHERE `+atPositionsSQL+`
 			AND ($5 = 'discard' OR request IS NULL AND cause <> 'held' AND NOT `+ofTopicSQL+`)`,
@@ -101,12 +101,12 @@ func (s *Store) SubmitRequest(ctx context.Context, request event.Request, select
 		return err
 	})
 	if err != nil {
-		return ticket, fmt.Errorf("storing the request: %w", err)
+		return handle, fmt.Errorf("storing the request: %w", err)
 	}
-	return ticket, nil
+	return handle, nil
 }
 
-// Failure counts the letters of one cause and topic that did not get through.
+// Failure counts the parked events of one cause and topic that did not get through.
 type Failure struct {
 	Cause  event.Cause `json:"cause"`
 	Topic  string      `json:"topic"`
@@ -116,43 +116,43 @@ type Failure struct {
 	Detail string `json:"detail"`
 }
 
-// RequestStatus is what has become of a request's letters, and of those that were behind them.
+// RequestStatus is what has become of a request's parked events, and of those that were behind them.
 type RequestStatus struct {
 	RelayRunning bool      `json:"relay_running"`
 	Published    int       `json:"published"`
 	Discarded    int       `json:"discarded"`
 	Failed       []Failure `json:"failed"`
-	// Held letters are behind one that is still parked.
+	// Held events are behind one that is still parked.
 	Held int `json:"held"`
-	// Pending letters await the relay or Kafka. ToDiscard of them are to be discarded.
+	// Pending parked events await the relay or Kafka. ToDiscard of them are to be discarded.
 	Pending   int `json:"pending"`
 	ToDiscard int `json:"to_discard"`
 }
 
-// AwaitRequest returns once nothing is pending, no relay is running, or the limit is over.
-func (s *Store) AwaitRequest(ctx context.Context, ticket RequestHandle, limit time.Duration) (RequestStatus, error) {
+// AwaitRequest polls RequestStatus until nothing is pending, no relay is running, or the limit is over.
+func (s *Store) AwaitRequest(ctx context.Context, handle RequestHandle, limit time.Duration) (RequestStatus, error) {
 	for deadline := time.Now().Add(limit); ; {
 		began := time.Now()
-		answer, err := s.RequestStatus(ctx, ticket)
-		if err != nil || answer.Pending == 0 || !answer.RelayRunning || !time.Now().Before(deadline) {
-			return answer, err
+		status, err := s.RequestStatus(ctx, handle)
+		if err != nil || status.Pending == 0 || !status.RelayRunning || !time.Now().Before(deadline) {
+			return status, err
 		}
-		// With many letters the query is dear, and asking without a rest would slow the relay down.
+		// With many parked events the query is expensive, and repeating it without a pause would slow the relay down.
 		pause := min(max(requestPoll, 2*time.Since(began)), time.Until(deadline))
 		if poll.Sleep(ctx, pause) != nil {
-			return answer, errors.New("interrupted; the request is stored, and the relay will still carry it out")
+			return status, errors.New("interrupted; the request is stored, and the relay will still carry it out")
 		}
 	}
 }
 
-// RequestStatus does not wait.
-func (s *Store) RequestStatus(ctx context.Context, ticket RequestHandle) (RequestStatus, error) {
+// RequestStatus reports what the relay has done so far about a request. It returns at once; callers poll it.
+func (s *Store) RequestStatus(ctx context.Context, handle RequestHandle) (RequestStatus, error) {
 	holder, err := s.LockHolder(ctx)
 	if err != nil {
 		return RequestStatus{}, err
 	}
-	at := columnsOf(ticket.watched)
-	// One statement, so that a letter which leaves meanwhile is counted once. FULL JOIN rules out a nested loop,
+	at := columnsOf(handle.watched)
+	// One statement, so that a parked event which leaves meanwhile is counted once. FULL JOIN rules out a nested loop,
 	// which the planner would choose for a table that has filled since it was last analysed.
 	rows, _ := s.conn.Query(ctx, `
 		WITH watched AS (
@@ -178,37 +178,37 @@ func (s *Store) RequestStatus(ctx context.Context, ticket RequestHandle) (Reques
 		       count(*), min(ARRAY[`+parkedNameSQL+`, coalesce(detail, '')] COLLATE "C")
 		FROM watched FULL JOIN parked USING (epoch, lsn, index) FULL JOIN recorded USING (epoch, lsn, index)
 		GROUP BY 1, 2, 3, doomed IS NULL HAVING bool_and(doomed IS NOT NULL) ORDER BY 3, 2`,
-		s.slot, at.epochs, at.lsns, at.indexes, ticket.discards, ticket.since, ticket.lastEntry)
+		s.slot, at.epochs, at.lsns, at.indexes, handle.discards, handle.since, handle.lastEntry)
 
-	answer := RequestStatus{RelayRunning: holder != 0, Failed: []Failure{}}
+	status := RequestStatus{RelayRunning: holder != 0, Failed: []Failure{}}
 	var state string
 	var group Failure
 	var example []string
 	_, err = pgx.ForEachRow(rows, []any{&state, &group.Cause, &group.Topic, &group.Events, &example}, func() error {
 		group.ID, group.Detail = example[0], example[1]
-		answer.add(state, group)
+		status.add(state, group)
 		return nil
 	})
 	if err != nil {
-		return answer, fmt.Errorf("following the request: %w", err)
+		return status, fmt.Errorf("following the request: %w", err)
 	}
-	return answer, nil
+	return status, nil
 }
 
-func (a *RequestStatus) add(state string, group Failure) {
+func (r *RequestStatus) add(state string, group Failure) {
 	switch state {
 	case "published":
-		a.Published += group.Events
+		r.Published += group.Events
 	case "discarded":
-		a.Discarded += group.Events
+		r.Discarded += group.Events
 	case "failed":
-		a.Failed = append(a.Failed, group)
+		r.Failed = append(r.Failed, group)
 	case "held":
-		a.Held += group.Events
+		r.Held += group.Events
 	case "to discard":
-		a.ToDiscard += group.Events
-		a.Pending += group.Events
+		r.ToDiscard += group.Events
+		r.Pending += group.Events
 	default:
-		a.Pending += group.Events
+		r.Pending += group.Events
 	}
 }

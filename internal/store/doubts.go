@@ -62,7 +62,7 @@ type ListedFilter struct {
 const writtenAfterSQL = "(age(o.xmin) < age(l.recorded_by::xid) OR l.recorded_by > (SELECT pg_snapshot_xmax(pg_current_snapshot())))"
 
 // FindChanged gives the ids of the listed rows for which differs is true to found, some thousands at a time.
-// It leaves out rows that are parked or in doubt already. Only found may use the View.
+// It leaves out rows that are parked or in doubt already. Only found may use the Snapshot.
 func (v *Snapshot) FindChanged(ctx context.Context, filter ListedFilter, differs func(ListedRow) (bool, error), found func(ids []string) error) error {
 	// The first join reads only ids, and is usually empty, which spares the second.
 	_, err := v.tx.Exec(ctx, fmt.Sprintf(`DECLARE listed NO SCROLL CURSOR FOR
@@ -173,7 +173,7 @@ func (v *Snapshot) Doubts(ctx context.Context, named int) (doubts Listed, err er
 	return doubts, err
 }
 
-// Doubts is View.Doubts without a look at the outbox, for use just after SettleDoubts.
+// Doubts is Snapshot.Doubts without a look at the outbox, for use just after ResolveDoubts.
 func (s *Store) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
 	err = s.conn.QueryRow(ctx, `
 		SELECT count(*), ARRAY(SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 ORDER BY length(event_id), event_id LIMIT $2)
@@ -187,14 +187,14 @@ func (s *Store) CountDoubts(ctx context.Context) (count int64, err error) {
 	return count, err
 }
 
-// LastSeq is that of the newest ledger entry in the view, or 0.
+// LastSeq returns the number of the newest ledger entry in the snapshot, or 0.
 func (v *Snapshot) LastSeq(ctx context.Context) (seq int64, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1", v.slot).Scan(&seq)
 	return seq, err
 }
 
-// ResolveDoubts follows the Close of a view that recorded doubts, and takes the view's LastSeq. It drops the doubts
-// about ids that were listed while the view was open, since those ledger writes could not see them yet, and about
+// ResolveDoubts follows the Close of a snapshot that recorded doubts, and takes the snapshot's LastSeq. It drops the doubts
+// about ids that were listed while the snapshot was open, since those ledger writes could not see them yet, and about
 // rows that are gone. With SkipDoubts it records all the others as skipped, and returns their number.
 func (s *Store) ResolveDoubts(ctx context.Context, rows OutboxTable, lastSeq int64, action DoubtAction) (skipped int64, err error) {
 	if count, err := s.CountDoubts(ctx); count == 0 {

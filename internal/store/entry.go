@@ -11,7 +11,7 @@ import (
 	"cdcrelay/event"
 )
 
-// EntryInfo is a ledger entry without its lines.
+// EntryInfo describes a ledger entry without its lines.
 type EntryInfo struct {
 	Seq     int64
 	Outcome event.Outcome
@@ -28,14 +28,14 @@ const visibleSQL = `(recorded_by < pg_snapshot_xmin(pg_current_snapshot()) OR re
 func (s *Store) EntryAfter(ctx context.Context, seq int64) (*EntryInfo, error) {
 	rows, _ := s.conn.Query(ctx, `SELECT seq, outcome, clock_timestamp() - recorded_at, `+visibleSQL+`
 		FROM cdcrelay.ledger WHERE slot = $1 AND seq > $2 ORDER BY seq LIMIT 1`, s.slot, seq)
-	heading, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[EntryInfo])
+	info, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[EntryInfo])
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
-	return heading, err
+	return info, err
 }
 
-// SeqBeforeNewest is where to start reading to get the newest n entries.
+// SeqBeforeNewest returns the number after which EntryAfter gives the newest n entries.
 func (s *Store) SeqBeforeNewest(ctx context.Context, n int64) (seq int64, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT coalesce((SELECT seq FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC OFFSET $2 LIMIT 1), 0)",
 		s.slot, n).Scan(&seq)
@@ -76,11 +76,11 @@ type entry struct {
 	EntryInfo
 	epoch uint32
 	lines []Line
-	// holes are the events whose lines have left it, or the entries after it, because others deleted their rows.
+	// holes are the events whose lines have left this entry, or the entries after it, because others deleted their rows.
 	holes extent
 }
 
-// ids leaves out an event without one. It cannot be matched with its row, so its line stays for good.
+// ids returns the ids of the entry's events. An event without an id cannot be matched with its row, so its line stays for good.
 func (e *entry) ids() []string {
 	ids := make([]string, 0, len(e.lines))
 	for _, line := range e.lines {
@@ -91,9 +91,9 @@ func (e *entry) ids() []string {
 	return ids
 }
 
-func (s *Store) readEntry(ctx context.Context, heading EntryInfo) (*entry, error) {
+func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 	var (
-		e                      = &entry{EntryInfo: heading}
+		e                      = &entry{EntryInfo: info}
 		ids                    []string
 		lsns, indexes          []int64
 		commitTimes            []time.Time
@@ -104,7 +104,7 @@ func (s *Store) readEntry(ctx context.Context, heading EntryInfo) (*entry, error
 	err := s.conn.QueryRow(ctx, `
 		SELECT coalesce(epoch, 0), ids, lsns, indexes, commit_times, checksums, payload_checksums, coalesce(routing_checksum, 0), coalesce(payload_type, 0),
 		       holes, holes_min_lsn, holes_max_lsn, coalesce(holes_min_commit, 'epoch'), coalesce(holes_max_commit, 'epoch')
-		FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2`, s.slot, heading.Seq).
+		FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2`, s.slot, info.Seq).
 		Scan(&e.epoch, &ids, &lsns, &indexes, &commitTimes, &checksums, &payloadSums, &routing, &payloadType,
 			&e.holes.count, &e.holes.minLSN, &e.holes.maxLSN, &e.holes.minCommit, &e.holes.maxCommit)
 	if err != nil {
@@ -113,7 +113,7 @@ func (s *Store) readEntry(ctx context.Context, heading EntryInfo) (*entry, error
 	e.lines = make([]Line, len(ids))
 	for i, id := range ids {
 		line := &e.lines[i]
-		line.Outcome, line.ID, line.Basis = heading.Outcome, id, event.Basis{Routing: uint32(routing), PayloadType: payloadType}
+		line.Outcome, line.ID, line.Basis = info.Outcome, id, event.Basis{Routing: uint32(routing), PayloadType: payloadType}
 		if lsns != nil { // Skipped entries hold ids alone.
 			line.Position = event.Position{Epoch: e.epoch, LSN: event.LSN(lsns[i]), Index: uint32(indexes[i])}
 			line.CommitTime, line.Checksum = commitTimes[i], uint32(checksums[i])

@@ -73,7 +73,7 @@ func (s *Store) startEraIfSlotIsGone(ctx context.Context, head *Head, server rep
 	return nil
 }
 
-// aboveListed raises an LSN above every event that the stream has settled, because those must keep their era.
+// aboveListed returns the position at an LSN, or the first above every settled event if that is later. Settled events keep their era.
 func (h *Head) aboveListed(lsn event.LSN) event.Position {
 	first := h.Progress.Next.LSN
 	if h.Progress.Next.Index > 0 {
@@ -82,8 +82,9 @@ func (h *Head) aboveListed(lsn event.LSN) event.Position {
 	return event.Position{Epoch: h.Epoch(), LSN: max(lsn, first)}
 }
 
-// startEra numbers the era by the database's clock, in seconds since 2020. A counter would not do: a restore takes it back,
-// and timelines repeat when one backup is restored twice. The lost history's eras were all numbered earlier.
+// startEra records that a new era begins at a position. It numbers the era by the database's clock, in seconds since 2020,
+// so that the number is above all those of the lost history. A counter would not do, because a restore takes it back. Nor
+// would the timeline, which repeats when one backup is restored twice.
 func (s *Store) startEra(ctx context.Context, head *Head, start event.Position) error {
 	previous := head.Eras.NumberAt(event.Position{Epoch: head.Epoch(), LSN: ^event.LSN(0)})
 	return s.updateHead(ctx, `eras = eras || jsonb_build_object('epoch', $3::integer, 'from', $4::pg_lsn,
@@ -99,7 +100,7 @@ type IDsSinceFork struct {
 	Then, Now *int64
 }
 
-// IDsSinceFork reads one ledger entry.
+// IDsSinceFork compares the newest listed id with the one that was recorded at the fork. It reads only one ledger entry.
 func (s *Store) IDsSinceFork(ctx context.Context) (ids IDsSinceFork, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT now() - forked_at, forked_id, "+newestIDSQL+" FROM cdcrelay.head WHERE slot = $1", s.slot).
 		Scan(&ids.Age, &ids.Then, &ids.Now)

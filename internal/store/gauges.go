@@ -46,20 +46,20 @@ func (s *Store) WALUse(ctx context.Context) (use WALUse, err error) {
 	return use, err
 }
 
-// ParkedVolume is the number of dead letters, and the bytes in their rows.
+// ParkedVolume is the number of parked events, and the bytes in their rows.
 func (s *Store) ParkedVolume(ctx context.Context) (events, bytes int64, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT count(*), coalesce(sum(size), 0) FROM cdcrelay.dead_letters WHERE slot = $1", s.slot).Scan(&events, &bytes)
 	return events, bytes, err
 }
 
-// OthersExpireRows reports whether others have deleted the oldest published rows, and more than one row.
-// A single erasure, or rows deleted from among older ones, do not keep the outbox from growing.
+// OthersExpireRows reports whether something other than the relay seems to delete the old rows. It must have deleted the
+// oldest published rows, and more than one: a single erasure does not keep the outbox from growing.
 func (s *Store) OthersExpireRows(ctx context.Context) (expire bool, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT pruned_commit IS NOT NULL AND cardinality(deleted_commits) > 1 FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&expire)
 	return expire, err
 }
 
-// CountParked is the number of dead letters, held ones included. Before `init` there are none.
+// CountParked is the number of parked events, held ones included. Before `init` there are none.
 func (s *Store) CountParked(ctx context.Context) (count int64, err error) {
 	if installed, err := s.installed(ctx); !installed {
 		return 0, err
@@ -74,7 +74,8 @@ type Interval struct {
 	Events int64
 }
 
-// Throughput leaves out the intervals without events. It cannot count what cleanup has taken off the ledger.
+// Throughput counts the published events in each step since a time, and leaves out the steps without any. It cannot count
+// the events that cleanup has taken off the ledger.
 func (s *Store) Throughput(ctx context.Context, since time.Time, step time.Duration) ([]Interval, error) {
 	// Entries are numbered in the order of their recording, so the key finds the recent ones without a scan.
 	// Of an entry's arrays, topic_numbers is the cheapest to unpack.

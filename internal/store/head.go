@@ -24,7 +24,7 @@ type Catalog struct {
 	PublicationOwner uint32
 }
 
-// Signals are counters by which commands get the attention of the active instance.
+// Signals are counters in the head that a command raises to get the attention of the active instance.
 type Signals struct {
 	Handovers, Requests int64
 }
@@ -37,7 +37,7 @@ type Pruned struct {
 	CommitTime *time.Time
 }
 
-// Head is the relay's one permanent row.
+// Head is the relay's one permanent row: its state, its position, and what it last knew of the database and of Kafka.
 type Head struct {
 	RelayID string
 	State   State
@@ -62,7 +62,7 @@ type Head struct {
 	ExactlyOnce        bool
 	// ColumnHistory is the outbox's columns up to the time when Routing was stored.
 	ColumnHistory route.History
-	// UnorderedBackfill is consent to publish the rows from before the first slot without an order column.
+	// UnorderedBackfill is set if the rows from before the first slot may be published without an order column.
 	UnorderedBackfill bool
 	// EarlierRouting and EarlierPayloadType are the basis of the entries that were written in format 1, if there are any.
 	EarlierRouting     *route.Settings
@@ -75,12 +75,12 @@ type Head struct {
 	ProgressedAt *time.Time
 }
 
-// Epoch is that of the positions that the stream gives today.
+// Epoch returns the epoch of the positions that the stream gives today.
 func (h *Head) Epoch() uint32 {
 	return h.Progress.Next.Epoch
 }
 
-// Head returns nil if `init` has not made this relay.
+// Head reads the head. It returns nil if `init` has not made this relay.
 func (s *Store) Head(ctx context.Context) (*Head, error) {
 	if installed, err := s.installed(ctx); !installed {
 		return nil, err
@@ -112,7 +112,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	return h, nil
 }
 
-// Claim raises the generation, so that no write of an earlier holder of the lock can commit any more.
+// Claim makes this Store the relay's only writer. It raises the generation, so no write of an earlier holder of the lock can commit.
 func (s *Store) Claim(ctx context.Context) error {
 	err := s.conn.QueryRow(ctx, "UPDATE cdcrelay.head SET generation = generation + 1, delay_for = '' WHERE slot = $1 RETURNING generation", s.slot).
 		Scan(&s.generation)
@@ -122,7 +122,7 @@ func (s *Store) Claim(ctx context.Context) error {
 	return nil
 }
 
-// Signals also shows that the connection is alive, and that the claim still stands.
+// Signals reads the counters. That also shows that the connection is alive, and it fails with ErrSuperseded if the claim is stale.
 func (s *Store) Signals(ctx context.Context) (signals Signals, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT handovers, requests FROM cdcrelay.head WHERE slot = $1 AND generation = $2", s.slot, s.generation).
 		Scan(&signals.Handovers, &signals.Requests)
@@ -137,7 +137,7 @@ func (s *Store) SetServer(ctx context.Context, server replication.Identity) erro
 	return s.updateHead(ctx, "system_id = $3, timeline = $4", server.SystemID, server.Timeline)
 }
 
-// SetCluster records the Kafka cluster that the ledger speaks of.
+// SetCluster records the id of the Kafka cluster that the listed events were published to.
 func (s *Store) SetCluster(ctx context.Context, id string) error {
 	return s.updateHead(ctx, "cluster_id = $3", id)
 }
@@ -161,7 +161,7 @@ func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
 }
 
 func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int) error {
-	// The stream will not send a row again that came from the table. The reconciliation finds it again instead.
+	// A position that came from the table is not stored, because the stream will not send that row. A reconciliation finds it again.
 	unsettled := columnsOf(slices.DeleteFunc(slices.Clone(progress.Unsettled), event.Position.FromTable))
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
 		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9`,

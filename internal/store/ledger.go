@@ -23,7 +23,7 @@ func (s *Store) Commit(ctx context.Context, changes event.Changes) error {
 	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress, newEvents(changes)) })
 }
 
-// Append is Commit for events that did not come from the stream, whose progress says nothing about the slot.
+// Append is Commit for events that did not come from the stream. It leaves the head's position where it is.
 func (s *Store) Append(ctx context.Context, changes event.Changes) error {
 	return s.commit(ctx, changes, func() error {
 		return s.updateHead(ctx, "progressed_at = clock_timestamp(), inserts_known = inserts_known + $3", newEvents(changes))
@@ -42,7 +42,7 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 				return err
 			}
 		}
-		// The head's row lock comes first, as in Ask, so that the two cannot deadlock over dead letters.
+		// The head's row lock comes first, as in SubmitRequest, so that the two cannot deadlock over parked events.
 		if err := writeHead(); err != nil {
 			return err
 		}
@@ -53,11 +53,11 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 	})
 }
 
-// appendEntries keeps the receipts' order, which is what a replay follows.
+// appendEntries lists the receipts in as many entries as they need. It keeps their order, which is the one that a replay follows.
 func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receipts []event.Receipt) error {
 	for len(receipts) > 0 {
 		entry := receipts[:min(len(receipts), EntrySize)]
-		// An entry has one epoch and one basis. A dead letter can outlive its epoch, and a migration changes the basis.
+		// An entry has one epoch and one basis. A parked event can outlive its epoch, and a migration changes the basis.
 		differs := func(r event.Receipt) bool {
 			return r.Position.Epoch != entry[0].Position.Epoch || r.Basis != entry[0].Basis
 		}
@@ -94,7 +94,7 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 		commitTimes[i], topicNumbers[i], checksums[i] = receipt.CommitTime, numberOf[receipt.Topic], int32(receipt.Checksum)
 		payloadSums[i] = int32(receipt.PayloadChecksum)
 	}
-	// A new line for an id settles any doubt about its row.
+	// A new line for an id ends any doubt about its row.
 	_, err := s.conn.Exec(ctx, `
 		WITH settled AS (
 			DELETE FROM cdcrelay.doubts WHERE slot = $1 AND event_id = ANY (CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1) THEN $9::text[] END)
@@ -109,7 +109,7 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 	return err
 }
 
-// placementsOf is the ledger's column for one entry. It is empty in the usual case, in which no row sets a partition or a timestamp.
+// placementsOf returns an entry's placements column. It is empty in the usual case, in which no row sets a partition or a timestamp.
 func placementsOf(receipts []event.Receipt) []int32 {
 	if !slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Placement != event.NotPlaced }) {
 		return []int32{}

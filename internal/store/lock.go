@@ -22,7 +22,7 @@ const (
 	lockClass = 0x63646372
 	// forceLockLimit leaves time for the server to end the session of a frozen holder.
 	forceLockLimit = 50 * time.Second
-	// heldLockSQL selects the holder of the lock ($1, $2) from pg_locks.
+	// heldLockSQL is the condition on pg_locks that finds the holder of the advisory lock ($1, $2).
 	heldLockSQL = `locktype = 'advisory' AND granted AND classid = $1 AND objid = $2 AND objsubid = 2
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 )
@@ -47,8 +47,8 @@ func (s *Store) TryLock(ctx context.Context) (bool, error) {
 	return err == nil, err
 }
 
-// evictFrozenHolder covers the one case that no server timeout does: a holder that froze halfway through
-// sending a statement or reading its result. Only sessions of the same role are visible, or can be ended.
+// evictFrozenHolder ends the session of a lock holder that froze halfway through sending a statement or reading its
+// result. No server timeout covers that case. Only sessions of the same role can be seen or ended.
 func (s *Store) evictFrozenHolder(ctx context.Context) error {
 	_, err := s.conn.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -67,7 +67,7 @@ func (s *Store) ForceLock(ctx context.Context) error {
 		if _, err := s.conn.Exec(ctx, "UPDATE cdcrelay.head SET handovers = handovers + 1 WHERE slot = $1", s.slot); err != nil {
 			return fmt.Errorf("asking the relay to let go: %w", err)
 		}
-		// Waiting in the lock's queue comes before every standby, as those only try it.
+		// Standbys only try the lock and never wait for it, so a session that waits in its queue gets it before them.
 		err := s.atomically(ctx, func() error {
 			_, err := s.conn.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = '10s'; SELECT pg_advisory_lock(%d, %d)", lockClass, s.lockID()))
 			return err
@@ -84,7 +84,7 @@ func (s *Store) ForceLock(ctx context.Context) error {
 		WithFix("wait for it to finish, or stop it")
 }
 
-// LockHolder is the Postgres process of whoever runs or recovers the relay, or 0.
+// LockHolder returns the Postgres process that holds the relay's lock, or 0 if none does.
 func (s *Store) LockHolder(ctx context.Context) (pid int32, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_locks WHERE "+heldLockSQL, lockClass, s.lockID()).Scan(&pid)
 	return pid, err

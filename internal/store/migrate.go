@@ -16,7 +16,7 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// formatVersion is the format of the schema that this release reads and writes.
+// formatVersion is the format of the schema that this version of cdcrelay reads and writes.
 const formatVersion = 2
 
 // SchemaLockSQL waits until no other transaction creates, migrates or drops the schema, or adds a relay to it.
@@ -60,7 +60,7 @@ END IF;
 	return sqltext.Block(body.String())
 }
 
-// migrationTo leads from the format before this one.
+// migrationTo returns the SQL that migrates the schema to a format from the one before it.
 func migrationTo(format int) string {
 	var sql strings.Builder
 	names, _ := fs.Glob(migrations, fmt.Sprintf("migrations/%d_*.sql", format)) // The pattern is well formed.
@@ -111,10 +111,10 @@ END;`
 // Migrate brings a schema of an earlier format up to date, and returns the format that it had. If there is
 // no schema, or it needs nothing, the result is 0.
 //
-// A migration stops the instances of the earlier release for good. So check runs on the migrated schema
+// A migration stops the instances of the earlier version for good. So check runs on the migrated schema
 // before the commit, and its error undoes everything: a deploy with wrong settings leaves them running.
 func (s *Store) Migrate(ctx context.Context, check func() error) (from int, err error) {
-	// The limits are how a silent link is noticed. The server gives up waiting for the tables sooner.
+	// These time limits notice a connection that has gone silent. The server itself gives up waiting for the tables sooner.
 	glance, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	if from, err = s.format(glance); err != nil || from == 0 || from >= formatVersion {
@@ -146,10 +146,10 @@ func (s *Store) Migrate(ctx context.Context, check func() error) (from int, err 
 	return from, nil
 }
 
-// format is that of the schema, or 0 if there is none.
+// format returns the schema's format, or 0 if there is no schema.
 func (s *Store) format(ctx context.Context) (version int, err error) {
 	var exists bool
-	// Not to_regclass, whose cache can still say no after a wait for another init's advisory lock. Reading a table refreshes it.
+	// This reads pg_class because to_regclass uses a cache, which can still say no after a wait for another init's advisory lock.
 	err = s.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'cdcrelay' AND relname = 'format')`).Scan(&exists)
 	if err != nil || !exists {
 		return 0, err
@@ -172,7 +172,7 @@ func (s *Store) installed(ctx context.Context) (bool, error) {
 	return true, nil
 }
 
-// earlierFormat says who has to migrate the schema, and how.
+// earlierFormat returns the error for a schema that needs a migration. It says who has to migrate it, and how.
 func (s *Store) earlierFormat(ctx context.Context, version int, detail string) error {
 	var owner string
 	if err := s.conn.QueryRow(ctx, "SELECT relowner::regrole::text FROM pg_class WHERE oid = 'cdcrelay.head'::regclass").Scan(&owner); err != nil {

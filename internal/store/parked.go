@@ -10,7 +10,7 @@ import (
 	"cdcrelay/event"
 )
 
-// ParkedCopy is a parked event, with the place that it was routed to then.
+// ParkedCopy is the stored copy of a parked event's row, with the topic and key that it was last routed to.
 type ParkedCopy struct {
 	event.Event
 	Fault event.Fault
@@ -94,12 +94,12 @@ func (s *Store) discard(ctx context.Context, positions []event.Position) error {
 	return s.appendEntries(ctx, event.Discarded, receipts)
 }
 
-// EachParkedFrom visits at most limit dead letters from this position on, oldest first, holding one in memory at a time.
+// EachParkedFrom visits at most limit parked events from this position on, oldest first, holding one in memory at a time.
 func (s *Store) EachParkedFrom(ctx context.Context, from event.Position, limit int, visit func(ParkedCopy) error) error {
 	return s.eachParked(ctx, limit, visit, "slot = $1 AND (epoch, lsn, index) >= ($2, $3, $4)", s.slot, from.Epoch, from.LSN, from.Index)
 }
 
-// EachParkedAt visits the dead letters at these positions, oldest first.
+// EachParkedAt visits the parked events at these positions, oldest first.
 func (s *Store) EachParkedAt(ctx context.Context, positions []event.Position, visit func(ParkedCopy) error) error {
 	at := columnsOf(positions)
 	return s.eachParked(ctx, len(positions), visit, atPositionsSQL, s.slot, at.epochs, at.lsns, at.indexes)
@@ -139,7 +139,7 @@ func (s *Store) eachParked(ctx context.Context, limit int, visit func(ParkedCopy
 	return nil
 }
 
-// Reroute stores where these dead letters go under today's settings, so that `dlq` shows the holds that apply.
+// Reroute stores where these parked events go under today's settings, so that `dlq` shows the holds that apply.
 func (s *Store) Reroute(ctx context.Context, records []*event.Record) error {
 	if len(records) == 0 {
 		return nil
@@ -156,7 +156,7 @@ func (s *Store) Reroute(ctx context.Context, records []*event.Record) error {
 	})
 }
 
-// Requests are what operators have asked for, and the relay has not done yet.
+// Requests returns the retries and discards that operators have asked for, and that the relay has not carried out yet.
 func (s *Store) Requests(ctx context.Context) (map[event.Position]event.Request, error) {
 	requests := map[event.Position]event.Request{}
 	var at event.Position
@@ -172,7 +172,7 @@ func (s *Store) Requests(ctx context.Context) (map[event.Position]event.Request,
 	return requests, nil
 }
 
-// AnyParked reports whether a dead letter's id, cut to this many characters, is among the ids.
+// AnyParked reports whether a parked event's id, cut to this many characters, is among the ids.
 func (s *Store) AnyParked(ctx context.Context, ids []string, length int) (parked bool, err error) {
 	err = s.conn.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM cdcrelay.dead_letters WHERE slot = $1 AND left(event_id, $3) IN (SELECT unnest($2::text[])))`,

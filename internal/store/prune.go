@@ -18,7 +18,7 @@ var (
 	ErrReconciling = errors.New("the outbox is being reconciled with the ledger")
 )
 
-// Pruning is what became of one entry's lines.
+// Pruning is the result of pruning one entry.
 type Pruning struct {
 	// Removed lines left the ledger. Kept ones stay, because their rows do or may.
 	Removed, Kept int
@@ -28,10 +28,10 @@ type Pruning struct {
 	Refusal string
 }
 
-// Expire deletes the entry's rows, and takes off the lines of all that are gone, in one transaction.
-func (p *Pruner) Expire(ctx context.Context, heading EntryInfo) (result Pruning, err error) {
+// Expire deletes the entry's rows, and removes the lines of all rows that are gone, in one transaction.
+func (p *Pruner) Expire(ctx context.Context, info EntryInfo) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
-		entry, err := p.readEntry(ctx, heading)
+		entry, err := p.readEntry(ctx, info)
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (p *Pruner) Expire(ctx context.Context, heading EntryInfo) (result Pruning,
 			}
 		}
 		uncertain := entry.ids()
-		// What DELETE returns is gone, unless a rule stood in for it. Asking again would be dear.
+		// A row that DELETE returns is gone, unless a rule replaced the statement. Looking for it again would be expensive.
 		if deletion.refusal == "" && !p.hasRules {
 			uncertain = slices.DeleteFunc(uncertain, func(id string) bool { return deletion.tried[id] })
 		}
@@ -61,10 +61,10 @@ func (p *Pruner) Expire(ctx context.Context, heading EntryInfo) (result Pruning,
 	return result, err
 }
 
-// Forget takes off the lines whose rows somebody else has deleted.
-func (p *Pruner) Forget(ctx context.Context, heading EntryInfo) (result Pruning, err error) {
+// Forget removes the lines whose rows somebody else has deleted.
+func (p *Pruner) Forget(ctx context.Context, info EntryInfo) (result Pruning, err error) {
 	err = p.onOutbox(ctx, func() error {
-		entry, err := p.readEntry(ctx, heading)
+		entry, err := p.readEntry(ctx, info)
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ const noteDeletesSQL = `deletes_seen = deletes_seen OR $3 > storage_seq AND card
 	deleted_commits = ARRAY(SELECT unnest(deleted_commits) UNION ALL
 		SELECT t FROM unnest($4::timestamptz[]) t WHERE $3 > storage_seq AND t <> ALL (deleted_commits) ORDER BY 1 DESC LIMIT 2)`
 
-// onOutbox is a transaction that gives way to services' locks, and in which the outbox is the head's table.
+// onOutbox runs work in a transaction that gives way to services' locks, after checking that pruning is safe.
 func (p *Pruner) onOutbox(ctx context.Context, work func() error) error {
 	return p.atomically(ctx, func() error {
 		// The planner may take a whole entry for a large part of the table, and read all of it.
@@ -150,7 +150,7 @@ func (p *Pruner) checkReconciled(ctx context.Context) error {
 	return nil
 }
 
-// pruneEntry keeps the lines whose rows are present, or may only be invisible.
+// pruneEntry removes the lines whose rows are gone. It keeps those whose rows are present, or may only be invisible so far.
 func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present map[string]bool) (result Pruning, err error) {
 	var (
 		staying         []int32
@@ -187,7 +187,7 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 		othersCommits = nil
 	}
 	slices.SortFunc(othersCommits, func(a, b time.Time) int { return b.Compare(a) })
-	// Last, because delivery writes this row too.
+	// The head is written last, because delivery writes it too and would wait for its row lock.
 	return result, p.updateHead(ctx, noteDeletesSQL+`,
 		pruned_lsn = CASE WHEN ($5::integer, $6::pg_lsn) > (pruned_epoch, pruned_lsn) THEN $6 ELSE pruned_lsn END,
 		pruned_epoch = greatest(pruned_epoch, $5), pruned_commit = greatest(pruned_commit, $7),

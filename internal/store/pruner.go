@@ -32,7 +32,7 @@ type Pruner struct {
 	hasRules bool
 }
 
-// Pruner reads the catalog only.
+// Pruner returns a Pruner for the outbox, after reading its indexes and the role's rights from the catalog.
 func (s *Store) Pruner(ctx context.Context, rows OutboxTable) (*Pruner, error) {
 	p := &Pruner{Store: s, rows: rows}
 	err := s.conn.QueryRow(ctx, `
@@ -205,9 +205,9 @@ func (p *Pruner) changedRows(ctx context.Context, entry *entry, ids []string, si
 	return changed, err
 }
 
-// deleteSingly passes over each row that a lock, a foreign key or a trigger keeps. It stops after a
-// second, to let go of its own locks; the ids come in another order each time. FOR UPDATE SKIP LOCKED
-// would cover locks alone, and needs the right to update the outbox.
+// deleteSingly deletes the rows one by one, and skips each that a lock, a foreign key or a trigger keeps. It stops after a
+// second, to let go of its own locks; the ids come in another order each time. FOR UPDATE SKIP LOCKED would cover only
+// locks, and needs the right to update the outbox.
 func (p *Pruner) deleteSingly(ctx context.Context, ids []string, horizon string) error {
 	if _, err := p.conn.Exec(ctx, "SELECT set_config('cdcrelay.ids', $1::text[]::text, true), set_config('lock_timeout', '1ms', true)", ids); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"cdcrelay/internal/poll"
 )
 
-// maxInFlight bounds the ids that MissedRows keeps in memory. It is above the cap on dead letters.
+// maxInFlight bounds the ids that MissedRows keeps in memory. It is above the cap on parked events.
 const maxInFlight = 150_000
 
 // ErrTooFarBehind means that too many of the unlisted rows were merely waiting in the slot. Try again once it has caught up.
@@ -71,14 +71,14 @@ func (s *Store) FinishReconciliation(ctx context.Context, baseline Baseline, req
 	})
 }
 
-// WALEnd is above every commit so far.
+// WALEnd returns an LSN that is above every commit so far.
 func (s *Store) WALEnd(ctx context.Context) (end event.LSN, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT pg_current_wal_insert_lsn()").Scan(&end)
 	return end, err
 }
 
 // AwaitSettled returns once every event that had committed before the call is in the ledger or parked.
-// It calls keepWaiting before each look after the first, and ends with its error.
+// It calls keepWaiting whenever it has to wait, and stops with that function's error.
 func (s *Store) AwaitSettled(ctx context.Context, keepWaiting func() error) error {
 	end, err := s.WALEnd(ctx)
 	if err != nil {
@@ -115,17 +115,17 @@ func (s *Store) AskForProgress(ctx context.Context) error {
 	return err
 }
 
-// MissedRows is a copy of the rows that a View found unlisted, which Postgres keeps for the connection.
+// MissedRows is a copy of the rows that a Snapshot found unlisted, which Postgres keeps for the connection.
 // It holds no lock and no snapshot, so reading it may wait for Kafka while migrations go on.
 type MissedRows struct {
 	store  *Store
 	reader rowReader
-	// lastSeq and end are where the ledger and the WAL stood for the view.
+	// lastSeq and end are where the ledger and the WAL stood for the snapshot.
 	lastSeq int64
 	end     event.LSN
 }
 
-// HoldMissed copies the rows that EachMissed would visit. The copy is made by the view's Close, and can be used after it.
+// HoldMissed copies the rows that EachMissed would visit. The copy is made by the snapshot's Close, and can be used after it.
 func (s *Store) HoldMissed(ctx context.Context, view *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
 	m := &MissedRows{store: s, reader: rowReader{conn: s.conn, extra: 1}}
 	if m.lastSeq, err = view.LastSeq(ctx); err != nil {
@@ -138,7 +138,7 @@ func (s *Store) HoldMissed(ctx context.Context, view *Snapshot, doubts DoubtActi
 	return m, err
 }
 
-// IsEmpty reports whether the view found no unlisted rows.
+// IsEmpty reports whether the snapshot found no unlisted rows.
 func (m *MissedRows) IsEmpty(ctx context.Context) (bool, error) {
 	moved, err := m.store.conn.Exec(ctx, "MOVE ABSOLUTE 1 IN missed")
 	if err == nil {
@@ -147,7 +147,7 @@ func (m *MissedRows) IsEmpty(ctx context.Context) (bool, error) {
 	return moved.RowsAffected() == 0, err
 }
 
-// Each visits the rows in order, except those that the stream has shown since the view was taken.
+// Each visits the rows in order, except those that the stream has shown since the snapshot was taken.
 // Call it after AwaitSettled. Cleanup must have taken no line off the ledger in between.
 func (m *MissedRows) Each(ctx context.Context, visit func(event.Event) error) error {
 	var ids []string
@@ -176,7 +176,7 @@ func (m *MissedRows) Each(ctx context.Context, visit func(event.Event) error) er
 	return err
 }
 
-// CountParked is the number of rows from the table that were parked after the view was taken, and still are.
+// CountParked is the number of rows from the table that were parked after the snapshot was taken, and still are.
 func (m *MissedRows) CountParked(ctx context.Context) (count int64, err error) {
 	err = m.store.conn.QueryRow(ctx, "SELECT count(*) FROM cdcrelay.dead_letters WHERE slot = $1 AND lsn >= $2 AND (lsn - '0/0') % 2 = 1",
 		m.store.slot, m.end).Scan(&count)

@@ -11,18 +11,18 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// OwnedObjects is what a relay has in the schema, and what it shares with others there.
+// OwnedObjects says what a teardown would remove with this relay, and what the relay shares with others.
 type OwnedObjects struct {
 	Parked int64
 	// Last is set if no other relay uses the schema.
 	Last bool
 	// OwnsPublication is set if the publication exists, was made by this relay, and serves no other.
 	OwnsPublication bool
-	// MayDropPublication is set if this role has the right to.
+	// MayDropPublication is set if the session's role has the right to drop the publication.
 	MayDropPublication bool
 }
 
-// OwnedObjects needs the head to exist.
+// OwnedObjects reads what belongs to the relay. It fails if the relay has no head.
 func (s *Store) OwnedObjects(ctx context.Context) (b OwnedObjects, err error) {
 	err = s.conn.QueryRow(ctx, `
 		SELECT (SELECT count(*) FROM cdcrelay.dead_letters WHERE slot = $1), NOT EXISTS (SELECT FROM cdcrelay.head WHERE slot <> $1),
@@ -36,7 +36,7 @@ func (s *Store) OwnedObjects(ctx context.Context) (b OwnedObjects, err error) {
 // Remove deletes the relay's state and its own publication, all or nothing. It returns what there was.
 func (s *Store) Remove(ctx context.Context, publication string) (b OwnedObjects, err error) {
 	err = s.atomically(ctx, func() error {
-		// The lock is init's, so that no relay is added to a schema that is being dropped.
+		// init takes the same lock, so no relay is added to a schema that is being dropped.
 		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '20s'; SELECT "+SchemaLockSQL); err != nil {
 			return err
 		}

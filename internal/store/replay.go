@@ -19,7 +19,7 @@ type Span struct {
 	FirstCommit, LastCommit time.Time
 }
 
-// Spans are in the order of their epochs. Entries that lie wholly within what was pruned do not count.
+// Spans returns one Span for each epoch, in order. Entries that lie wholly within what was pruned do not count.
 func (s *Store) Spans(ctx context.Context, pruned Pruned) ([]Span, error) {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT epoch, min(min_lsn), max(max_lsn), min(min_commit), max(max_commit) FROM cdcrelay.ledger
@@ -38,7 +38,7 @@ type ServerNow struct {
 	LSN  event.LSN
 }
 
-// Now is no earlier than any commit that the View sees, or any pg_current_wal_lsn() from before it.
+// Now reads the server's clock and WAL position. They are no earlier than any commit that the snapshot sees.
 func (v *Snapshot) Now(ctx context.Context) (now ServerNow, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT clock_timestamp(), pg_current_wal_insert_lsn()").Scan(&now.Time, &now.LSN)
 	return now, err
@@ -69,13 +69,13 @@ type Range struct {
 	Topics []string
 }
 
-// selectedSQL is the condition on a row (epoch, lsn, index, committed_at, topic), given Excerpt.args.
+// selectedSQL is the condition on a row (epoch, lsn, index, committed_at, topic), given Range.args.
 const selectedSQL = `(epoch, lsn, index) BETWEEN ($2::bigint, $3::bigint, $4::bigint) AND ($5::bigint, $6::bigint, $7::bigint)
 	AND committed_at BETWEEN coalesce($8::timestamptz, '-infinity') AND coalesce($9::timestamptz, 'infinity')
 	AND ($10::text[] IS NULL OR topic = ANY ($10))`
 
 // selectedEventsSQL is the FROM and WHERE of the selected events with the outcome $11.
-// The inner conditions pass over whole entries without unpacking them.
+// The inner conditions skip whole entries without unpacking them.
 const selectedEventsSQL = `FROM (
 	SELECT seq, epoch, e.*, topics[topic_number] AS topic, placements IS NOT NULL AS has_placements FROM cdcrelay.ledger,
 	unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums, placements)
@@ -86,45 +86,46 @@ const selectedEventsSQL = `FROM (
 	  AND ($10::text[] IS NULL OR topics && $10)
 ) listed WHERE ` + selectedSQL
 
-func (s Range) args(slot string, last any) []any {
-	return []any{slot, s.From.Epoch, int64(s.From.LSN), s.From.Index, s.To.Epoch, int64(s.To.LSN), s.To.Index, s.Since, s.Until, s.Topics, last}
+func (r Range) args(slot string, last any) []any {
+	return []any{slot, r.From.Epoch, int64(r.From.LSN), r.From.Index, r.To.Epoch, int64(r.To.LSN), r.To.Index, r.Since, r.Until, r.Topics, last}
 }
 
-// CountParked counts the selected dead letters that have one of the keys, or any key if that is nil.
-func (v *Snapshot) CountParked(ctx context.Context, excerpt Range, keys [][]byte) (count int64, err error) {
+// CountParked counts the selected parked events that have one of the keys, or any key if that is nil.
+func (v *Snapshot) CountParked(ctx context.Context, selected Range, keys [][]byte) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT count(*) FROM (
 			SELECT epoch, (lsn - '0/0')::bigint AS lsn, index, committed_at, topic, key FROM cdcrelay.dead_letters WHERE slot = $1
-		) parked WHERE `+selectedSQL+` AND ($11::bytea[] IS NULL OR key = ANY ($11))`, excerpt.args(v.slot, keys)...).Scan(&count)
+		) parked WHERE `+selectedSQL+` AND ($11::bytea[] IS NULL OR key = ANY ($11))`, selected.args(v.slot, keys)...).Scan(&count)
 	return count, err
 }
 
 // CountDiscarded counts the selected events that an operator gave up.
-func (v *Snapshot) CountDiscarded(ctx context.Context, excerpt Range) (count int64, err error) {
-	err = v.tx.QueryRow(ctx, "SELECT count(*) "+selectedEventsSQL, excerpt.args(v.slot, event.Discarded)...).Scan(&count)
+func (v *Snapshot) CountDiscarded(ctx context.Context, selected Range) (count int64, err error) {
+	err = v.tx.QueryRow(ctx, "SELECT count(*) "+selectedEventsSQL, selected.args(v.slot, event.Discarded)...).Scan(&count)
 	return count, err
 }
 
-// CountHoles counts the published events that may lie within the excerpt, and have left the ledger because others
-// deleted their rows. Only the span of each run of them is known, and not their topics.
-func (v *Snapshot) CountHoles(ctx context.Context, excerpt Range) (count int64, err error) {
+// CountHoles counts the published events that may lie within the range, and have left the ledger because others deleted
+// their rows. It can count too many, because only the span of each run of them is known, and not their topics.
+func (v *Snapshot) CountHoles(ctx context.Context, selected Range) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT coalesce(sum(holes), 0) FROM cdcrelay.ledger WHERE slot = $1 AND holes > 0
 		AND (epoch, holes_max_lsn - '0/0') >= ($2::bigint, $3::bigint) AND (epoch, holes_min_lsn - '0/0') <= ($4::bigint, $5::bigint)
 		AND holes_max_commit >= coalesce($6::timestamptz, '-infinity') AND holes_min_commit <= coalesce($7::timestamptz, 'infinity')`,
-		v.slot, excerpt.From.Epoch, int64(excerpt.From.LSN), excerpt.To.Epoch, int64(excerpt.To.LSN), excerpt.Since, excerpt.Until).Scan(&count)
+		v.slot, selected.From.Epoch, int64(selected.From.LSN), selected.To.Epoch, int64(selected.To.LSN), selected.Since, selected.Until).Scan(&count)
 	return count, err
 }
 
-// EachPublished visits the selected receipts in the order of their publishing, some thousands at a time.
-// The visitor may use the View, and must not keep the slice. Compare the ledger with the outbox before, not after.
-func (v *Snapshot) EachPublished(ctx context.Context, excerpt Range, visit func([]event.Receipt) error) error {
+// EachPublished visits the selected receipts in the order of their publishing, some thousands at a time. The visitor may
+// use the Snapshot, and must not keep the slice. This changes the planner's settings for the rest of the snapshot, so call
+// CountUnlisted and its like before it.
+func (v *Snapshot) EachPublished(ctx context.Context, selected Range, visit func([]event.Receipt) error) error {
 	// Left alone, the planner scans a middling outbox once for each chunk, and sorts the whole ledger on disk.
 	_, err := v.tx.Exec(ctx, "SET LOCAL enable_nestloop = on; SET LOCAL enable_seqscan = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off")
 	if err == nil {
 		_, err = v.tx.Exec(ctx, "DECLARE published NO SCROLL CURSOR FOR SELECT id, epoch, lsn, index, committed_at, topic, checksum, "+
 			"CASE WHEN has_placements THEN coalesce(placement, 0) END "+
-			selectedEventsSQL+" ORDER BY seq, place", excerpt.args(v.slot, event.Published)...)
+			selectedEventsSQL+" ORDER BY seq, place", selected.args(v.slot, event.Published)...)
 	}
 	if err != nil {
 		return fmt.Errorf("reading the ledger: %w", err)

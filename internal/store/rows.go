@@ -18,7 +18,7 @@ import (
 type OutboxTable struct {
 	Table    sqltext.TableName
 	IDColumn string
-	// IDType is the id's base type, spelled for a cast, and IDEquals is its equality operator.
+	// IDType is the id's base type, written for a cast, and IDEquals is its equality operator.
 	IDType, IDEquals string
 	// OrderColumn is empty for none.
 	OrderColumn string
@@ -29,7 +29,7 @@ type OutboxTable struct {
 	columns string
 }
 
-// idTextSQL is the id of the outbox row o as the stream prints it. A cast to text differs for char(n), inet and bool.
+// idTextSQL is the id of the outbox row o as the stream prints it. A cast to text would differ for char(n), inet and bool.
 func (r OutboxTable) idTextSQL() string {
 	return `pg_catalog.concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
 }
@@ -49,7 +49,7 @@ func (r OutboxTable) HasIntegerIDs() bool {
 
 var integerBits = map[string]int{"smallint": 16, "integer": 32, "bigint": 64}
 
-// canHoldID is false for an id from before the column's type was changed, which a cast to today's type would refuse.
+// canHoldID reports whether the id column's type can hold an id. A listed id from before a change of that type would fail its cast.
 func (r OutboxTable) canHoldID(id string) bool {
 	switch {
 	case r.HasIntegerIDs():
@@ -133,7 +133,7 @@ SELECT %s, 'skipped', pg_catalog.array_agg(id) FROM (
 ) unlisted (id, entry) GROUP BY entry;`, sqltext.Literal(slot), r.idTextSQL(), EntrySize, from)
 }
 
-// cloneRow copies all values into one allocation, and keeps NULL apart from empty.
+// cloneRow copies all of a row's values into one allocation. NULL stays nil, and an empty value stays empty.
 func cloneRow(row [][]byte) [][]byte {
 	values, text := make([][]byte, len(row)), bytes.Join(row, nil)
 	if text == nil {
@@ -179,7 +179,7 @@ func (r *rowReader) fetch(ctx context.Context, visit rowVisitor, cursor string) 
 	return count == EntrySize, err
 }
 
-// read returns the number of rows. After an error from visit the connection is closed, since the rest of the result could be very long.
+// read runs a query, visits its rows and counts them. If visit fails it closes the connection, since the rest could be very long.
 func (r *rowReader) read(ctx context.Context, visit rowVisitor, query string, textArgs [][]byte) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, query, textArgs, nil, nil, nil)
 	if fields := result.FieldDescriptions(); r.layout == nil && len(fields) > 0 {

@@ -1,4 +1,6 @@
-// Package store holds all the SQL of the cdcrelay schema: the head, the ledger and the dead letters.
+// Package store holds all the SQL of the cdcrelay schema. The head is a relay's one row of state. The ledger lists the
+// events that are settled: each of its rows is an entry, and each event in an entry is a line. Parked events are in the
+// table dead_letters.
 package store
 
 import (
@@ -13,7 +15,9 @@ import (
 var ErrSuperseded = errors.New("another instance has taken over the relay")
 
 // Store is one relay's state, on one connection. Like the connection, it serves one goroutine at a time.
-// Anyone may read. To write, Lock and then Claim.
+//
+// Anyone may read. A writer first takes the relay's lock (TryLock or ForceLock), and then calls Claim, which raises the
+// generation in the head. Each write checks that generation, so an instance that has lost the lock cannot write any more.
 type Store struct {
 	conn       *pgx.Conn
 	slot       string
@@ -22,17 +26,17 @@ type Store struct {
 	waitsForStandbys bool
 }
 
-// New does not touch the database.
+// New returns the store of the relay with this slot. It runs no query.
 func New(conn *pgx.Conn, slot string) *Store {
 	return &Store{conn: conn, slot: slot}
 }
 
-// On is the same relay, with the same claim, on another connection.
+// On returns a Store for the same relay, with the same claim, on another connection.
 func (s *Store) On(conn *pgx.Conn) *Store {
 	return &Store{conn: conn, slot: s.slot, generation: s.generation}
 }
 
-// Conn is the connection that the Store uses.
+// Conn returns the Store's connection, for the catalog queries of package replication. SQL on the schema belongs in this package.
 func (s *Store) Conn() *pgx.Conn {
 	return s.conn
 }

@@ -11,7 +11,7 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// Horizon stands for the rows that had committed at some moment.
+// Horizon identifies the rows that had committed at some moment, so that a later snapshot can tell them from newer ones.
 type Horizon struct {
 	// XID is a transaction id below which all had ended, or "" if none is known.
 	XID string
@@ -19,13 +19,13 @@ type Horizon struct {
 	IDs []string
 }
 
-// Bounds returns the view's own horizon, and an LSN below which all that it sees has committed.
+// Bounds returns the snapshot's horizon, and an LSN that is above every commit that the snapshot sees.
 func (v *Snapshot) Bounds(ctx context.Context) (horizon Horizon, end event.LSN, err error) {
 	err = v.tx.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot())::xid::text, pg_current_wal_insert_lsn()").Scan(&horizon.XID, &end)
 	return horizon, end, err
 }
 
-// EachUnlistedID visits the unlisted rows in no order, and says of each whether the horizon stands for it.
+// EachUnlistedID visits the unlisted rows in no order, and says of each whether it is within the horizon.
 func (v *Snapshot) EachUnlistedID(ctx context.Context, horizon Horizon, visit func(id string, within bool)) error {
 	var id string
 	var within bool
@@ -45,14 +45,14 @@ type Listed struct {
 	IDs   []string `json:"ids"`
 }
 
-// Add counts an event, and names it unless that many are named already.
+// Add counts an event, and keeps its id unless the list already has as many ids as named allows.
 func (l *Listed) Add(id string, named int) {
 	if l.Count++; len(l.IDs) < named {
 		l.IDs = append(l.IDs, id)
 	}
 }
 
-// Totals count the events that the ledger and the dead letters list.
+// Totals count the events that the ledger and the parked events list.
 type Totals struct {
 	Published int64  `json:"published"`
 	Skipped   int64  `json:"skipped"`
@@ -60,7 +60,7 @@ type Totals struct {
 	Parked    Listed `json:"parked"`
 }
 
-// Totals names at most that many discarded and parked events.
+// Totals counts the events by outcome. It gives the ids of discarded and of parked events, up to named of each.
 func (v *Snapshot) Totals(ctx context.Context, named int) (t Totals, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT coalesce(sum(cardinality(indexes)) FILTER (WHERE outcome = 'published'), 0),
@@ -98,7 +98,7 @@ func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 	return fate, err
 }
 
-// IDsStartedAfresh reports whether an outbox with integer ids has rows, and all below an id that the ledger lists.
+// IDsStartedAfresh reports whether an outbox's integer ids have begun again: it has rows, and all are below an id in the ledger.
 func (s *Store) IDsStartedAfresh(ctx context.Context, rows OutboxTable) (afresh bool, err error) {
 	// An earlier table may have had ids of another type.
 	err = s.conn.QueryRow(ctx, fmt.Sprintf(`

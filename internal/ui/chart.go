@@ -40,7 +40,7 @@ type history struct {
 	events map[int64]int64
 }
 
-// unreadSince goes back a step, for an entry that was recorded before the last reading and committed after it.
+// unreadSince returns the time from which to read. It goes back one step, for an entry that committed just after the last reading.
 func (h *history) unreadSince(now time.Time) time.Time {
 	if since := h.readAt.Add(-historyStep); since.Before(now) && now.Sub(since) < historyLength {
 		return since.Truncate(historyStep)

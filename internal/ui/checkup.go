@@ -25,7 +25,7 @@ type situation struct {
 	parkedGroups int
 }
 
-// checkup runs the doctor behind the page's back, because a broker that is down makes it wait.
+// checkup runs the doctor in the background, because a broker that is down would make the page wait.
 type checkup struct {
 	examine func() []inspect.Finding
 	running sync.WaitGroup
@@ -35,7 +35,7 @@ type checkup struct {
 	report report
 }
 
-// latest does not wait. It starts a new examination if the last is old.
+// latest returns the last report at once. If that is out of date, it also starts the doctor on a new one.
 func (c *checkup) latest(now situation) report {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -9,24 +9,24 @@ import (
 	"cdcrelay/internal/store"
 )
 
-// eventPage has a Letter for a parked event, a Fate for any other, and neither before an id is given.
+// eventPage shows one event. Parked is set for a parked one, Trace for any other, and neither before an id is given.
 type eventPage struct {
-	Fate   *store.TraceResult
-	Letter *store.ParkedDetail
+	Trace  *store.TraceResult
+	Parked *store.ParkedDetail
 	// Row is read only when it is asked for.
 	Row map[string]*string
-	// namesakes are several letters with the id.
+	// namesakes is set if several parked events have the id, and selects them.
 	namesakes *scope
 }
 
-// Itself picks the letter by its position, which no other shares.
+// Itself selects this parked event by its position, which no other shares.
 func (p eventPage) Itself() scope {
-	return scope{store.ParkedFilter{Names: []string{p.Letter.Position}}}
+	return scope{store.ParkedFilter{Names: []string{p.Parked.Position}}}
 }
 
-// Lane picks the letters with the same topic and key.
-func (p eventPage) Lane() scope {
-	return scope{store.ParkedFilter{Topic: &p.Letter.Topic, Key: p.Letter.Key, IncludeHeld: true}}
+// SameKey selects the parked events with the same topic and key.
+func (p eventPage) SameKey() scope {
+	return scope{store.ParkedFilter{Topic: &p.Parked.Topic, Key: p.Parked.Key, IncludeHeld: true}}
 }
 
 // Clipped reports whether the page shows only the start of a column.
@@ -44,8 +44,8 @@ func (c *console) showEvent(w http.ResponseWriter, r *http.Request) error {
 	if id := r.FormValue("id"); strings.TrimSpace(id) != "" {
 		err := c.withStore(r, func(ctx context.Context, ledger *store.Store) error {
 			err := page.find(ctx, ledger, id)
-			if err == nil && page.Letter != nil && r.Form.Has("payload") {
-				page.Row, err = ledger.ParkedRow(ctx, page.Letter.ParkedEvent)
+			if err == nil && page.Parked != nil && r.Form.Has("payload") {
+				page.Row, err = ledger.ParkedRow(ctx, page.Parked.ParkedEvent)
 			}
 			return err
 		})
@@ -71,20 +71,20 @@ func (p *eventPage) find(ctx context.Context, ledger *store.Store, id string) er
 		p.namesakes = &scope{named}
 		return nil
 	case len(parked.Events) == 1:
-		letter, err := ledger.ParkedEvent(ctx, id)
-		p.Letter = &letter
+		detail, err := ledger.ParkedEvent(ctx, id)
+		p.Parked = &detail
 		return err
 	}
-	fate, err := ledger.Trace(ctx, id)
+	trace, err := ledger.Trace(ctx, id)
 	switch trimmed := strings.TrimSpace(id); {
 	case err != nil:
 		return err
-	case fate.Status == "parked" && fate.ID != id: // The id's type has other spellings, as 007 is 7.
-		return p.find(ctx, ledger, fate.ID)
-	case fate.Status == "unknown" && trimmed != id:
+	case trace.Status == "parked" && trace.ID != id: // The id's type has other spellings, as 007 is 7.
+		return p.find(ctx, ledger, trace.ID)
+	case trace.Status == "unknown" && trimmed != id:
 		return p.find(ctx, ledger, trimmed)
 	}
-	p.Fate = &fate
+	p.Trace = &trace
 	return nil
 }
 

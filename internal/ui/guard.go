@@ -19,7 +19,7 @@ var safetyHeaders = map[string]string{
 	"Cross-Origin-Resource-Policy": "same-origin",
 }
 
-// guard wants the token as the path's first part. A cookie would be sent to every other port of the host too.
+// guard lets a request through only if its path begins with the token. A cookie would be sent to the host's other ports too.
 func guard(token string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range safetyHeaders {
@@ -39,14 +39,14 @@ func guard(token string, next http.Handler) http.Handler {
 	})
 }
 
-// isFixedHost rules out DNS rebinding, which needs a name. Any port passes, since a forwarded one may differ.
+// isFixedHost accepts only localhost or an IP address, which rules out DNS rebinding. Any port will do, since it may be forwarded.
 func isFixedHost(hostAndPort string) bool {
 	host := (&url.URL{Host: hostAndPort}).Hostname()
 	_, err := netip.ParseAddr(host)
 	return err == nil || strings.EqualFold(host, "localhost")
 }
 
-// isCrossSite covers reads too, which http.CrossOriginProtection lets through. Another port is another site.
+// isCrossSite reports whether another site or port sent the request. Unlike http.CrossOriginProtection, it covers reads too.
 func isCrossSite(r *http.Request) bool {
 	site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
 	return site != "" && site != "none" && site != "same-origin" || origin != "" && origin != "http://"+r.Host

@@ -22,7 +22,7 @@ const (
 )
 
 type overview struct {
-	// Failure stands in for Status and Chart. The findings work without them.
+	// Failure is shown in place of Status and Chart if those cannot be read. The doctor's findings work without them.
 	Failure *problem.Error
 	Status  inspect.Status
 	Chart   chart
@@ -33,7 +33,7 @@ type overview struct {
 	Report report
 }
 
-// SinceProgress is in seconds, by the database's clock.
+// SinceProgress returns the seconds since the relay last moved, by the database's clock.
 func (o overview) SinceProgress() float64 {
 	return o.Status.At.Sub(*o.Status.LastProgress).Seconds()
 }
@@ -53,7 +53,7 @@ func (c *console) showOverview(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// readings are taken only while somebody looks, and each builds on the last.
+// readings caches the status and the throughput. They are read only when a page asks, and each reading builds on the last.
 type readings struct {
 	mu      sync.Mutex
 	takenAt time.Time

@@ -34,7 +34,7 @@ var pages = template.Must(template.New("").Funcs(template.FuncMap{
 	"cause":    causeName,
 	"count":    humanize.Comma,
 	"wide":     func(n int) int64 { return int64(n) },
-	"events":   spellEvents,
+	"events":   formatEvents,
 	"bytes":    display.FormatBytes,
 	"seconds":  display.FormatSeconds,
 	"ago":      humanize.Time,
@@ -49,7 +49,7 @@ type frame struct {
 	Body any
 }
 
-// render buffers the page, so that a failure never leaves half of one.
+// render sends a page. It draws it into a buffer first, so that a failure never leaves half of one.
 func (c *console) render(w http.ResponseWriter, status int, name, title string, body any) {
 	var page bytes.Buffer
 	around := frame{Title: title, Tab: name, Database: c.cfg.Database, Slot: c.cfg.Slot, ReadOnly: c.readOnly, Body: body}
@@ -79,7 +79,7 @@ func shown(text string, length int) string {
 	return display.Printable(clip(text, length))
 }
 
-// shownValue keeps a payload's lines.
+// shownValue is shown for a column's value. It keeps the line breaks.
 func shownValue(text string) string {
 	lines := strings.Split(clip(text, valueLength), "\n")
 	for i, line := range lines {
@@ -98,7 +98,7 @@ func clip(text string, length int) string {
 	return text
 }
 
-func spellEvents(n int64) string {
+func formatEvents(n int64) string {
 	if n == 1 {
 		return "1 event"
 	}

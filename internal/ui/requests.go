@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// requestsKept bounds the memory: each may list every dead letter.
+	// requestsKept is how many requests the console remembers. It bounds the memory, since each may list every parked event.
 	requestsKept = 16
-	// answerWait covers the second that a relay takes to look. After it, the page follows the request by itself.
+	// answerWait allows for the second that a relay takes to notice a request. After it, the page refreshes by itself.
 	answerWait = 3 * time.Second
-	// examplesShown is how many of its letters a question lists.
+	// examplesShown is how many events the page that confirms a discard lists.
 	examplesShown = 5
 )
 
-// request is a retry or a discard of a fixed set of letters, so that a confirmation covers none that were parked since.
+// request is a retry or a discard of a fixed set of parked events, so that a confirmation covers none that were parked since.
 type request struct {
 	ID        string
 	Kind      event.Request
@@ -30,18 +30,18 @@ type request struct {
 	Selection store.Selection
 	Examples  []store.ParkedEvent
 
-	mu sync.Mutex // guards ticket, and makes a double click one request
-	// ticket is nil until the request is stored for the relay.
-	ticket *store.RequestHandle
+	mu sync.Mutex // guards handle, and makes a double click one request
+	// handle is nil until the request is stored for the relay.
+	handle *store.RequestHandle
 }
 
 func (q *request) stored() *store.RequestHandle {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.ticket
+	return q.handle
 }
 
-// requests are the latest, oldest first.
+// requests holds the latest requests, oldest first.
 type requests struct {
 	mu   sync.Mutex
 	kept []*request
@@ -68,7 +68,7 @@ func (c *console) retry(w http.ResponseWriter, r *http.Request) error {
 	return c.open(w, r, event.Retry)
 }
 
-// proposeDiscard changes nothing. It leads to the question.
+// proposeDiscard selects the events, and leads to the page that asks for confirmation. It changes nothing.
 func (c *console) proposeDiscard(w http.ResponseWriter, r *http.Request) error {
 	return c.open(w, r, event.Discard)
 }
@@ -78,21 +78,21 @@ func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Reques
 		return problem.New(problem.Usage, "the form cannot be read").WithFix("reload the page, and try again")
 	}
 	q := &request{ID: rand.Text(), Kind: kind, Scope: scopeOf(r.Form)}
-	// Without this, a list with no box ticked would mean every letter.
+	// Without this, a list with no box ticked would mean every parked event.
 	if !q.Scope.Filtered() && !r.Form.Has("all") {
 		return problem.New(problem.Usage, "no event is selected").WithFix("tick the events to %s", kind)
 	}
 	q.Scope.IncludeHeld = q.Scope.IncludeHeld || kind == event.Retry
-	err := c.withStore(r, func(ctx context.Context, letters *store.Store) (err error) {
-		switch q.Selection, err = letters.SelectParked(ctx, q.Scope.ParkedFilter); {
+	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) (err error) {
+		switch q.Selection, err = ledger.SelectParked(ctx, q.Scope.ParkedFilter); {
 		case err != nil:
 			return err
 		case q.Selection.Picked() == 0:
 			return problem.New(problem.Setup, "no parked event matches, so nothing was changed").WithFix("see the dead letters for what is still parked")
 		case kind == event.Retry:
-			return c.store(ctx, letters, q)
+			return c.store(ctx, ledger, q)
 		}
-		first, err := letters.ParkedEvents(ctx, q.Scope.ParkedFilter, "", min(examplesShown, q.Selection.Picked()))
+		first, err := ledger.ParkedEvents(ctx, q.Scope.ParkedFilter, "", min(examplesShown, q.Selection.Picked()))
 		q.Examples = first.Events
 		return err
 	})
@@ -106,7 +106,7 @@ func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Reques
 func (c *console) confirmDiscard(w http.ResponseWriter, r *http.Request) error {
 	q, err := c.requests.find(r.FormValue("id"))
 	if err == nil {
-		err = c.withStore(r, func(ctx context.Context, letters *store.Store) error { return c.store(ctx, letters, q) })
+		err = c.withStore(r, func(ctx context.Context, ledger *store.Store) error { return c.store(ctx, ledger, q) })
 	}
 	if err == nil {
 		redirect(w, r, "request?id="+q.ID)
@@ -114,15 +114,15 @@ func (c *console) confirmDiscard(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-func (c *console) store(ctx context.Context, letters *store.Store, q *request) error {
+func (c *console) store(ctx context.Context, ledger *store.Store, q *request) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.ticket != nil {
+	if q.handle != nil {
 		return nil
 	}
-	ticket, err := letters.SubmitRequest(ctx, q.Kind, q.Selection)
+	handle, err := ledger.SubmitRequest(ctx, q.Kind, q.Selection)
 	if err == nil {
-		q.ticket = &ticket
+		q.handle = &handle
 		c.log.Info("request stored", "request", q.Kind, "events", q.Selection.Picked())
 	}
 	return err
@@ -140,13 +140,13 @@ func (c *console) showRequest(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	ticket := q.stored()
-	if ticket == nil {
+	handle := q.stored()
+	if handle == nil {
 		c.render(w, http.StatusOK, "question", "Discard?", q)
 		return nil
 	}
-	return c.withStore(r, func(ctx context.Context, letters *store.Store) error {
-		answer, err := letters.AwaitRequest(ctx, *ticket, answerWait)
+	return c.withStore(r, func(ctx context.Context, ledger *store.Store) error {
+		answer, err := ledger.AwaitRequest(ctx, *handle, answerWait)
 		if err == nil {
 			more := max(0, len(answer.Failed)-topicsShown)
 			answer.Failed = answer.Failed[:len(answer.Failed)-more]

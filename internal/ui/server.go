@@ -23,7 +23,7 @@ import (
 
 const (
 	loopback = "127.0.0.1"
-	// pageLimit is how a link to Postgres that falls silent is noticed.
+	// pageLimit ends a request whose connection to Postgres has gone silent.
 	pageLimit = 45 * time.Second
 )
 
@@ -43,7 +43,7 @@ type console struct {
 	requests requests
 }
 
-// Serve calls announce with the link once it listens, and returns when ctx is done.
+// Serve runs the console until ctx ends. Once it listens, it calls announce with the link.
 func Serve(ctx context.Context, cfg config.Config, log *slog.Logger, options Options, announce func(link string) error) error {
 	listener, err := listen(ctx, options.Addr)
 	if err != nil {
@@ -96,7 +96,7 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 	return listener, nil
 }
 
-// handler keeps every page directly under the token, so that links are relative and survive a forwarded port.
+// handler routes the pages. Each is directly under the token, so that links are relative and survive a forwarded port.
 func (c *console) handler(token string) http.Handler {
 	mux := http.NewServeMux()
 	route := func(method, name string, serve func(http.ResponseWriter, *http.Request) error) {
@@ -111,7 +111,7 @@ func (c *console) handler(token string) http.Handler {
 		})
 	}
 	route("GET", "{$}", c.showOverview)
-	route("GET", "letters", c.showLetters)
+	route("GET", "letters", c.showParked)
 	route("GET", "event", c.showEvent)
 	route("GET", "request", c.showRequest)
 	route("POST", "retry", c.retry)

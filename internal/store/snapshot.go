@@ -17,23 +17,23 @@ var ErrSnapshotStale = errors.New("the outbox was rewritten, or its partitions c
 
 // Snapshot is the outbox and the ledger as they were at one moment. It has its Store's connection until Close or Discard.
 //
-// A table that is rewritten or truncated looks empty to every older snapshot, and a partition that is detached
-// vanishes from it. So a View locks the table first, and takes its snapshot afterwards.
+// The table must be locked before Postgres takes the transaction's snapshot. A table that is rewritten or truncated looks
+// empty to every older snapshot, and a partition that is detached vanishes from it. The lock keeps both from happening.
 type Snapshot struct {
 	tx   pgx.Tx
 	slot string
 	rows OutboxTable
 }
 
-// OpenSnapshot sees the database as a new slot's snapshot does, or as it is now if snapshot is nil.
-// A slot's snapshot is older than the lock, so with one it can fail with ErrSnapshotStale.
+// OpenSnapshot shows the database as it was when a new slot was made, or as it is now if the slot's snapshot is nil. A
+// slot's snapshot is older than the lock on the table, so with one this can fail with ErrSnapshotStale.
 func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *replication.Snapshot) (*Snapshot, error) {
 	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
 		return nil, err
 	}
 	v := &Snapshot{tx: tx, slot: s.slot, rows: rows}
-	// A view waits for Kafka as long as it takes. Neither SET nor LOCK takes a snapshot.
+	// A snapshot may have to wait for Kafka for any time. Neither SET nor LOCK takes Postgres's snapshot, so the lock comes first.
 	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + fmt.Sprintf("LOCK TABLE %s IN ACCESS SHARE MODE", rows.Table)
 	if snapshot != nil {
 		prepare = "SET TRANSACTION SNAPSHOT " + sqltext.Literal(snapshot.Name) + ";" + prepare
@@ -48,7 +48,8 @@ func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *re
 	return v, nil
 }
 
-// checkStorage holds the catalog's tables, which the snapshot reads, against its functions, which read the latest state.
+// checkStorage fails if the outbox's storage or partitions have changed since the snapshot. It compares the catalog's
+// tables, which are read as of the snapshot, with its functions, which read the latest state.
 func (v *Snapshot) checkStorage(ctx context.Context) error {
 	var same bool
 	err := v.tx.QueryRow(ctx, `
@@ -64,17 +65,17 @@ func (v *Snapshot) checkStorage(ctx context.Context) error {
 	return err
 }
 
-// Close ends the view, and commits what it has recorded.
+// Close ends the snapshot, and commits what it has recorded.
 func (v *Snapshot) Close(ctx context.Context) error {
 	return v.tx.Commit(ctx)
 }
 
-// Discard ends the view, and undoes what it has recorded. After Close it does nothing.
+// Discard ends the snapshot, and undoes what it has recorded. After Close it does nothing.
 func (v *Snapshot) Discard(ctx context.Context) {
 	_ = v.tx.Rollback(ctx) // If this fails, pgx closes the connection.
 }
 
-// Within is the same view of only these tables of the outbox's family.
+// Within is the same snapshot of only these tables of the outbox's family.
 // They are read through the outbox, because the relay's role may have no rights on a partition.
 func (v *Snapshot) Within(ctx context.Context, tables []replication.Relation) (*Snapshot, error) {
 	oids := make([]uint32, len(tables))
@@ -90,13 +91,13 @@ func (v *Snapshot) Within(ctx context.Context, tables []replication.Relation) (*
 	return &narrowed, err
 }
 
-// IsEmpty reports whether the view has no rows.
+// IsEmpty reports whether the snapshot has no rows.
 func (v *Snapshot) IsEmpty(ctx context.Context) (empty bool, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT FROM %s WHERE %s)", v.rows.Table, v.rows.onlySQL())).Scan(&empty)
 	return empty, err
 }
 
-// CountRows is the number of rows in the view.
+// CountRows is the number of rows in the snapshot.
 func (v *Snapshot) CountRows(ctx context.Context) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s", v.rows.Table, v.rows.onlySQL())).Scan(&count)
 	return count, err

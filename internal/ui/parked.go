@@ -49,10 +49,10 @@ func (s scope) At(page string) string {
 	return page + "?" + query.Encode()
 }
 
-// Filtered reports whether the scope leaves out more than the held letters.
+// Filtered reports whether the scope leaves out more than the held events.
 func (s scope) Filtered() bool { return s.Narrows() || len(s.Names) > 0 }
 
-// Held is the same scope with or without the held letters, whose own cause would not match.
+// Held is the same scope with or without the held events, whose own cause would not match.
 func (s scope) Held(include bool) scope {
 	if s.IncludeHeld = include; include {
 		s.Cause = ""
@@ -74,7 +74,7 @@ type causeSummary struct {
 	MoreTopics int64
 }
 
-// summarise keeps the causes in the order of their oldest letters.
+// summarise gathers the groups by cause, in the order of each cause's oldest parked event.
 func summarise(groups []store.ParkedGroup, within scope) (causes []causeSummary) {
 	for _, group := range groups {
 		within.Cause, within.IncludeHeld = group.Cause, false
@@ -94,23 +94,23 @@ func summarise(groups []store.ParkedGroup, within scope) (causes []causeSummary)
 	return causes
 }
 
-type letterList struct {
+type parkedList struct {
 	store.ParkedPage
 	Scope scope
-	// Later pages leave out Causes, which take a pass over all the letters.
+	// Later is set on every page but the first. Those leave out Causes, which takes a pass over all the parked events.
 	Later  bool
 	Causes []causeSummary
 }
 
-func (c *console) showLetters(w http.ResponseWriter, r *http.Request) error {
+func (c *console) showParked(w http.ResponseWriter, r *http.Request) error {
 	after := r.FormValue("after")
-	list := letterList{Scope: scopeOf(r.URL.Query()), Later: after != ""}
-	err := c.withStore(r, func(ctx context.Context, letters *store.Store) (err error) {
-		list.ParkedPage, err = letters.ParkedEvents(ctx, list.Scope.ParkedFilter, after, pageSize)
+	list := parkedList{Scope: scopeOf(r.URL.Query()), Later: after != ""}
+	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) (err error) {
+		list.ParkedPage, err = ledger.ParkedEvents(ctx, list.Scope.ParkedFilter, after, pageSize)
 		if err != nil || list.Later || len(list.Scope.Names) > 0 {
 			return err
 		}
-		groups, err := letters.ParkedGroups(ctx, list.Scope.ParkedFilter)
+		groups, err := ledger.ParkedGroups(ctx, list.Scope.ParkedFilter)
 		list.Causes = summarise(groups, list.Scope)
 		return err
 	})
