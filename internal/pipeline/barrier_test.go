@@ -16,12 +16,13 @@ func (fakeBarrierConn) EndAbandonedBarriers(context.Context) error { return nil 
 func (fakeBarrierConn) Close()                                     {}
 
 func (c fakeBarrierConn) CommitBarrier(context.Context) (event.LSN, error) {
+	defer c.lock()()
 	return c.standbys.Flushed, nil
 }
 
 func (w *world) withAbsentStandby() *replication.Standbys {
 	w.db.standbys = replication.Standbys{Flushed: 1000, ListsSlots: true}
-	conn := fakeBarrierConn{&fakePostgres{standbys: w.db.standbys}}
+	conn := fakeBarrierConn{&fakePostgres{turn: w.turn, standbys: w.db.standbys}}
 	w.pipeline.ConnectBarrier = func(context.Context) (BarrierConn, error) { return conn, nil }
 	w.job.Mode = Drain
 	return &conn.standbys

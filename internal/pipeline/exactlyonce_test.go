@@ -23,28 +23,53 @@ func (w *world) exactlyOnce() *transactionalBroker {
 	return broker
 }
 
-func (b *transactionalBroker) Enqueue(record *event.Record) { b.awaiting = append(b.awaiting, record) }
+func (b *transactionalBroker) Enqueue(record *event.Record) {
+	defer b.lock()()
+	b.awaiting = append(b.awaiting, record)
+}
+
 func (b *transactionalBroker) MarkBoundary() {
+	defer b.lock()()
 	b.queued, b.awaiting = append(b.queued, b.awaiting...), nil
 }
-func (b *transactionalBroker) AwaitingBoundary() int  { return len(b.awaiting) }
-func (b *transactionalBroker) ResumeAfterFence()      { b.resumed = true }
-func (b *transactionalBroker) HasRecovered() bool     { return len(b.recovered) > 0 }
-func (b *transactionalBroker) RecoveredIDs() []string { return b.recovered }
+func (b *transactionalBroker) AwaitingBoundary() int {
+	defer b.lock()()
+	return len(b.awaiting)
+}
+
+func (b *transactionalBroker) ResumeAfterFence() {
+	defer b.lock()()
+	b.resumed = true
+}
+
+func (b *transactionalBroker) HasRecovered() bool {
+	defer b.lock()()
+	return len(b.recovered) > 0
+}
+
+func (b *transactionalBroker) RecoveredIDs() []string {
+	defer b.lock()()
+	return b.recovered
+}
+
 func (b *transactionalBroker) DropRecovered() {
+	defer b.lock()()
 	b.entries, b.recovered = append(b.entries, b.recovered...), nil
 }
 
 func (b *transactionalBroker) DeleteTopicEntries(entries publish.TopicEntries) {
+	defer b.lock()()
 	b.deleted = append(b.deleted, entries...)
 }
 
 func (b *transactionalBroker) TakeTopicEntries() (taken publish.TopicEntries) {
+	defer b.lock()()
 	taken, b.entries = b.entries, nil
 	return taken
 }
 
 func (b *transactionalBroker) Handle(reply publish.Reply) (publish.Report, error) {
+	defer b.lock()()
 	report, err := b.fakeBroker.Handle(reply)
 	b.entries = append(b.entries, strings.Fields(idsOf(report.Acknowledged))...)
 	return report, err
@@ -125,7 +150,10 @@ func TestRecoveredTopicEntriesStayWhileTheirEventsCanComeAgain(t *testing.T) {
 	for _, reason := range []string{"the stream is behind", "the reconciler is busy", "the event is parked"} {
 		inWorld(t, func(w *world) {
 			broker, busy := w.exactlyOnce(), reason == "the reconciler is busy"
-			broker.recovered, w.job.Reconciling = []string{"a1"}, func() bool { return busy }
+			broker.recovered, w.job.Reconciling = []string{"a1"}, func() bool {
+				defer w.lock()()
+				return busy
+			}
 			w.start()
 			w.reply(fenced)
 			if reason == "the event is parked" {
@@ -136,7 +164,7 @@ func TestRecoveredTopicEntriesStayWhileTheirEventsCanComeAgain(t *testing.T) {
 				w.keepalive(w.db.standbys.Flushed)
 			}
 			w.tick(3)
-			want(w, "kept while "+reason, broker.HasRecovered(), true)
+			want(w, "kept while "+reason, len(broker.recovered), 1)
 
 			busy = false
 			if len(w.db.parked) > 0 {

@@ -33,10 +33,19 @@ const (
 
 var errStopped = errors.New("stopped by the test")
 
+// turn guards the fakes. The test holds it except while it waits, and the pipeline takes it for each call to a fake.
+type turn struct{ mu sync.Mutex }
+
+func (t *turn) lock() (unlock func()) {
+	t.mu.Lock()
+	return t.mu.Unlock
+}
+
 // world is a pipeline between a fake Postgres and a fake broker, on synctest's clock. Each of its actions returns once
 // the pipeline has done all that it can, so a test may then read and change the fakes.
 type world struct {
 	*testing.T
+	*turn
 	pipeline Pipeline
 	job      Job
 	hooks    StreamHooks
@@ -52,9 +61,11 @@ type world struct {
 
 func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, ended: make(chan error, 1), broker: &fakeBroker{replies: make(chan publish.Reply)}}
-		w.stream = &fakeStream{messages: make(chan []byte, 1000), closed: make(chan struct{})}
-		w.db = &fakePostgres{stream: w.stream, standbys: replication.Standbys{Flushed: 1000, Replicated: 1000}}
+		turn := new(turn)
+		defer turn.lock()()
+		w := &world{T: t, turn: turn, ended: make(chan error, 1), broker: &fakeBroker{turn: turn, replies: make(chan publish.Reply)}}
+		w.stream = &fakeStream{turn: turn, messages: make(chan []byte, 1000), closed: make(chan struct{})}
+		w.db = &fakePostgres{turn: turn, stream: w.stream, standbys: replication.Standbys{Flushed: 1000, Replicated: 1000}}
 		w.job = Job{Mode: Live, Monitor: new(Monitor), Reader: &Reader{stream: w.stream, decoder: decode.New(1, outboxOID)}}
 		w.pipeline = Pipeline{
 			Ledger: w.db, Server: w.db, Head: &store.Head{ClusterID: "cluster"}, Publisher: w.broker,
@@ -98,7 +109,7 @@ func pgoutput(fields ...any) (out []byte) {
 
 func (w *world) send(message []byte) {
 	w.stream.messages <- message
-	synctest.Wait()
+	w.tick(0)
 }
 
 // begin starts a transaction that commits at lsn. The bubble's clock starts at Postgres's epoch.
@@ -141,14 +152,17 @@ func tableRow(id string) event.Event {
 	return event.Event{Layout: &event.Layout{Columns: columns}, Values: [][]byte{[]byte(id), []byte(keyOf(id)), []byte(payload)}}
 }
 
+// tick lets this many ticks go by, and then waits until the pipeline is idle.
 func (w *world) tick(times int) {
+	w.mu.Unlock()
+	defer w.mu.Lock()
 	time.Sleep(time.Duration(times) * w.pipeline.Timeouts.Tick)
 	synctest.Wait()
 }
 
 func (w *world) reply(reply fakeReply) {
 	w.broker.replies <- reply
-	synctest.Wait()
+	w.tick(0)
 }
 
 // take removes records from those in flight.
@@ -186,12 +200,14 @@ func (w *world) request(id string, request event.Request) {
 
 func (w *world) stop() {
 	w.cancel(errStopped)
-	synctest.Wait()
+	w.tick(0)
 }
 
 // end waits for what Run returns.
 func (w *world) end() (err error) {
 	w.Helper()
+	w.mu.Unlock()
+	defer w.mu.Lock()
 	select {
 	case err = <-w.ended:
 	case <-time.After(time.Minute):
@@ -239,6 +255,7 @@ func (w *world) wantConfirmed(lsn event.LSN) {
 
 // fakeStream takes a nil message for a keepalive.
 type fakeStream struct {
+	*turn
 	messages           chan []byte
 	closed             chan struct{}
 	reached, confirmed event.LSN
@@ -253,14 +270,20 @@ func (s *fakeStream) Receive() (replication.Message, error) {
 	}
 }
 
-func (s *fakeStream) Drained() bool         { return len(s.messages) == 0 }
-func (s *fakeStream) SetBehind(bool)        {}
-func (s *fakeStream) RequestKeepalive()     {}
-func (s *fakeStream) Confirm(lsn event.LSN) { s.confirmed = lsn }
-func (s *fakeStream) Close()                { close(s.closed) }
+func (s *fakeStream) Drained() bool     { return len(s.messages) == 0 }
+func (s *fakeStream) SetBehind(bool)    {}
+func (s *fakeStream) RequestKeepalive() {}
+
+func (s *fakeStream) Confirm(lsn event.LSN) {
+	defer s.lock()()
+	s.confirmed = lsn
+}
+
+func (s *fakeStream) Close() { close(s.closed) }
 
 // fakePostgres is the Ledger and the Server.
 type fakePostgres struct {
+	*turn
 	stream   *fakeStream
 	progress event.Progress
 	listed   []string
@@ -278,6 +301,7 @@ type fakePostgres struct {
 
 func (db *fakePostgres) Commit(ctx context.Context, changes event.Changes) error {
 	err := db.Append(ctx, changes)
+	defer db.lock()()
 	if err == nil {
 		db.progress = changes.Progress
 	}
@@ -285,9 +309,12 @@ func (db *fakePostgres) Commit(ctx context.Context, changes event.Changes) error
 }
 
 func (db *fakePostgres) Append(ctx context.Context, changes event.Changes) error {
-	if db.outcome != nil {
+	unlock := db.lock()
+	outcome := db.outcome
+	unlock()
+	if outcome != nil {
 		select {
-		case err := <-db.outcome:
+		case err := <-outcome:
 			if err != nil {
 				return err
 			}
@@ -295,6 +322,7 @@ func (db *fakePostgres) Append(ctx context.Context, changes event.Changes) error
 			return ctx.Err()
 		}
 	}
+	defer db.lock()()
 	for _, receipt := range changes.Published {
 		db.listed = append(db.listed, receipt.ID)
 	}
@@ -308,6 +336,7 @@ func (db *fakePostgres) EachParkedFrom(ctx context.Context, _ event.Position, _ 
 }
 
 func (db *fakePostgres) EachParkedAt(_ context.Context, positions []event.Position, visit func(store.ParkedCopy) error) (err error) {
+	defer db.lock()()
 	for _, r := range db.parked {
 		if positions == nil || slices.Contains(positions, r.Position) {
 			err = errors.Join(err, visit(store.ParkedCopy{Event: r.Event, Fault: *r.Fault, Topic: r.Topic, Key: r.Key}))
@@ -317,33 +346,48 @@ func (db *fakePostgres) EachParkedAt(_ context.Context, positions []event.Positi
 }
 
 func (db *fakePostgres) AnyParked(_ context.Context, ids []string, _ int) (bool, error) {
+	defer db.lock()()
 	return slices.ContainsFunc(db.parked, func(r *event.Record) bool { return slices.Contains(ids, r.ID) }), nil
 }
 
 func (db *fakePostgres) Requests(context.Context) (map[event.Position]event.Request, error) {
+	defer db.lock()()
 	return db.requests, nil
 }
 
 func (db *fakePostgres) SetDelay(_ context.Context, delay store.Delay) error {
+	defer db.lock()()
 	db.delay = delay
 	return nil
 }
 
 func (db *fakePostgres) Slot(context.Context) (*replication.Slot, error) {
+	defer db.lock()()
 	return &replication.Slot{ActivePID: 1, Confirmed: db.stream.confirmed}, nil
 }
 
 func (db *fakePostgres) Signals(context.Context) (store.Signals, error) {
+	defer db.lock()()
 	return db.signals, db.lockLost
 }
-func (db *fakePostgres) Delay(context.Context) (store.Delay, error)     { return db.delay, nil }
+func (db *fakePostgres) Delay(context.Context) (store.Delay, error) {
+	defer db.lock()()
+	return db.delay, nil
+}
+
 func (db *fakePostgres) SetCluster(context.Context, string) error       { return nil }
 func (db *fakePostgres) Reroute(context.Context, []*event.Record) error { return nil }
+
 func (db *fakePostgres) Standbys(context.Context) (replication.Standbys, error) {
+	defer db.lock()()
 	return db.standbys, nil
 }
 func (db *fakePostgres) WaitsForStandby(context.Context, int32) (bool, error) { return false, nil }
-func (db *fakePostgres) WaitWasCancelled() bool                               { return db.waitCancelled }
+
+func (db *fakePostgres) WaitWasCancelled() bool {
+	defer db.lock()()
+	return db.waitCancelled
+}
 
 type fakeReply struct {
 	report publish.Report
@@ -354,17 +398,31 @@ func (fakeReply) IsReply() {}
 
 // fakeBroker is a publisher that answers only when the test tells it to.
 type fakeBroker struct {
+	*turn
 	queued, inFlight []*event.Record
 	replies          chan publish.Reply
 }
 
-func (b *fakeBroker) Enqueue(record *event.Record)    { b.queued = append(b.queued, record) }
-func (b *fakeBroker) Send()                           { b.inFlight, b.queued = append(b.inFlight, b.queued...), nil }
+func (b *fakeBroker) Enqueue(record *event.Record) {
+	defer b.lock()()
+	b.queued = append(b.queued, record)
+}
+
+func (b *fakeBroker) Send() {
+	defer b.lock()()
+	b.inFlight, b.queued = append(b.inFlight, b.queued...), nil
+}
+
 func (b *fakeBroker) Replies() <-chan publish.Reply   { return b.replies }
 func (b *fakeBroker) Withdraw(string) []*event.Record { return nil }
-func (b *fakeBroker) InFlight() bool                  { return len(b.inFlight) > 0 }
-func (b *fakeBroker) ClusterID() string               { return "cluster" }
-func (b *fakeBroker) Close()                          {}
+
+func (b *fakeBroker) InFlight() bool {
+	defer b.lock()()
+	return len(b.inFlight) > 0
+}
+
+func (b *fakeBroker) ClusterID() string { return "cluster" }
+func (b *fakeBroker) Close()            {}
 
 func (b *fakeBroker) Handle(reply publish.Reply) (publish.Report, error) {
 	return reply.(fakeReply).report, reply.(fakeReply).err
