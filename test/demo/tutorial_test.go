@@ -129,7 +129,9 @@ var varying = regexp.MustCompile(`[0-9A-F]+/[0-9A-F]+|\d{4}-\d\d-\d\dT[\d:.]+Z|r
 
 // shows reports whether the output has the wanted lines, in order. A line "..." stands for any lines.
 func shows(output, want string) bool {
-	normal := func(line string) string { return strings.Join(strings.Fields(varying.ReplaceAllString(line, "*")), " ") }
+	normal := func(line string) string {
+		return strings.Join(strings.Fields(varying.ReplaceAllString(line, "*")), " ")
+	}
 	var lines []string
 	for line := range strings.Lines(output) {
 		lines = append(lines, normal(line))
