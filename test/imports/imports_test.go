@@ -2,8 +2,12 @@
 package imports
 
 import (
+	"go/scanner"
+	"go/token"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -79,4 +83,49 @@ func TestBinaryHasNothingFromExamplesOrTests(t *testing.T) {
 // The checker judges the relay, so it must not share any of the relay's mistakes.
 func TestChaosCheckerKnowsNothingOfTheRelay(t *testing.T) {
 	forbid(t, "cdcrelay/test/chaos/checker", "cdcrelay")
+}
+
+// schemaSQL matches SQL that names the cdcrelay schema or something in it. It leaves alone the topic
+// and the Postgres settings whose names also begin with "cdcrelay.".
+var schemaSQL = regexp.MustCompile(`(?i:\b(FROM|JOIN|INTO|UPDATE|TABLE|FUNCTION|LOCK|ON)\s+cdcrelay\.\w+)|\bSCHEMA cdcrelay\b|'cdcrelay\.\w+'`)
+
+// traceExample is shown in the help of cdcrelay trace, for users to run themselves.
+const traceExample = "SELECT * FROM cdcrelay.trace('ID');"
+
+func TestOnlyTheStoreHasSQLOfTheSchema(t *testing.T) {
+	inStore := 0
+	for _, file := range productPackages(t, `{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}{{range .EmbedFiles}}{{$.ImportPath}}/{{.}} {{end}}`) {
+		for _, text := range textsIn(t, filepath.Join(root, strings.TrimPrefix(file, "cdcrelay/"))) {
+			switch sql := schemaSQL.FindString(strings.ReplaceAll(text, traceExample, "")); {
+			case sql == "":
+			case within(file, "cdcrelay/internal/store"):
+				inStore++
+			default:
+				t.Errorf("%s has SQL of the schema: %s", file, sql)
+			}
+		}
+	}
+	if inStore == 0 {
+		t.Error("the pattern finds no SQL even in the store")
+	}
+}
+
+// textsIn returns the string literals of a Go file, or the whole of any other file.
+func textsIn(t *testing.T, path string) (texts []string) {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if filepath.Ext(path) != ".go" {
+		return []string{string(content)}
+	}
+	var source scanner.Scanner
+	source.Init(token.NewFileSet().AddFile(path, -1, len(content)), content, nil, 0)
+	for _, kind, literal := source.Scan(); kind != token.EOF; _, kind, literal = source.Scan() {
+		if kind == token.STRING {
+			texts = append(texts, literal)
+		}
+	}
+	return texts
 }
