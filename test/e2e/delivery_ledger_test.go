@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -108,4 +109,38 @@ func TestStreamClosesAsSoonAsTheSQLConnectionDies(t *testing.T) {
 	r.Insert("order", "key-0", "{}")
 	r.Complete()
 	relay.Stop()
+}
+
+func TestHeadChangesStateOnlyAsTheCommandsNeed(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	ctx, stale, ledger := t.Context(), ledgerOnNewSession(r), ledgerOnNewSession(r)
+	Must(t, stale.Claim(ctx))
+	Must(t, ledger.Claim(ctx))
+	if err := stale.Retire(ctx); !errors.Is(err, store.ErrSuperseded) {
+		t.Errorf("a stale instance's change of state gave %v", err)
+	}
+	for _, c := range []struct {
+		to, allowedFrom string
+		change          func() error
+	}{
+		{"gap", "ready", func() error { return ledger.RecordGap(ctx, "a test") }},
+		{"recovering", "new ready gap recovering released", func() error { return ledger.BeginRecovery(ctx) }},
+		{"released", "new ready gap recovering released", func() error { return ledger.MarkReleased(ctx) }},
+		{"ready", "new adopting recovering", func() error { return ledger.Resume(ctx, 1, store.Catalog{}, nil) }},
+	} {
+		for from := range strings.FieldsSeq("new adopting ready gap recovering released") {
+			_, err := ledger.Conn().Exec(ctx, "UPDATE cdcrelay.head SET state = $1", from)
+			Must(t, err)
+			allowed, want := slices.Contains(strings.Fields(c.allowedFrom), from), from
+			if allowed {
+				want = c.to
+			}
+			err = c.change()
+			if got := Value[string](r, "SELECT state FROM cdcrelay.head"); got != want || (err == nil) != allowed {
+				t.Errorf("from %s to %s: the state is %s, and the error %v", from, c.to, got, err)
+			}
+		}
+	}
 }
