@@ -16,6 +16,7 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/internal/store"
 	"cdcrelay/internal/timescale"
 	"cdcrelay/replication"
 )
@@ -149,4 +150,14 @@ func finishSession(ctx context.Context, conn *pgconn.PgConn, forReplication bool
 		}
 	}
 	return nil
+}
+
+// WithStore connects, runs work on the relay's store, and disconnects. It passes work's error through Explain.
+func WithStore(ctx context.Context, cfg config.Config, work func(*store.Store) error) error {
+	conn, err := Connect(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer Close(conn)
+	return Explain(work(store.New(conn, cfg.Slot)))
 }

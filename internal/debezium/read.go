@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/magiconair/properties"
@@ -144,12 +145,7 @@ func readYAML(content []byte, kind string) (Options, error) {
 }
 
 func pickResource(resources []document, kind string) (Options, error) {
-	var found []document
-	for _, resource := range resources {
-		if resource.Kind == kind {
-			found = append(found, resource)
-		}
-	}
+	found := slices.DeleteFunc(resources, func(resource document) bool { return resource.Kind != kind })
 	if len(found) != 1 {
 		return nil, problem.New(problem.Usage, "has %d resources of the kind %s", len(found), kind).WithFix("give a file with exactly one")
 	}

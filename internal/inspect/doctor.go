@@ -59,11 +59,8 @@ type doctor struct {
 	db     *pgx.Conn
 	ledger *store.Store
 	server *replication.Conn
-	slot   *replication.Slot
-	head   *store.Head
-	table  *replication.Table
-	// rows is set once the table has the columns that the settings name.
-	rows *store.OutboxTable
+	// Outbox is filled in step by step: Slot and Head, then Table, then Rows once the table fits the settings.
+	preflight.Outbox
 	// needs is what recent and parked events ask of each topic.
 	needs map[string]topicNeed
 }
@@ -105,13 +102,13 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 	run("failover", d.checkFailover)
 	run("wal-limit", d.checkWALLimit)
 	run("other-slots", d.checkOtherSlots)
-	if d.rows != nil && mayRead {
+	if d.tableFits() && mayRead {
 		run("ids", d.checkIDs)
 		run("recovery", d.checkRecovery)
 		run("retention", d.checkRetention)
 		run("recent-events", d.checkRecentEvents)
 	}
-	if d.head != nil {
+	if d.Head != nil {
 		run("delivery", d.checkDelivery)
 		run("dead-letters", d.checkDeadLetters)
 	}
@@ -171,13 +168,8 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	return conn, nil
 }
 
-func (d *doctor) outbox() *preflight.Outbox {
-	box := &preflight.Outbox{Head: d.head, Slot: d.slot, SlotName: d.cfg.Slot, Table: d.table}
-	if d.rows != nil {
-		box.Rows = *d.rows
-	}
-	return box
-}
+// tableFits reports whether the table exists, can be streamed, and has the columns that the settings name.
+func (d *doctor) tableFits() bool { return d.Rows.IDColumn != "" }
 
 // listed joins the first few names, and says how many more there are.
 func listed(names []string) string {

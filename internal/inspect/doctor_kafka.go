@@ -64,9 +64,9 @@ type kafkaDoctor struct {
 
 func (d *doctor) checkKafka(ctx context.Context, dialled dialResult) {
 	// Kafka was dialled before the head was read. If it is not the head's cluster, dialling with that id gives the proper error.
-	if dialled.cluster != nil && d.head != nil && d.head.ClusterID != "" && d.head.ClusterID != dialled.cluster.ID() {
+	if dialled.cluster != nil && d.Head != nil && d.Head.ClusterID != "" && d.Head.ClusterID != dialled.cluster.ID() {
 		dialled.cluster.Close()
-		dialled = dialKafka(ctx, d.cfg, d.log, d.head.ClusterID)
+		dialled = dialKafka(ctx, d.cfg, d.log, d.Head.ClusterID)
 	}
 	d.check = "kafka"
 	if dialled.err != nil {
@@ -244,9 +244,9 @@ func (k *kafkaDoctor) checkMessageSize(context.Context) (string, error) {
 }
 
 func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {
-	if k.head == nil {
+	if k.Head == nil {
 		k.note(Skipped, "not checked without the relay's id, which names its ledger topic; init makes both, and checks transactions", "")
 		return "", nil
 	}
-	return "the ledger topic is sound, and the relay may use transactions", k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.head.RelayID))
+	return "the ledger topic is sound, and the relay may use transactions", k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.RelayID))
 }

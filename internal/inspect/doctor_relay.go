@@ -24,78 +24,76 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	} else if grant != "" {
 		return "", problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
 	}
-	if d.head != nil {
+	if d.Head != nil {
 		if _, err := preflight.Open(ctx, d.ledger, d.cfg); err != nil {
 			return "", err
 		}
 	}
-	if d.table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
+	if d.Table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
 		return "", err
 	}
-	if d.table == nil && !d.cfg.Explicit.Table {
+	if d.Table == nil && !d.cfg.Explicit.Table {
 		return fmt.Sprintf("init will make the table %s", d.cfg.Table), nil
 	}
-	rows, err := preflight.CheckNewTable(d.cfg, d.table)
-	if err != nil {
+	if d.Rows, err = preflight.CheckNewTable(d.cfg, d.Table); err != nil {
 		return "", err
 	}
-	d.rows = &rows
-	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.table.Name), nil
+	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.Table.Name), nil
 }
 
 func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 	switch {
-	case d.head == nil && d.table == nil:
+	case d.Head == nil && d.Table == nil:
 		return "init will make the publication " + d.cfg.Publication, nil
-	case d.rows == nil:
+	case !d.tableFits():
 		d.note(Skipped, "not checked until the table is mended", "")
 		return "", nil
-	case d.head == nil && d.cfg.AdoptSlot:
-		return "init will adopt the publication " + d.cfg.Publication, preflight.CheckAdoptablePublication(ctx, d.db, d.cfg, d.table)
-	case d.head != nil:
-		_, err := d.outbox().CheckCatalog(ctx, d.db)
-		for _, table := range d.outbox().Changes().Detaching {
+	case d.Head == nil && d.cfg.AdoptSlot:
+		return "init will adopt the publication " + d.cfg.Publication, preflight.CheckAdoptablePublication(ctx, d.db, d.cfg, d.Table)
+	case d.Head != nil:
+		_, err := d.CheckCatalog(ctx, d.db)
+		for _, table := range d.Changes().Detaching {
 			if table.Detaching {
 				d.note(Warning, fmt.Sprintf("the partition %s is being detached, and cleanup waits until that has finished", table.Name),
-					fmt.Sprintf("if that statement is no longer running: ALTER TABLE %s DETACH PARTITION %s FINALIZE;", d.table.ParentOf(table).Name, table.Name))
+					fmt.Sprintf("if that statement is no longer running: ALTER TABLE %s DETACH PARTITION %s FINALIZE;", d.Table.ParentOf(table).Name, table.Name))
 			}
 		}
-		return d.head.Publication + " has carried every insert", err
+		return d.Head.Publication + " has carried every insert", err
 	}
-	if exists, err := preflight.CheckNewPublication(ctx, d.db, d.cfg, d.table); !exists || err != nil {
+	if exists, err := preflight.CheckNewPublication(ctx, d.db, d.cfg, d.Table); !exists || err != nil {
 		return "init will make the publication " + d.cfg.Publication, err
 	}
 	return "init will adopt the publication " + d.cfg.Publication, nil
 }
 
 func (d *doctor) checkSlot(ctx context.Context) (string, error) {
-	if d.head == nil && d.cfg.AdoptSlot {
-		if err := preflight.CheckAdoptableSlot(d.cfg, d.slot); err != nil {
+	if d.Head == nil && d.cfg.AdoptSlot {
+		if err := preflight.CheckAdoptableSlot(d.cfg, d.Slot); err != nil {
 			return "", err
 		}
-		if active := preflight.CheckReaderStopped(d.slot); active != nil {
+		if active := preflight.CheckReaderStopped(d.Slot); active != nil {
 			d.note(Warning, active.Cause, active.Fix)
 		}
 		return "init will adopt the slot " + d.cfg.Slot, nil
 	}
-	if d.head == nil {
+	if d.Head == nil {
 		return "", d.checkSlotBeforeInit(ctx)
 	}
-	if d.head.State == store.StateNew {
+	if d.Head.State == store.StateNew {
 		d.note(Warning, "the slot, or the publishing of the rows from before it, is left to the first run", "run `cdcrelay run`")
-		return "", d.slot.CheckOwnership()
+		return "", d.Slot.CheckOwnership()
 	}
-	return d.cfg.Slot + " continues where the ledger ends", d.outbox().CheckPosition(d.server).Err()
+	return d.cfg.Slot + " continues where the ledger ends", d.CheckPosition(d.server).Err()
 }
 
 func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
-	if err := cmp.Or(d.slot.CheckOwnership(), preflight.CheckSlotNameFree(d.slot)); err != nil {
+	if err := cmp.Or(d.Slot.CheckOwnership(), preflight.CheckSlotNameFree(d.Slot)); err != nil {
 		return err
 	}
 	fix := "run `cdcrelay init`"
-	if d.rows != nil {
+	if d.tableFits() {
 		// If the rows cannot be read, the check of the rights has said why.
-		if hasRows, _ := d.table.HasRows(ctx, d.db); hasRows {
+		if hasRows, _ := d.Table.HasRows(ctx, d.db); hasRows {
 			fix = "the table has rows: run `cdcrelay init --existing publish` to send them too, or give --existing skip"
 		}
 	}
@@ -104,14 +102,14 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 }
 
 func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
-	if d.rows.OrderColumn == "" {
+	if d.Rows.OrderColumn == "" {
 		fix := "name a column that rises with each insert in --order-column"
-		if d.table.Column("seq") == nil {
-			fix += fmt.Sprintf("; or add one, which rewrites the table: ALTER TABLE %s ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY;", d.table.Name)
+		if d.Table.Column("seq") == nil {
+			fix += fmt.Sprintf("; or add one, which rewrites the table: ALTER TABLE %s ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY;", d.Table.Name)
 		}
 		d.note(Warning, "the outbox has no order column, which recover needs to publish a key's missed events in order", fix)
 	}
-	if d.head != nil {
+	if d.Head != nil {
 		if doubts, err := d.ledger.CountDoubts(ctx); err != nil {
 			return "", err
 		} else if doubts > 0 {
@@ -124,36 +122,36 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 		d.note(Warning, "something other than the relay has deleted outbox rows. Their events are relayed, but replay and recover need the rows kept",
 			"have the service stop deleting its rows, and let the relay delete them: give it --retention 7d")
 	}
-	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.rows.OrderColumn), err
+	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.Rows.OrderColumn), err
 }
 
 func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
-	if d.head != nil {
-		return evidence.DeletesYoungRows(ctx, d.ledger, d.outbox())
+	if d.Head != nil {
+		return evidence.DeletesYoungRows(ctx, d.ledger, &d.Outbox)
 	}
 	// Before there is a ledger, only the statistics can tell.
-	usage, err := d.table.Usage(ctx, d.db)
+	usage, err := d.Table.Usage(ctx, d.db)
 	return usage.HasDeletes, err
 }
 
 func (d *doctor) checkRetention(ctx context.Context) (string, error) {
-	pruner, err := d.ledger.Pruner(ctx, *d.rows)
+	pruner, err := d.ledger.Pruner(ctx, d.Rows)
 	if err != nil {
 		return "", err
 	}
 	if !pruner.Indexed {
 		d.note(Warning, "the outbox's id column has no index, so cleanup, replay and trace read the whole table",
-			fmt.Sprintf("CREATE INDEX ON %s (%s);", d.table.Name, sqltext.Identifier(d.rows.IDColumn)))
+			fmt.Sprintf("CREATE INDEX ON %s (%s);", d.Table.Name, sqltext.Identifier(d.Rows.IDColumn)))
 	}
 	if d.cfg.Retention != nil {
 		return "published rows are deleted after " + display.FormatDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)
 	}
-	if d.head != nil {
+	if d.Head != nil {
 		if emptied, err := d.ledger.OthersExpireRows(ctx); emptied || err != nil {
 			return "something other than the relay deletes the old rows", err
 		}
 	}
-	usage, err := d.table.Usage(ctx, d.db)
+	usage, err := d.Table.Usage(ctx, d.db)
 	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", display.FormatBytes(usage.DiskBytes)),
 		"give the relay --retention 7d, or as long as you may want to replay")
 	return "", err
@@ -165,13 +163,13 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	router, err := d.cfg.NewRouter(cmp.Or(d.head, &store.Head{}).RelayID, declared...)
+	router, err := d.cfg.NewRouter(cmp.Or(d.Head, &store.Head{}).RelayID, declared...)
 	if err != nil {
 		return "", err
 	}
 	var sampled, faulty int
 	var fault *event.Fault
-	err = d.ledger.SampleNewest(ctx, d.table, func(row event.Event) error {
+	err = d.ledger.SampleNewest(ctx, d.Table, func(row event.Event) error {
 		record, err := router.Route(row)
 		if err != nil {
 			return err

@@ -22,26 +22,26 @@ func (d *doctor) checkLedger(ctx context.Context) (_ string, err error) {
 		return "", nil
 	}
 	relay, err := preflight.ReadIfAny(ctx, d.ledger, d.cfg)
-	if d.slot, d.head = relay.Slot, relay.Head; d.head == nil {
+	if d.Outbox = *relay; d.Head == nil {
 		return "nothing stands in the way of a new one", err
 	}
 	return "the role may read and write the relay's tables", nil
 }
 
 func (d *doctor) checkRights(ctx context.Context) (string, error) {
-	if d.head == nil {
+	if d.Head == nil {
 		if err := d.checkRightsForInit(ctx); err != nil {
 			return "", err
 		}
 	}
-	if d.table == nil {
+	if d.Table == nil {
 		return "the role lacks no right that can be checked without the table", nil
 	}
-	rights, err := d.table.Rights(ctx, d.db)
+	rights, err := d.Table.Rights(ctx, d.db)
 	if err != nil {
 		return "", err
 	}
-	role, name := rights.Role, d.table.Name
+	role, name := rights.Role, d.Table.Name
 	if !rights.Select {
 		d.note(Failure, fmt.Sprintf("the role %s may not read %s, which replay, recover and verify need", role, name),
 			fmt.Sprintf("GRANT SELECT ON %s TO %s;", name, role))
@@ -59,8 +59,8 @@ func (d *doctor) checkRights(ctx context.Context) (string, error) {
 // checkRightsForInit warns if the role may not run `init`. That is no failure, because another role can run it.
 func (d *doctor) checkRightsForInit(ctx context.Context) error {
 	var oid uint32
-	if d.table != nil {
-		oid = d.table.OID
+	if d.Table != nil {
+		oid = d.Table.OID
 	}
 	grants, err := replication.MissingInitGrants(ctx, d.db, oid, d.cfg.Table.Schema, d.cfg.Publication)
 	if len(grants) > 0 {

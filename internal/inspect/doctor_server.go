@@ -138,7 +138,7 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 		d.note(Warning, "the server has standbys and no synchronized_standby_slots, so "+risk,
 			awaitStandbysFix(standbys))
 	}
-	if d.slot != nil && !d.slot.Failover {
+	if d.Slot != nil && !d.Slot.Failover {
 		d.note(Warning, "the slot is not copied to the standbys yet", "run `cdcrelay run`, which makes it a failover slot")
 	}
 	return "the stream waits for the standbys; each also needs sync_replication_slots and hot_standby_feedback on", nil
@@ -146,13 +146,12 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 
 // checkIDs warns of a sequence that a failover could take back, or may have.
 func (d *doctor) checkIDs(ctx context.Context) (string, error) {
-	box := d.outbox()
-	sequence, err := box.IDSequence(ctx, d.db)
+	sequence, err := d.IDSequence(ctx, d.db)
 	if sequence == nil {
 		return "the id column has no sequence that a failover or a restore could take back", err
 	}
-	if d.head != nil && d.server != nil {
-		risk, err := box.RepeatedIDsRisk(ctx, d.ledger, d.server)
+	if d.Head != nil && d.server != nil {
+		risk, err := d.RepeatedIDsRisk(ctx, d.ledger, d.server)
 		if err != nil {
 			return "", err
 		}

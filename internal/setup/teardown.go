@@ -116,15 +116,13 @@ func (t teardown) refuseLoss(plan Removal) error {
 		WithFix("stop the services' writes and deliver them (`cdcrelay verify` says how), or give them up with --force")
 }
 
+// planLocked plans on a second connection, because the first has to keep the lock alive.
 func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
-	reader, err := database.Connect(ctx, t.cfg)
-	if err != nil {
-		return plan, err
-	}
-	defer database.Close(reader)
 	err = t.ledger.KeepLock(ctx, func(ctx context.Context) error {
-		plan, err = t.plan(ctx, t.ledger.On(reader), true)
-		return err
+		return database.WithStore(ctx, t.cfg, func(reader *store.Store) (err error) {
+			plan, err = t.plan(ctx, reader, true)
+			return err
+		})
 	})
 	return plan, err
 }

@@ -3,6 +3,7 @@ package ui
 import (
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -25,12 +26,7 @@ type span struct {
 var spans = []span{{"10m", "10 minutes", 10 * time.Minute}, {"1h", "1 hour", historyLength}}
 
 func spanNamed(name string) span {
-	for _, s := range spans {
-		if s.Name == name {
-			return s
-		}
-	}
-	return spans[0]
+	return spans[max(0, slices.IndexFunc(spans, func(s span) bool { return s.Name == name }))]
 }
 
 // history keeps the ledger's counts, so that a refresh reads only its newest entries. Times are the database's.

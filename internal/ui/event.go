@@ -54,7 +54,7 @@ func (c *console) showEvent(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	if page.namesakes != nil {
-		redirect(w, r, page.namesakes.At("letters"))
+		http.Redirect(w, r, page.namesakes.At("letters"), http.StatusSeeOther)
 	} else {
 		c.render(w, http.StatusOK, "event", "Event", page)
 	}
@@ -86,8 +86,4 @@ func (p *eventPage) find(ctx context.Context, ledger *store.Store, id string) er
 	}
 	p.Trace = &trace
 	return nil
-}
-
-func redirect(w http.ResponseWriter, r *http.Request, page string) {
-	http.Redirect(w, r, page, http.StatusSeeOther)
 }

@@ -98,7 +98,7 @@ func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Reques
 	})
 	if err == nil {
 		c.requests.keep(q)
-		redirect(w, r, "request?id="+q.ID)
+		http.Redirect(w, r, "request?id="+q.ID, http.StatusSeeOther)
 	}
 	return err
 }
@@ -109,7 +109,7 @@ func (c *console) confirmDiscard(w http.ResponseWriter, r *http.Request) error {
 		err = c.withStore(r, func(ctx context.Context, ledger *store.Store) error { return c.store(ctx, ledger, q) })
 	}
 	if err == nil {
-		redirect(w, r, "request?id="+q.ID)
+		http.Redirect(w, r, "request?id="+q.ID, http.StatusSeeOther)
 	}
 	return err
 }
