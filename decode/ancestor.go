@@ -11,11 +11,17 @@ type ancestorWatch struct {
 	other uint32
 	// ancestor is the table that was described just before the outbox, until a change follows.
 	ancestor uint32
+	// outbox is set if the outbox was described last. partition is the table that was described just after it,
+	// which is the one that the next row of a partitioned outbox went to.
+	outbox    bool
+	partition uint32
 }
 
 func (w *ancestorWatch) described(table uint32, isOutbox bool) {
 	if isOutbox {
-		*w = ancestorWatch{ancestor: w.other}
+		*w = ancestorWatch{ancestor: w.other, outbox: true}
+	} else if w.outbox {
+		*w = ancestorWatch{other: table, partition: table}
 	} else {
 		*w = ancestorWatch{other: table}
 	}

@@ -30,6 +30,8 @@ type Result struct {
 	Kind Kind
 	// Event is set for an Insert. It shares no bytes with the message.
 	Event event.Event
+	// Partition is the OID of the partition that an Insert went to. It is set only the first time that the stream uses each.
+	Partition uint32
 	// End is set for a Commit: the LSN just past the transaction.
 	End event.LSN
 }
@@ -153,6 +155,7 @@ func (d *Decoder) insert(body *reader) (Result, error) {
 	if body.uint8() != 'N' {
 		return Result{}, errDamaged
 	}
+	partition := d.relations.ancestors.partition
 	if err := d.relations.ancestors.changed(table); err != nil {
 		return Result{}, err
 	}
@@ -171,7 +174,7 @@ func (d *Decoder) insert(body *reader) (Result, error) {
 	}
 	row := event.Event{Position: d.next, CommitTime: d.commitTime, Layout: layout, Values: values}
 	d.next = d.next.Successor()
-	return Result{Kind: Insert, Event: row}, nil
+	return Result{Kind: Insert, Event: row, Partition: partition}, nil
 }
 
 // readValues copies the tuple once, and cuts every value from that copy.

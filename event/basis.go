@@ -44,7 +44,7 @@ func (r *Receipt) Compare(record *Record) Match {
 		return Unknown
 	case r.PayloadChecksum == record.PayloadChecksum:
 		return Same
-	case r.Basis.PayloadType == record.Basis.PayloadType:
+	case r.Basis.PayloadType == record.Basis.PayloadType, record.Value == nil: // No change of type turns a value into NULL.
 		return Changed
 	}
 	return Unknown

@@ -26,7 +26,7 @@ type Record struct {
 	Timestamp *time.Time
 	// Checksum covers the topic, key, value and headers, so that a replay can tell that it sends the same.
 	Checksum uint32
-	// PayloadChecksum covers the payload column's text alone, so no setting changes it.
+	// PayloadChecksum covers the text of the key and payload columns alone, so formats, topics and headers do not change it.
 	PayloadChecksum uint32
 	Basis           Basis
 	// Fault is set when routing already knows that the record cannot be sent.

@@ -93,7 +93,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	}
 	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, extrasFault, headersFault)
 	record.Checksum = r.checksum(record)
-	record.PayloadChecksum, record.Basis = crc32.Checksum(columns.payload.text(e.Values), castagnoli), columns.basis
+	record.PayloadChecksum, record.Basis = contentChecksum(columns, e.Values), columns.basis
 	return record, nil
 }
 

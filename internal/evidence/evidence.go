@@ -5,6 +5,8 @@
 // then is accounted for, or if every delete is: each removed a row that the ledger lists or that the slot still holds.
 // The counters include rolled-back work, so they can only make the verdict more cautious.
 //
+// Some inserts are never counted, or not in time. The outbox's own sequence, if it has one, shows those.
+//
 // A crash or a promotion resets the counters. Then the ledger has to do: it shows how young the deleted rows have been.
 package evidence
 
@@ -15,6 +17,7 @@ import (
 	"slices"
 	"time"
 
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -59,6 +62,8 @@ type inquiry struct {
 	now    store.Counters
 	// continuous is set if the counters have run since before, and complete if they also include every session's work.
 	continuous, complete bool
+	// uncounted is how far the sequence has moved beyond the counted inserts, where those may lack some.
+	uncounted int64
 	// dropped are the tables of before that no longer exist.
 	dropped []uint32
 
@@ -79,7 +84,7 @@ func (g Gap) Loss(ctx context.Context) (reason string, err error) {
 	if err := q.readCounters(ctx); err != nil {
 		return "", err
 	}
-	if q.complete && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
+	if q.complete && q.uncounted <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
 		return "", nil
 	}
 
@@ -101,18 +106,20 @@ func (q *inquiry) replaced() bool {
 }
 
 func (q *inquiry) readCounters(ctx context.Context) error {
-	reported, err := q.awaitReports(ctx)
+	tables := slices.Concat(q.Outbox.Table.FamilyOIDs(), q.changes.DepartedOIDs())
+	first, err := q.Ledger.ReadCounters(ctx, q.Outbox.Rows, tables)
 	if err != nil {
 		return err
 	}
-	if q.now, err = q.Ledger.ReadCounters(ctx, q.Outbox.Rows, slices.Concat(q.Outbox.Table.FamilyOIDs(), q.changes.DepartedOIDs())); err != nil {
+	reported, err := q.awaitReports(ctx, first.At)
+	if err != nil {
 		return err
 	}
-	q.continuous = q.before != nil && q.now.Era != "" && q.now.Era == q.before.Era
-	q.complete, q.dropped = q.continuous && reported, nil
-	if q.before == nil {
-		return nil
+	if q.now, err = q.Ledger.ReadCounters(ctx, q.Outbox.Rows, tables); err != nil || q.before == nil {
+		return err
 	}
+	// Every insert that had moved the sequence before the wait has been counted by now, if it ever will be.
+	q.now.Sequence, q.dropped = first.Sequence, nil
 	for _, oid := range slices.Sorted(maps.Keys(q.before.Tables)) {
 		if _, exists := q.now.Tables[oid]; exists {
 			continue
@@ -120,34 +127,38 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 		if !q.replaced() {
 			q.dropped = append(q.dropped, oid)
 		}
-		if q.continuous {
+		if q.now.Era == q.before.Era {
 			q.now.Tables[oid] = q.before.Tables[oid]
 		}
+	}
+	q.continuous = q.now.Continues(q.before)
+	q.complete = q.continuous && reported
+	// Inserts go uncounted in a session that has not reported, in a partition that has come and gone, and in a transaction
+	// that truncates. Elsewhere a sequence that is ahead means only that an insert failed, or met ON CONFLICT.
+	if q.Patient && q.continuous && (!reported || !q.Outbox.Table.HoldsRows() || len(q.newStorage()) > 0) {
+		q.uncounted = q.now.Uncounted(q.before)
 	}
 	return nil
 }
 
-// awaitReports reports whether the counters now include all that had been done before the call.
-func (q *inquiry) awaitReports(ctx context.Context) (bool, error) {
-	isOld := replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
+// awaitReports reports whether the counters now include all that had been done before a moment.
+func (q *inquiry) awaitReports(ctx context.Context, moment time.Time) (reported bool, err error) {
 	if !q.Patient {
 		return true, nil
 	}
-	limit := reportLimit
+	limit, isOld := reportLimit, replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
 	if isOld {
 		limit = reportLimit14
-		time.Sleep(collectorLag)
+		defer time.Sleep(collectorLag)
 	}
-	var moment time.Time
-	if err := q.Ledger.Conn().QueryRow(ctx, "SELECT clock_timestamp()").Scan(&moment); err != nil {
-		return false, err
-	}
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if sessions, err := q.Ledger.SessionsYetToReport(ctx, moment); sessions == 0 {
-			return true, err
-		}
-	}
-	return !isOld, nil
+	deadline := time.Now().Add(limit)
+	err = poll.Until(ctx, 100*time.Millisecond, func() (bool, error) {
+		sessions, err := q.Ledger.SessionsYetToReport(ctx, moment)
+		// The sessions of other roles cannot be watched, so they are taken to have reported once they have had time to.
+		reported = sessions.All == 0 || !isOld && sessions.Visible == 0 && time.Now().After(deadline)
+		return reported || time.Now().After(deadline), err
+	})
+	return reported, err
 }
 
 // othersDeleted reports whether the counters show a delete since the gap began that was not retention's.
@@ -175,8 +186,8 @@ func (q *inquiry) newStorage() []replication.Relation {
 
 // findings are what the table and the ledger show.
 type findings struct {
-	// newRows counts the rows that must have been inserted during the gap.
-	newRows int64
+	// unlisted counts the rows that a recovery would publish, and newRows those that must have been inserted during the gap.
+	unlisted, newRows int64
 	// truncated names a table that may have been, or is "".
 	truncated string
 	// emptied is set if the outbox has held rows, has none now, and none was ever listed.
@@ -192,8 +203,11 @@ func (q *inquiry) survey(ctx context.Context) (found findings, err error) {
 			return found, err
 		}
 	}
-	if q.complete || len(q.newStorage()) > 0 {
-		if found.newRows, err = q.countNewRows(ctx); err != nil {
+	if q.continuous || q.inSlot > 0 || len(q.newStorage()) > 0 {
+		if found.unlisted, err = q.view.CountUnlisted(ctx); err != nil {
+			return found, err
+		}
+		if found.newRows, err = q.countNewRows(ctx, found.unlisted); err != nil {
 			return found, err
 		}
 	}
@@ -208,10 +222,9 @@ func (q *inquiry) survey(ctx context.Context) (found findings, err error) {
 }
 
 // countNewRows counts a row that is newly in doubt as an insert, unless an update can explain it.
-func (q *inquiry) countNewRows(ctx context.Context) (int64, error) {
-	unlisted, err := q.view.CountUnlisted(ctx)
-	if err != nil || q.FindDoubts == nil {
-		return unlisted, err
+func (q *inquiry) countNewRows(ctx context.Context, unlisted int64) (int64, error) {
+	if q.FindDoubts == nil {
+		return unlisted, nil
 	}
 	earlier, err := q.view.Doubts(ctx, 0)
 	if err != nil {
@@ -273,6 +286,17 @@ func (q *inquiry) insertedSince(oid uint32) bool {
 }
 
 func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
+	if q.inSlot > 0 && found.unlisted > 0 {
+		return fmt.Sprintf("rows have been deleted from the outbox: the slot holds %d events whose rows were deleted, "+
+			"and they can only be sent after the missed rows, which may put a key's events out of order", q.inSlot), nil
+	}
+	if slices.ContainsFunc(q.dropped, q.tookInserts) {
+		return "a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
+	}
+	if lost := q.unexplainedLead(found); lost > 0 {
+		return fmt.Sprintf("rows have been deleted from the outbox, or may have been: its sequence shows %d inserts during the gap "+
+			"that left no row and that Postgres has not counted, as when rows were deleted by a session that is still open, or with their partition", lost), nil
+	}
 	// The survey may have seen rows that the counters did not count yet, so a match is confirmed by reading them again.
 	if q.insertsAccountedFor(found) {
 		if err := q.readCounters(ctx); err != nil || q.insertsAccountedFor(found) {
@@ -282,12 +306,8 @@ func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
 	if found.truncated != "" {
 		return fmt.Sprintf("%s may have been truncated during the gap, and any rows that were deleted with it", found.truncated), nil
 	}
-	if slices.ContainsFunc(q.dropped, q.tookInserts) {
-		return "a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
-	}
 	if unmatched, err := q.unmatchedDeletes(ctx); err != nil || unmatched != 0 {
-		return fmt.Sprintf("rows have been deleted from the outbox: since the gap began, Postgres counts rows that were deleted "+
-			"and that the ledger does not account for (about %d)", max(unmatched, 1)), err
+		return "rows have been deleted from the outbox: Postgres counts rows that were deleted during the gap, and the ledger does not account for them", err
 	}
 	switch {
 	case q.complete:
@@ -296,6 +316,16 @@ func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
 			"so they cannot show that no missed rows were deleted", nil
 	}
 	return "", nil
+}
+
+// unexplainedLead is how much of the sequence's lead over the counters is explained by no row and no line of the ledger.
+func (q *inquiry) unexplainedLead(found findings) int64 {
+	unreported := max(0, found.newRows+q.inSlot-(q.now.Total().Inserts-q.now.Tally.InsertsKnown))
+	if len(q.dropped) > 0 {
+		// A dropped partition takes along the count of the rows that were published from it since the stored counters.
+		return q.uncounted - max(unreported, q.deletions.Recent)
+	}
+	return q.uncounted - unreported
 }
 
 // insertsAccountedFor holds if every row that was inserted during the gap is still in the table or in the slot.
@@ -310,9 +340,12 @@ func (q *inquiry) unmatchedDeletes(ctx context.Context) (int64, error) {
 	if !q.othersDeleted() {
 		return 0, nil
 	}
-	gone := q.deletions.Gone
-	if len(q.changes.Departed)+len(q.changes.Detaching) > 0 || q.replaced() {
+	gone := q.deletions.Counted
+	switch {
+	case len(q.changes.Departed)+len(q.changes.Detaching) > 0 || q.replaced():
 		gone = 0 // Lines are also without rows because their table has left.
+	case !q.continuous:
+		gone = q.deletions.Old // Some of them went before the counters were reset, so only age can speak for them.
 	}
 	unmatched := func() int64 {
 		deletes := q.now.Total().Deletes - gone - q.inSlot

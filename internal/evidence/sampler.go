@@ -8,6 +8,10 @@ import (
 	"cdcrelay/internal/store"
 )
 
+// sequenceSlack is how far the sequence may run ahead of the counted inserts before that is worth a write.
+// It is always ahead by the inserts that have yet to be reported.
+const sequenceSlack = 1000
+
 // Sampler keeps the head's counters up to date while the relay streams, so that a later gap is judged by its own deletes alone.
 // Its zero value is ready. Use a new one for each session.
 type Sampler struct {
@@ -16,6 +20,8 @@ type Sampler struct {
 	restart bool
 	at      event.LSN
 	asked   bool
+	// last is the previous reading, whether or not it was stored.
+	last *store.Counters
 }
 
 // Sample takes an outbox that was opened just now, and found sound and reconciled. It reads only statistics, and
@@ -38,10 +44,14 @@ func (s *Sampler) Sample(ctx context.Context, ledger *store.Store, box *prefligh
 		return err
 	}
 	now, err := ledger.ReadCounters(ctx, box.Rows, box.Table.FamilyOIDs())
-	if err != nil || !isNews(stored, &now) {
+	if err != nil {
 		return err
 	}
-	*s = Sampler{waiting: &now, restart: !now.Continues(stored)}
+	restart := now.Era != "" && (!now.Continues(stored) || s.last != nil && !now.Continues(s.last))
+	if s.last = &now; !restart && !isNews(stored, &now) {
+		return nil
+	}
+	s.waiting, s.restart, s.asked = &now, restart, false
 	s.at, err = ledger.WALEnd(ctx)
 	return err
 }
@@ -57,10 +67,11 @@ func isNews(stored, now *store.Counters) bool {
 	}
 	before, total := stored.Total(), now.Total()
 	return now.Era != "" && (total.Inserts > now.Tally.InsertsKnown || total.Deletes > now.Tally.DeletesKnown || total.Updates != before.Updates ||
+		now.Uncounted(stored) > sequenceSlack ||
 		surplusMatches(now) != surplusMatches(stored))
 }
 
-// surplusMatches counts the lines that have left the ledger with no DELETE to match, as a dropped partition's do.
+// surplusMatches counts the lines that have left the ledger with no DELETE to match, as when two lines had one id.
 func surplusMatches(c *store.Counters) int64 {
 	return max(0, c.Tally.DeletesMatched-c.Total().Deletes)
 }

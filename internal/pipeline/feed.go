@@ -93,6 +93,8 @@ const Forever = ^event.LSN(0)
 type StreamHooks struct {
 	// Described is called, and waited for, each time that the stream has described the outbox.
 	Described func(context.Context, decode.Description) error
+	// Partition is called, and waited for, before the first event of each partition, with the partition's OID.
+	Partition func(context.Context, uint32) error
 	// TableRows gives rows that the stream did not show. It is called between transactions, after each keepalive.
 	TableRows func() []event.Event
 	// Done is asked at the same moments whether the Source should end.
@@ -110,6 +112,10 @@ func FromStream(reader *Reader, until event.LSN, hooks StreamHooks) Source {
 			case err != nil:
 			case step.IsEvent && step.Event.Position.LSN >= until:
 				step.Reached = until
+			case step.partition != 0 && hooks.Partition != nil:
+				if err = hooks.Partition(ctx, step.partition); err == nil {
+					err = feed.Add(ctx, step.Event)
+				}
 			case step.IsEvent:
 				err = feed.Add(ctx, step.Event)
 			case step.described && hooks.Described != nil:

@@ -52,6 +52,8 @@ type Step struct {
 	// keepalive and described tell two of the other kinds of message. sentAt is by the server's clock.
 	keepalive, described bool
 	sentAt               time.Time
+	// partition is decode.Result.Partition.
+	partition uint32
 }
 
 // Next waits for the next message.
@@ -72,7 +74,7 @@ func (r *Reader) Next() (Step, error) {
 	descriptions := r.decoder.Descriptions()
 	result, err := r.decoder.Decode(message.Data)
 	step.Event, step.IsEvent, step.Reached = result.Event, result.Kind == decode.Insert, result.End
-	step.described = r.decoder.Descriptions() > descriptions
+	step.described, step.partition = r.decoder.Descriptions() > descriptions, result.Partition
 	if step.IsEvent {
 		r.stream.SetBehind(message.SentAt.Sub(step.Event.CommitTime) > behindBy)
 	}

@@ -46,11 +46,11 @@ func FindDoubts(ctx context.Context, view *store.Snapshot, box *preflight.Outbox
 	if err != nil {
 		return err
 	}
-	// A row that cannot be compared counts only if the stream did not see it written, and a sequence can have reused its id.
+	// A row that cannot be compared counts only if the stream did not see it written, and its id is of a kind that gets reused.
 	doubtChanged := func(view *store.Snapshot, filter store.ListedFilter) error {
 		return view.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
 			match, err := matcher.Match(row.Row, row.Lines...)
-			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.HasIntegerIDs(), err
+			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.IDType != "uuid", err
 		}, func(ids []string) error { return view.Doubt(ctx, store.RowChanged, ids) })
 	}
 

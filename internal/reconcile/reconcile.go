@@ -205,7 +205,7 @@ func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, count
 	}
 	baseline := store.Baseline{
 		Marks: p.scope.Marks(detached, nil), Counters: counters,
-		RestartTally: !counters.Continues(p.scope.Before), StorageChanged: p.scope.RemovesRows(),
+		RestartTally: !counters.Continues(p.scope.Before) || p.scope.RemovesRows(), StorageChanged: p.scope.RemovesRows(),
 	}
 	if err := p.ledger.FinishReconciliation(ctx, baseline, request, p.result); err != nil {
 		return err

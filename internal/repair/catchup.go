@@ -181,13 +181,11 @@ func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) err
 		}
 		r.result.Resent = doubts.Count
 	}
-	if at.baseline.Counters.Total().Deletes > 0 || changes.RemovesRows() || r.replaced {
-		deletions, err := at.view.Deletions(ctx, nil)
-		if err != nil {
-			return err
-		}
-		at.baseline.Gone = deletions.Gone
+	deletions, err := at.view.Deletions(ctx, nil)
+	if err != nil {
+		return err
 	}
+	at.baseline.Gone = &deletions.Gone
 	detached, err := reader.Existing(ctx, at.box.Head.Reconciled.Detached)
 	if err != nil {
 		return err
@@ -318,7 +316,9 @@ func (r *recovery) drain(ctx context.Context, at *cut) error {
 		}
 		guard.doubtsResent, table = r.Doubts == store.ResendDoubts, at.box.Table
 		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
-			return guard.onlyCopies(ctx, at.view, records)
+			records, err := guard.onlyCopies(ctx, at.view, records)
+			*at.baseline.Gone += int64(len(records))
+			return records, err
 		}
 	}
 	reader, until, err := openSlot(ctx, r.cfg, box.Head, table)

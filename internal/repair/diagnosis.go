@@ -4,6 +4,7 @@ package repair
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/preflight"
@@ -19,8 +20,8 @@ type diagnosis struct {
 	gaps []string
 	// newHistory is set when the server's LSNs do not continue the ledger's.
 	newHistory bool
-	// replaced is set when another table has taken the outbox's name.
-	replaced bool
+	// replaced is set when another table has taken the outbox's name, and oldTableLeft if the old one is no part of that.
+	replaced, oldTableLeft bool
 	// drainFirst is set when everything in the old slot committed before anything that was missed.
 	drainFirst  bool
 	concessions []Concession
@@ -50,7 +51,9 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 	d.newHistory = soundness.Server != nil
 	d.replaced = !d.newHistory && box.Table.OID != box.Head.TableOID
 	slotContinues := !d.newHistory && soundness.Slot == nil
-	d.drainFirst = slotContinues && d.replaced && (state == store.StateReady || state == store.StateGap)
+	// An old table that has become a partition of the new one goes on taking rows beside the other partitions.
+	d.oldTableLeft = d.replaced && !slices.Contains(box.Table.FamilyOIDs(), box.Head.TableOID)
+	d.drainFirst = slotContinues && d.oldTableLeft && (state == store.StateReady || state == store.StateGap)
 	if d.newHistory {
 		// The old cluster's OIDs would pass for tables of this one that were replaced or detached.
 		box.Head.TableOID, box.Head.Reconciled = box.Table.OID, store.Marks{}

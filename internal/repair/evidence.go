@@ -63,7 +63,7 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 		}
 		err = guard.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
 			// The events of a table that was replaced are not in the new one's counters.
-			if r.replaced {
+			if r.oldTableLeft {
 				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })
 			}
 			records, err := guard.onlyCopies(ctx, view, records)

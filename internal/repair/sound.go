@@ -8,6 +8,7 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 const answerInterval = 200 * time.Millisecond
@@ -64,6 +65,9 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 		return errNotSound
 	}
 	if err != nil {
+		if slot, lookErr := replication.InspectSlot(ctx, r.ledger.Conn(), r.cfg.Slot); lookErr == nil && (slot == nil || slot.Lost) {
+			return errNotSound
+		}
 		return err
 	}
 	return r.addAnswer(ctx, false)

@@ -125,7 +125,7 @@ func (s *Session) stream(ctx context.Context) error {
 	watch := newCatalogWatch(s.Config, s.Outbox, reconciler)
 	background.Go(func() { stop(watch.run(ctx, claim)) })
 
-	hooks := pipeline.StreamHooks{Described: watch.whenDescribed, TableRows: reconciler.Take}
+	hooks := pipeline.StreamHooks{Described: watch.whenDescribed, Partition: watch.awaitWith, TableRows: reconciler.Take}
 	job := pipeline.Job{
 		Mode: pipeline.Live, Preemptible: true, Reader: reader,
 		Monitor: s.Monitor, Reconciling: reconciler.Busy, OnRequest: watch.checkSoon,

@@ -30,21 +30,33 @@ type catalogWatch struct {
 	outbox     *preflight.Outbox
 	reconciler *reconcile.Reconciler
 	sampler    evidence.Sampler
-	// asked and soon take requests for a check out of turn. The former takes a channel to close if the check succeeds.
-	asked chan chan struct{}
+	// asked and soon take requests for a check out of turn. Only those through asked are waited for.
+	asked chan checkRequest
 	soon  chan struct{}
 }
 
+type checkRequest struct {
+	// partition, unless it is 0, is one that the stream has named.
+	partition uint32
+	// passed is closed if the check succeeds.
+	passed chan struct{}
+}
+
 func newCatalogWatch(cfg config.Config, box *preflight.Outbox, reconciler *reconcile.Reconciler) *catalogWatch {
-	return &catalogWatch{config: cfg, outbox: box, reconciler: reconciler, asked: make(chan chan struct{}), soon: make(chan struct{}, 1)}
+	return &catalogWatch{config: cfg, outbox: box, reconciler: reconciler, asked: make(chan checkRequest), soon: make(chan struct{}, 1)}
 }
 
 // await has the catalog checked now, and returns once that has succeeded. It keeps an event from overtaking those that a
 // change of the catalog left out just before it. After a failed check it waits for ctx, which that failure ends.
 func (w *catalogWatch) await(ctx context.Context) error {
+	return w.awaitWith(ctx, 0)
+}
+
+// awaitWith is await, and first makes sure that the head knows a partition, unless that is 0.
+func (w *catalogWatch) awaitWith(ctx context.Context, partition uint32) error {
 	passed := make(chan struct{})
 	select {
-	case w.asked <- passed:
+	case w.asked <- checkRequest{partition, passed}:
 	case <-ctx.Done():
 	}
 	select {
@@ -73,27 +85,32 @@ func (w *catalogWatch) run(ctx context.Context, claim *store.Store) error {
 	ticker := time.NewTicker(catalogInterval)
 	defer ticker.Stop()
 	for ledger := claim.On(conn); ; {
-		passed, periodic := make(chan struct{}), false
+		request, periodic := checkRequest{passed: make(chan struct{})}, false
 		select {
-		case passed = <-w.asked:
+		case request = <-w.asked:
 		case <-w.soon:
 		case <-ticker.C:
 			periodic = true
 		case <-ctx.Done():
 			return nil
 		}
-		if err := w.check(ctx, ledger, periodic); err != nil {
+		if err := w.check(ctx, ledger, request.partition, periodic); err != nil {
 			return err
 		}
-		close(passed)
+		close(request.passed)
 	}
 }
 
 // check reads the catalog once. A periodic check also samples the table's counters. One out of turn does not, because an
 // event may be waiting for it.
-func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, periodic bool) error {
+func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, partition uint32, periodic bool) error {
 	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
+	if partition != 0 {
+		if err := ledger.NotePartition(ctx, partition); err != nil {
+			return err
+		}
+	}
 	now, err := preflight.Open(ctx, ledger, w.config)
 	if err != nil {
 		return err

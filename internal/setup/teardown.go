@@ -9,6 +9,7 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
@@ -54,7 +55,7 @@ func (r Removal) Undelivered() string {
 		kinds = append(kinds, fmt.Sprintf("%d parked", r.Parked))
 	}
 	if r.Unpublished > 0 {
-		kinds = append(kinds, fmt.Sprintf("%d in the outbox and not published", r.Unpublished))
+		kinds = append(kinds, fmt.Sprintf("%d in the outbox and not published (the slot may hold others, whose rows are gone)", r.Unpublished))
 	}
 	if r.UnsentInSlot {
 		kinds = append(kinds, "some that only the slot still holds")
@@ -194,6 +195,16 @@ func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box
 		return err
 	}
 	defer view.Discard(ctx)
+	// Rows whose ids were reused are found with the settings that the relay last ran with, if those still fit the table.
+	cfg := t.cfg
+	cfg.Table, cfg.Routing = box.Table.Name, box.Head.Routing
+	if routed, err := preflight.Open(ctx, ledger, cfg); err == nil {
+		if err := reconcile.FindDoubts(ctx, view, routed, cfg, reconcile.Scope{Changes: changes, All: true}); err != nil {
+			return err
+		}
+	} else if problem.KindOf(err) == 0 {
+		return err
+	}
 	doubts, err := view.Doubts(ctx, 0)
 	if err != nil {
 		return err

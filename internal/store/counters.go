@@ -18,6 +18,12 @@ type TableCounters struct {
 	Bound string `json:"bound"`
 }
 
+// SequenceCounter counts inserts independently of the statistics: it also moves for those that are never reported.
+type SequenceCounter struct {
+	OID  uint32 `json:"oid"`
+	Last int64  `json:"last"`
+}
+
 // Counters are the statistics of the outbox's tables at one moment. They are stored as JSON.
 type Counters struct {
 	// Era changes whenever the statistics start from zero again: after a crash, a promotion or a reset by hand.
@@ -28,6 +34,8 @@ type Counters struct {
 	XID string `json:"xid"`
 	// Tables has those that hold rows, by OID.
 	Tables map[uint32]TableCounters `json:"tables"`
+	// Sequence is one that the outbox owns and that counts up by one, or nil if there is none that this role may read.
+	Sequence *SequenceCounter `json:"sequence"`
 	// Tally is the head's at the same moment.
 	Tally Tally `json:"tally"`
 	// IDType is the id column's.
@@ -49,12 +57,22 @@ func (c *Counters) Continues(earlier *Counters) bool {
 	if earlier == nil || c.Era == "" || c.Era != earlier.Era {
 		return false
 	}
-	for oid := range earlier.Tables {
-		if _, stays := c.Tables[oid]; !stays {
+	for oid, then := range earlier.Tables {
+		// One table's counters can be reset by themselves.
+		if now, stays := c.Tables[oid]; !stays || now.Inserts < then.Inserts || now.Deletes < then.Deletes {
 			return false
 		}
 	}
 	return true
+}
+
+// Uncounted is how much further the sequence has moved since the earlier counters than the statistics' inserts have.
+// It is 0 if they do not have the same sequence.
+func (c *Counters) Uncounted(earlier *Counters) int64 {
+	if c.Sequence == nil || earlier.Sequence == nil || c.Sequence.OID != earlier.Sequence.OID {
+		return 0
+	}
+	return c.Sequence.Last - earlier.Sequence.Last - (c.Total().Inserts - earlier.Total().Inserts)
 }
 
 // Tally is how much of the counters the relay can account for.
@@ -63,18 +81,23 @@ type Tally struct {
 	// Both also rise to the counters whenever nothing has been missed, so a counter above them tells of a later write.
 	InsertsKnown int64 `json:"inserts_known"`
 	DeletesKnown int64 `json:"deletes_known"`
-	// DeletesMatched rises with each line that leaves the ledger because its row is gone.
+	// DeletesMatched rises with each line that leaves the ledger because its row was deleted. It leaves out
+	// what others deleted from the entries up to the head's tally_seq, whose rows may have gone uncounted.
 	DeletesMatched int64 `json:"deletes_matched"`
 }
 
 // CountersSQL computes Counters, without the Tally and the IDType, for the tables whose OIDs a query gives.
-// It takes no lock on them.
+// It takes no lock on the tables.
 func CountersSQL(oidsQuery string) string {
 	return `(SELECT jsonb_build_object(
   'era', CASE WHEN current_setting('track_counts')::boolean THEN concat_ws('/', left(pg_walfile_name(pg_current_wal_lsn()), 8),
     (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
     (SELECT extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)) FROM pg_database WHERE datname = current_database())) END,
   'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
+  'sequence', (SELECT jsonb_build_object('oid', seqrelid::bigint, 'last', coalesce(pg_sequence_last_value(seqrelid), seqstart - 1))
+    FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+    WHERE refobjid IN (` + oidsQuery + `) AND seqincrement = 1 AND seqcache = 1 AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+    ORDER BY seqrelid LIMIT 1),
   'tables', coalesce(jsonb_object_agg(oid, jsonb_build_object(
     'inserts', pg_stat_get_tuples_inserted(oid), 'updates', pg_stat_get_tuples_updated(oid), 'deletes', pg_stat_get_tuples_deleted(oid),
     'bound', substring(pg_get_expr(relpartbound, 0) FROM ' TO [(]''([0-9]{4}-[^'']*)''[)]$'))), '{}'))
@@ -123,19 +146,21 @@ func (s *Store) SetCounters(ctx context.Context, c Counters, restart bool) error
 	}
 	c.Tally.DeletesMatched += unmatchedDeletes
 	return s.updateHead(ctx, `counters = $3, inserts_known = CASE WHEN $4 THEN $5 ELSE greatest(inserts_known, $5) END,
-		deletes_known = deletes_known + $6, deletes_matched = deletes_matched + $7`, c, restart, total.Inserts, unknownDeletes, unmatchedDeletes)
+		deletes_known = deletes_known + $6, deletes_matched = deletes_matched + $7, tally_seq = CASE WHEN $4 THEN `+lastSeqSQL+` ELSE tally_seq END`,
+		c, restart, total.Inserts, unknownDeletes, unmatchedDeletes)
 }
+
+const lastSeqSQL = "(SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1)"
 
 // Baseline is the outbox at a moment up to which every row has been accounted for.
 type Baseline struct {
 	Marks    Marks
 	Counters Counters
-	// RestartTally is for SetCounters.
-	RestartTally bool
-	// Gone is the number of lines whose rows the counters count as deleted, and that have yet to leave the ledger.
-	Gone int64
-	// StorageChanged is set if rows may have left the outbox without a DELETE.
-	StorageChanged bool
+	// RestartTally is for SetCounters. StorageChanged is set if rows may have left the outbox without a DELETE.
+	RestartTally, StorageChanged bool
+	// Gone, if it is known, is the number of events in the whole ledger that have no row. With it, a tally
+	// that starts again can go on matching the deletes of older rows.
+	Gone *int64
 }
 
 // SetBaseline records it. Call it within a transaction.
@@ -143,10 +168,20 @@ func (s *Store) SetBaseline(ctx context.Context, b Baseline) error {
 	if err := s.SetCounters(ctx, b.Counters, b.RestartTally); err != nil {
 		return err
 	}
-	return s.updateHead(ctx, `table_marks = $3, detached_tables = coalesce($4::oid[], '{}'), deletes_matched = deletes_matched - $5,
-		counters = jsonb_set(counters, '{tally,deletes_matched}', to_jsonb((counters #> '{tally,deletes_matched}')::bigint - $5)),
-		storage_seq = CASE WHEN $6 THEN (SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1) ELSE storage_seq END`,
-		b.Marks.Tables, b.Marks.Detached, b.Gone, b.StorageChanged)
+	if b.Gone != nil {
+		err := s.updateHead(ctx, `tally_seq = 0, deletes_matched = deletes_matched - $3,
+			counters = jsonb_set(counters, '{tally,deletes_matched}', to_jsonb((counters #> '{tally,deletes_matched}')::bigint - $3))`, *b.Gone)
+		if err != nil {
+			return err
+		}
+	}
+	// Rows from the table were listed without the stream, so the inserts are counted afresh.
+	// A partition that the stream has named meanwhile keeps its mark, unless this baseline has dealt with it.
+	return s.updateHead(ctx, `inserts_known = $3, detached_tables = coalesce($4::oid[], '{}'),
+		storage_seq = CASE WHEN $5 THEN `+lastSeqSQL+` ELSE storage_seq END,
+		table_marks = $6::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON mark = c.oid || '`+seenMark+`'
+			WHERE c.oid <> ALL (coalesce($4, '{}')) AND NOT EXISTS (SELECT FROM unnest($6) new WHERE starts_with(new, c.oid || '+')))`,
+		b.Counters.Total().Inserts, b.Marks.Detached, b.StorageChanged, b.Marks.Tables)
 }
 
 // ForgetTables resets what the head knows of the tables. Call it after a restore or an upgrade, whose OIDs, transaction
@@ -155,25 +190,31 @@ func (s *Store) ForgetTables(ctx context.Context, outbox uint32) error {
 	return s.updateHead(ctx, `table_oid = $3, table_marks = '{}', detached_tables = '{}', counters = counters || '{"era": "", "xid": "", "tables": {}}'`, outbox)
 }
 
+// Sessions counts some sessions. Visible are those of them whose state this role may see.
+type Sessions struct{ All, Visible int }
+
 // SessionsYetToReport counts the other sessions of this database whose statistics from before a moment may not have
 // reached the counters. A session reports after a transaction, at most once a second, and when it ends. From
-// Postgres 15 it also reports after ten idle seconds. A role cannot see what other roles' sessions are doing.
-func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (count int, err error) {
+// Postgres 15 it also reports after ten idle seconds, but never within a transaction.
+func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (sessions Sessions, err error) {
 	err = s.conn.QueryRow(ctx, `
-		SELECT count(*) FROM pg_stat_activity
+		SELECT count(*), count(state) FROM pg_stat_activity
 		WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_type IS DISTINCT FROM 'walsender'
 		  AND (usename, application_name) <> (session_user, current_setting('application_name'))
 		  AND (backend_start > $1
 		    OR CASE WHEN state = 'idle' THEN state_change ELSE xact_start END > $1::timestamptz + interval '1.1 s'
 		    OR state = 'idle' AND state_change < clock_timestamp() - interval '10.5 s' AND $2) IS NOT TRUE`,
-		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&count)
-	return count, err
+		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&sessions.All, &sessions.Visible)
+	return sessions, err
 }
 
 // Deletions is what the ledger shows of rows that others than the relay have deleted.
 type Deletions struct {
-	// Gone counts the events that are listed or parked, and have no row.
-	Gone int64
+	// Gone counts the events that are listed or parked, and have no row. Counted are those of them whose rows can only
+	// have gone by a DELETE that the tally has yet to match, and Old are the deleted ones that are over an hour old.
+	Gone, Counted, Old int64
+	// Recent counts the gone ones that were committed after the stored counters were read.
+	Recent int64
 	// Latest are the commit times of the two latest events whose rows were deleted, the latest first.
 	// They leave out rows that may have gone with a partition or by TRUNCATE.
 	Latest []time.Time
@@ -194,11 +235,13 @@ func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, er
 			SELECT greatest((SELECT pruned_commit FROM head), max(max_commit), max(holes_max_commit),
 				(SELECT max(committed_at) FROM cdcrelay.dead_letters WHERE slot = $1)) FROM cdcrelay.ledger WHERE slot = $1
 		)
-		SELECT (SELECT count(*) FROM gone),
+		SELECT (SELECT count(*) FROM gone), (SELECT count(*) FROM gone WHERE seq IS NULL OR seq > tally_seq),
+		       (SELECT count(*) FROM gone WHERE seq > storage_seq AND committed < now() - interval '1 hour'),
+		       (SELECT count(*) FROM gone WHERE committed > (counters ->> 'at')::timestamptz),
 		       ARRAY(SELECT committed FROM gone WHERE committed IS NOT NULL AND (seq IS NULL OR seq > storage_seq)
 		               AND committed <> ALL (deleted_commits) UNION ALL SELECT unnest(deleted_commits) ORDER BY 1 DESC LIMIT 2),
 		       newest.committed, coalesce(greatest((SELECT max(committed) FROM gone), deleted_commits[1]) >= newest.committed, false)
-		FROM head, newest`, v.rows.Table, v.rows.idTextSQL()), v.slot, entries).Scan(&d.Gone, &d.Latest, &d.Newest, &d.NewestGone)
+		FROM head, newest`, v.rows.Table, v.rows.idTextSQL()), v.slot, entries).Scan(&d.Gone, &d.Counted, &d.Old, &d.Recent, &d.Latest, &d.Newest, &d.NewestGone)
 	if err != nil {
 		return d, fmt.Errorf("looking for rows that were deleted from %s: %w", v.rows.Table, err)
 	}

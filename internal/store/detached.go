@@ -23,14 +23,16 @@ type DetachedTable struct {
 	Columns []string
 }
 
-// DetachedTables describes those of the tables that still exist and can hold rows.
+// DetachedTables describes those of the tables that still exist. It leaves out the partitions of any of them, which are read through it.
 func (s *Store) DetachedTables(ctx context.Context, oids []uint32) ([]DetachedTable, error) {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT c.oid, nspname, relname, has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
 		       (SELECT a.xmin::text FROM pg_class a WHERE a.oid = c.oid OR a.oid IN (SELECT relid FROM pg_partition_ancestors(c.oid))
 		        ORDER BY age(a.xmin) LIMIT 1),
 		       ARRAY(SELECT CASE WHEN attisdropped THEN '' ELSE attname::text END FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
-		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($1) AND relkind = 'r' ORDER BY c.oid`, oids)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE c.oid = ANY ($1) AND relkind IN ('r', 'p') AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid AND inhparent = ANY ($1))
+		ORDER BY c.oid`, oids)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (t DetachedTable, err error) {
 		err = row.Scan(&t.OID, &t.Name.Schema, &t.Name.Name, &t.Readable, &t.Detacher, &t.Columns)
 		return t, err

@@ -191,9 +191,9 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 	return result, p.updateHead(ctx, noteDeletesSQL+`,
 		pruned_lsn = CASE WHEN ($5::integer, $6::pg_lsn) > (pruned_epoch, pruned_lsn) THEN $6 ELSE pruned_lsn END,
 		pruned_epoch = greatest(pruned_epoch, $5), pruned_commit = greatest(pruned_commit, $7),
-		deletes_known = deletes_known + $8, deletes_matched = deletes_matched + $9`,
+		deletes_known = deletes_known + $8, deletes_matched = deletes_matched + $8 + CASE WHEN $3 > tally_seq THEN $9 ELSE 0 END`,
 		entry.Seq, append([]time.Time{}, othersCommits[:min(len(othersCommits), 2)]...),
-		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, result.Removed)
+		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, others.count)
 }
 
 // removeLines shortens or drops the entry, and returns how far that has pruned the ledger.

@@ -24,6 +24,18 @@ type Marks struct {
 	Detached []uint32
 }
 
+// seenMark stands for the attachment of a partition that only the stream has shown.
+const seenMark = "+seen"
+
+// NotePartition records a partition that the stream has named, unless the head knows it. The catalog keeps no trace of
+// a partition that has been attached and detached again, so this is how its other rows come to be compared with the ledger.
+func (s *Store) NotePartition(ctx context.Context, oid uint32) error {
+	_, err := s.conn.Exec(ctx, `
+		UPDATE cdcrelay.head SET table_marks = table_marks || ($2::oid || '`+seenMark+`')
+		WHERE slot = $1 AND $2 <> ALL (detached_tables) AND NOT EXISTS (SELECT FROM unnest(table_marks) mark WHERE starts_with(mark, $2 || '+'))`, s.slot, oid)
+	return err
+}
+
 // ReconcileRequest is how `recover` asks the active instance to compare the whole outbox with the ledger.
 type ReconcileRequest struct {
 	// Asked is raised by each request. Done follows it.

@@ -190,3 +190,62 @@ func TestAfterACrashTheLedgerShowsWhetherRowsAreDeletedYoung(t *testing.T) {
 	keeping.MustRecover(1)
 	mustNeedAllowMissing(deleting, "do not cover the gap")
 }
+
+func TestRowsThatWentWithAPartitionDoNotExplainLaterDeletes(t *testing.T) {
+	t.Parallel()
+	for _, removal := range []string{"DROP TABLE old", "TRUNCATE old"} {
+		t.Run(removal, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.Exec(dailyOutboxSQL)
+			r.MustRun("init")
+			r.Exec(twoOldRowsSQL)
+			insertKept(r, 1)
+			r.MustRecover(3)
+			r.Exec(removal)
+			r.MustRecover(0)
+			r.DropSlot()
+			insertAndDelete(r, 2)
+			mustNeedAllowMissing(r, "rows have been deleted")
+		})
+	}
+}
+
+func TestTheSequenceShowsInsertsThatPostgresHasNotCounted(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*Rig){
+		"a partition came and went": func(r *Rig) {
+			r.Exec(`CREATE TABLE coming PARTITION OF outbox DEFAULT; INSERT INTO outbox (aggregatetype, day) VALUES ('order', 'infinity'), ('order', 'infinity')`)
+			r.Exec("DROP TABLE coming")
+		},
+		"late rows went with an old partition": func(r *Rig) {
+			r.Exec(twoOldRowsSQL)
+			r.Exec("DROP TABLE old")
+		},
+		"one transaction inserted and truncated": func(r *Rig) { r.Exec(twoRowsSQL("outbox", "order") + "TRUNCATE outbox") },
+		"a session has been in a transaction since": func(r *Rig) {
+			session, err := r.DB.Acquire(r.T.Context())
+			Must(r.T, err)
+			_, err = session.Exec(r.T.Context(), "BEGIN;"+twoRowsSQL("outbox", "order")+"DELETE FROM outbox WHERE payload = '{}'; COMMIT; BEGIN")
+			Must(r.T, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.Exec(dailyOutboxSQL + "DROP TABLE coming")
+			r.PublishHistory()
+			r.DropSlot()
+			lose(r)
+			r.MustExit(1, []string{"its sequence shows 2 inserts", "--allow-missing"}, "recover")
+		})
+	}
+}
+
+func TestEventsFromTheSlotAndFromTheTableNeedConsentToChangePlaces(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{})
+	insertAndDelete(r, 1)
+	execForPublication(r, "ALTER PUBLICATION {pub} DROP TABLE outbox", twoRowsSQL("outbox", "order"))
+	r.MustExit(1, []string{"out of order", "--allow-missing"}, "recover")
+}

@@ -174,3 +174,11 @@ func TestTeardownReadsTheSlotBehindAProxyThatInventsProcessIDs(t *testing.T) {
 		t.Errorf("teardown ended with %+v", result)
 	}
 }
+
+func TestReleaseKeepsPayloadsThatAReplacedColumnHasLost(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{})
+	insertKept(r, 2)
+	r.Exec("ALTER TABLE outbox ADD payload_new text; ALTER TABLE outbox DROP payload; ALTER TABLE outbox RENAME payload_new TO payload")
+	r.MustExit(1, []string{"only copies of 2 events"}, "release")
+}

@@ -324,3 +324,52 @@ func TestReconciliationGivesWayToAMigration(t *testing.T) {
 	relay.Stop()
 	r.ResumeAndAudit()
 }
+
+func TestPartitionThatOnlyTheStreamHasSeenIsCompared(t *testing.T) {
+	t.Parallel()
+	r := partitionedRig(t, Options{})
+	r.Exec(createLateSQL + "INSERT INTO late (aggregatetype, aggregateid, payload) VALUES ('late', 'before', '{}');" + attachLateSQL)
+	r.Insert("late", "after", "{}")
+	want := r.Outbox()
+	r.Exec("ALTER TABLE outbox DETACH PARTITION late")
+	r.StartRelay()
+	r.Delivered(want)
+}
+
+func TestReusedIDsAreFoundAfterOtherChanges(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ change, rows string }{
+		"the payload's type": {"ALTER TABLE outbox ALTER payload TYPE text", "'key-0', '{}'"},
+		"the settings":       {"", `'other', '{"n": 1}'`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := New(t, Options{})
+			r.Exec(`CREATE TABLE outbox (id text PRIMARY KEY, seq bigserial, aggregatetype text, aggregateid text, type text, payload jsonb)`)
+			r.MustRun("init")
+			const insert = "INSERT INTO outbox (id, aggregatetype, aggregateid, payload) VALUES ('event-1', 'order', "
+			r.Exec(insert + `'key-0', '{"n": 1}');` + c.change)
+			r.MustRecover(1)
+			r.MustRun("release")
+			r.Exec("TRUNCATE outbox;" + insert + c.rows + ")")
+			if c.change == "" {
+				r.MustExit(1, []string{"1 in the outbox"}, "teardown", "--yes")
+			}
+			if doubts := r.MustRecover(0, "--header", "kind=type", "--allow-changed").InDoubt; doubts.Count != 1 {
+				t.Errorf("recover names %+v", doubts)
+			}
+		})
+	}
+}
+
+func TestTableThatBecomesAPartitionOfItsReplacementKeepsOrder(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Exec(unmanagedOutboxSQL)
+	r.PublishHistory()
+	r.Exec(`ALTER TABLE outbox RENAME TO legacy; CREATE TABLE outbox (LIKE legacy INCLUDING DEFAULTS) PARTITION BY LIST (type);
+		ALTER TABLE outbox ATTACH PARTITION legacy FOR VALUES IN ('Tested'); CREATE TABLE others PARTITION OF outbox DEFAULT;
+		INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT 'order', 'key-0', unnest('{Other,Tested,Other,Tested}'::text[]), '{}'`)
+	r.MustRecover(4)
+	r.Complete()
+}

@@ -37,6 +37,7 @@ ALTER TABLE cdcrelay.head
   ADD inserts_known   bigint NOT NULL DEFAULT 0,
   ADD deletes_known   bigint NOT NULL DEFAULT 0,
   ADD deletes_matched bigint NOT NULL DEFAULT 0,
+  ADD tally_seq       bigint NOT NULL DEFAULT 0,  -- the last entry before deletes_matched started again
   ADD deleted_commits timestamptz[] NOT NULL DEFAULT '{}',  -- of the two latest events whose rows others deleted
 
   -- What the entries without a routing_checksum are taken to have been routed with.
@@ -75,7 +76,7 @@ BEGIN
   -- Reading a table can run its owner's code, so a role that writes the head must not get one of its own read.
   IF NOT EXISTS (
     SELECT FROM cdcrelay.head h, unnest(h.table_marks) mark, pg_class c
-    WHERE h.slot = relay_slot AND starts_with(mark, detached || '+') AND c.oid = detached AND relkind = 'r'
+    WHERE h.slot = relay_slot AND starts_with(mark, detached || '+') AND c.oid = detached AND relkind IN ('r', 'p')
       AND (pg_has_role(relowner, current_user, 'MEMBER') OR NOT has_table_privilege(relowner, 'cdcrelay.head', 'UPDATE'))
   ) THEN
     RAISE insufficient_privilege USING MESSAGE = 'that table was not a partition of the outbox, or has another owner';
