@@ -30,9 +30,15 @@ func (i Install) GrantSQL(grantee string, mayDelete bool) string {
 DECLARE
   outbox regclass;
   home regnamespace;
+  owned regclass;
 BEGIN
 %[4]s
   EXECUTE format('GRANT %[3]s ON %%s TO %%I', outbox, %[5]s);
+  FOR owned IN SELECT seqrelid FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+    WHERE refobjid = outbox
+  LOOP
+    EXECUTE format('GRANT SELECT ON SEQUENCE %%s TO %%I', owned, %[5]s);
+  END LOOP;
   home := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
   IF NOT has_schema_privilege(%[5]s, home, 'USAGE') THEN
     EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[5]s);
