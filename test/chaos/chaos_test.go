@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"flag"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"testing"
 )
@@ -14,15 +15,25 @@ var (
 	seedFlag     = flag.Uint64("seed", 0, "decides the faults and the writes; 0 draws one")
 	faultsFlag   = flag.Int("faults", 0, "how many faults; 0 is the short run that `make test` has")
 	deliveryFlag = flag.String("delivery", "", "the relay's --delivery")
+	onlyFlag     = flag.String("only", "", "with -faults, a regular expression that the names of the faults must match")
 )
 
 func TestPromisesHoldThroughFaults(t *testing.T) {
-	o := shortRun()
+	o := shortRun(slices.Concat(briefFaults, []fault{
+		deleteAtOnce, releaseDeleted, eraseRow, addColumn, rewriteTable, dropPartition, attachFilled, keepTransactionOpen, lockLedger, runVerify, runRecover,
+	}))
 	if *faultsFlag > 0 {
 		o.seed = cmp.Or(*seedFlag, 1+rand.Uint64N(1e9))
-		kinds := append(slices.Clone(briefFaults), freezeForLong)
+		kinds := slices.Concat(briefFaults, ordinaryFaults, []fault{freezeForLong})
 		if *deliveryFlag == exactlyOnce {
 			kinds = append(kinds, loseCommitReply)
+		}
+		only := regexp.MustCompile(*onlyFlag)
+		if kinds = slices.DeleteFunc(kinds, func(f fault) bool { return !only.MatchString(f.name) }); len(kinds) == 0 {
+			t.Fatalf("no fault's name matches %q", only)
+		}
+		if !slices.ContainsFunc(kinds, func(f fault) bool { return f.lanes == brokerLane }) {
+			o.brokers = 1 // It starts sooner, and nothing will stop it.
 		}
 		o.plan = drawPlan(o.seed, *faultsFlag, kinds)
 	}
@@ -31,17 +42,17 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 }
 
 func TestExactlyOnceRepeatsNothingThroughFaults(t *testing.T) {
-	o := shortRun()
-	o.delivery = exactlyOnce
-	o.plan = []fault{
+	o := shortRun([]fault{
 		loseCommitReply, killUnrecorded, freezeAndEvict, killUnanswered, dropSlot, loseCommitReply, cutUnrecorded, promote, killBroker, killRelay,
-	}
+		switchRetention, renameColumn, retypeColumn, truncateTable, detachUnderWrite, reattachPartition, rewriteInGap, eraseInGap, runRelease,
+	})
+	o.delivery = exactlyOnce
 	requirePromisesKept(t, o)
 }
 
-// shortRun has each kind of brief fault once.
-func shortRun() options {
-	o := options{seed: cmp.Or(*seedFlag, 1), plan: slices.Clone(briefFaults), brokers: 3}
+// shortRun shuffles a plan. Between them, the two short runs have every kind of fault but the long freeze.
+func shortRun(plan []fault) options {
+	o := options{seed: cmp.Or(*seedFlag, 1), plan: plan, brokers: 3}
 	rand.New(rand.NewPCG(o.seed, 0)).Shuffle(len(o.plan), func(i, j int) { o.plan[i], o.plan[j] = o.plan[j], o.plan[i] })
 	return o
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -15,11 +14,7 @@ import (
 	"cdcrelay/test/stack"
 )
 
-const (
-	slotName = "chaos"
-	// firstWithSynchronizedSlots is the first Postgres that can keep a commit from the stream until the standby has it.
-	firstWithSynchronizedSlots = 17
-)
+const slotName = "chaos"
 
 // database is a primary and its synchronous standby, which take turns at two fixed addresses.
 type database struct {
@@ -29,9 +24,7 @@ type database struct {
 	addrs            []string
 	// pool follows the primary, past the relays' links.
 	pool *pgxpool.Pool
-	// failingOver is set from before the primary's crash until its successor has a standby.
-	failingOver atomic.Bool
-	log         io.Writer
+	log  io.Writer
 }
 
 func startDatabase(log io.Writer) (d *database, err error) {
@@ -50,7 +43,9 @@ func startDatabase(log io.Writer) (d *database, err error) {
 		return nil, err
 	}
 	d.addrs = []string{d.primary.Addr(), d.standby.Addr()}
-	d.pool, err = pgxpool.New(context.Background(), d.url()+"&target_session_attrs=primary&pool_max_conns=12")
+	// A recovery waits for idle sessions to report what they have deleted, so the pool closes them soon.
+	d.pool, err = pgxpool.New(context.Background(),
+		d.url()+"&target_session_attrs=primary&pool_max_conns=20&pool_max_conn_idle_time=500ms&pool_health_check_period=250ms")
 	return d, err
 }
 
@@ -93,6 +88,26 @@ func (d *database) replacePrimary() error {
 	return err
 }
 
+// whileLocked takes a lock, given as the words after LOCK, for as long as act runs.
+func (d *database) whileLocked(ctx context.Context, lock string, act func() error) error {
+	tx, err := d.pool.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback(context.WithoutCancel(ctx)) }() // It only holds the lock.
+	if _, err := tx.Exec(ctx, "LOCK "+lock); err != nil {
+		return err
+	}
+	return act()
+}
+
+// slotIsSound reports whether the slot exists and no recovery is due.
+func (d *database) slotIsSound(ctx context.Context) (sound bool, err error) {
+	err = d.pool.QueryRow(ctx, `SELECT state = 'ready' AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = slot)
+		FROM cdcrelay.head`).Scan(&sound)
+	return sound, err
+}
+
 func (w *world) awaitQuery(what, sql string, args ...any) error {
 	return await(w.ctx, what, func(ctx context.Context) (holds bool, err error) {
 		err = w.database.pool.QueryRow(ctx, sql, args...).Scan(&holds)
@@ -116,10 +131,10 @@ func (w *world) awaitCaughtUp() error {
 	return w.awaitQuery("the relay has caught up", "SELECT state = 'ready' AND confirmable >= $1::pg_lsn FROM cdcrelay.head", now)
 }
 
-// lockHolder is the name of the relay that is at work, or "".
+// lockHolder is the name of the relay or command that is at work, or "".
 func (d *database) lockHolder(ctx context.Context) (name string, err error) {
 	err = d.pool.QueryRow(ctx, `SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
-		WHERE locktype = 'advisory' AND granted AND application_name LIKE 'relay-%'`).Scan(&name)
+		WHERE locktype = 'advisory' AND granted AND (application_name LIKE 'relay-%' OR application_name = $1)`, operatorName).Scan(&name)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return "", nil
 	}

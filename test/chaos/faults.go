@@ -19,7 +19,7 @@ var (
 	freezeBriefly   = fault{"freeze the relay briefly", relayLane, 9, (*strike).freezeBriefly}
 	freezeAndEvict  = fault{"freeze the relay, end its sessions, and wake it once replaced", relayLane, 4, (*strike).freezeAndEvict}
 	freezeForLong   = fault{"freeze the relay until it times out and is replaced", relayLane | databaseLinkLane | postgresLane, 1, (*strike).freezeForLong}
-	stopCleanly     = fault{"stop both relays cleanly", everyLane, 2, (*strike).stopCleanly}
+	stopCleanly     = fault{"stop both relays cleanly", deliveryLanes | brokerLane, 2, (*strike).stopCleanly}
 	dropSlot        = fault{"drop the slot", postgresLane, 4, (*strike).dropSlot}
 	crashPostgres   = fault{"crash Postgres", postgresLane, 3, (*strike).crashPostgres}
 	restartPostgres = fault{"restart Postgres", postgresLane, 1, (*strike).restartPostgres}
@@ -29,9 +29,9 @@ var (
 	freezeBroker    = fault{"freeze a broker", brokerLane, 3, (*strike).freezeBroker}
 
 	// loseCommitReply needs exactly-once delivery.
-	loseCommitReply = fault{"lose the reply to a Kafka commit", everyLane &^ brokerLane, 6, (*strike).loseCommitReply}
+	loseCommitReply = fault{"lose the reply to a Kafka commit", deliveryLanes, 6, (*strike).loseCommitReply}
 
-	// briefFaults are all but the one that takes half a minute.
+	// briefFaults are all the failures of processes and links but the one that takes half a minute.
 	briefFaults = []fault{
 		killRelay, killUnanswered, killUnrecorded, cutUnrecorded, freezeBriefly, freezeAndEvict, stopCleanly,
 		dropSlot, crashPostgres, restartPostgres, promote, promoteLagging, killBroker, freezeBroker,
@@ -42,15 +42,15 @@ var (
 	}
 )
 
-func kafkaLinkFault(verb string, perHundred int, disturb func(*strike, *stack.Proxy)) fault {
-	return fault{verb + " the link to Kafka", kafkaLinkLane, perHundred, func(s *strike) error {
+func kafkaLinkFault(verb string, weight int, disturb func(*strike, *stack.Proxy)) fault {
+	return fault{verb + " the link to Kafka", kafkaLinkLane, weight, func(s *strike) error {
 		disturb(s, s.target.kafkaLink)
 		return nil
 	}}
 }
 
-func databaseLinkFault(verb string, perHundred int, disturb func(*strike, *stack.Proxy)) fault {
-	return fault{verb + " the link to Postgres", databaseLinkLane, perHundred, func(s *strike) error {
+func databaseLinkFault(verb string, weight int, disturb func(*strike, *stack.Proxy)) fault {
+	return fault{verb + " the link to Postgres", databaseLinkLane, weight, func(s *strike) error {
 		defer s.witness.noteAbsence(s.target)()
 		disturb(s, s.target.databaseLink)
 		return nil
@@ -130,33 +130,31 @@ func (s *strike) cutUnrecorded() error {
 
 // whileUnrecorded blocks the ledger, and acts on the relay that then waits to list what Kafka has acknowledged.
 func (s *strike) whileUnrecorded(act func(*relay) error) error {
-	tx, err := s.database.pool.Begin(s.ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback(s.ctx) }() // It only holds the lock.
-	if _, err := tx.Exec(s.ctx, "LOCK cdcrelay.ledger IN SHARE MODE"); err != nil {
-		return err
-	}
-	var blocked string
-	err = await(s.ctx, "a relay writes the ledger", func(ctx context.Context) (bool, error) {
-		return true, s.database.pool.QueryRow(ctx, `SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
-			WHERE relation = 'cdcrelay.ledger'::regclass AND NOT granted AND application_name LIKE 'relay-%'`).Scan(&blocked)
+	var actErr error
+	err := await(s.ctx, "a relay writes the ledger", func(ctx context.Context) (bool, error) {
+		// The lock is given up now and then, because the relays may be waiting for a command that needs the ledger.
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		return true, s.database.whileLocked(ctx, "cdcrelay.ledger IN SHARE MODE", func() error {
+			var blocked string
+			err := await(ctx, "it waits for the lock", func(ctx context.Context) (bool, error) {
+				return true, s.database.pool.QueryRow(ctx, `SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+					WHERE relation = 'cdcrelay.ledger'::regclass AND NOT granted AND application_name LIKE 'relay-%'`).Scan(&blocked)
+			})
+			if err == nil {
+				actErr = act(s.relayNamed(blocked))
+			}
+			return err
+		})
 	})
-	if err != nil {
-		return err
-	}
-	if blocked != s.target.name {
-		return act(s.target.other())
-	}
-	return act(s.target)
+	return errors.Join(err, actErr)
 }
 
 func (s *strike) freeze() (wake func()) {
 	endAbsence := s.witness.noteAbsence(s.target)
-	s.target.process.Signal(syscall.SIGSTOP)
+	s.target.signal(syscall.SIGSTOP)
 	return func() {
-		s.target.process.Signal(syscall.SIGCONT)
+		s.target.signal(syscall.SIGCONT)
 		endAbsence()
 	}
 }
@@ -207,6 +205,7 @@ func (s *strike) stopCleanly() error {
 }
 
 func (s *strike) dropSlot() error {
+	defer s.witness.begin(&s.witness.slotLosses)()
 	return await(s.ctx, "the slot is dropped", func(ctx context.Context) (bool, error) {
 		dropped, err := s.database.pool.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot($1)
 			FROM pg_replication_slots WHERE slot_name = $1`, slotName)
@@ -215,6 +214,7 @@ func (s *strike) dropSlot() error {
 }
 
 func (s *strike) crashPostgres() error {
+	defer s.witness.begin(&s.witness.counterResets)()
 	s.database.primary.StopImmediate()
 	return s.database.restartPrimary()
 }
@@ -248,8 +248,11 @@ func (s *strike) promoteLagging() error {
 }
 
 func (s *strike) beginFailover() (end func()) {
-	s.database.failingOver.Store(true)
-	return func() { s.database.failingOver.Store(false) }
+	endLoss, endReset := s.witness.begin(&s.witness.slotLosses), s.witness.begin(&s.witness.counterResets)
+	return func() {
+		endLoss()
+		endReset()
+	}
 }
 
 func (s *strike) anyBroker() *stack.Broker {

@@ -20,7 +20,12 @@ type mutation struct {
 }
 
 // waitForRetry breaks nothing. It keeps the writers going while an event is parked and then published.
-var waitForRetry = fault{"wait for a parked event's retry", everyLane, 0, func(s *strike) error {
+var waitForRetry = fault{"wait for a parked event's retry", deliveryLanes, 0, func(s *strike) error {
+	oversized := s.writers.single(0)
+	oversized.events[0].kind, oversized.events[0].size = typeOversized, int(s.topics.sizeLimit.Load())
+	if err := s.writers.execute(s.ctx, oversized); err != nil {
+		return err
+	}
 	var id string
 	err := await(s.ctx, "an event is parked", func(ctx context.Context) (bool, error) {
 		return true, s.database.pool.QueryRow(ctx, "SELECT event_id FROM cdcrelay.dead_letters WHERE cause = 'too_large'").Scan(&id)

@@ -22,16 +22,24 @@ const (
 	databaseLinkLane
 	postgresLane
 	brokerLane
-	everyLane = 1<<iota - 1
+	// tableLane is for changes to the outbox's columns, storage and partitions.
+	tableLane
+	// sessionLane is for a session that keeps a transaction open.
+	sessionLane
+	// commandLane is for a command that the operator runs for no reason.
+	commandLane
+
+	// deliveryLanes are all that an event passes on its way to a broker.
+	deliveryLanes = relayLane | kafkaLinkLane | databaseLinkLane | postgresLane
 )
 
 // fault breaks something, and mends it before it returns.
 type fault struct {
 	name  string
 	lanes lanes
-	// perHundred is its share of a plan.
-	perHundred int
-	inflict    func(*strike) error
+	// weight decides its share of a plan.
+	weight  int
+	inflict func(*strike) error
 }
 
 // strike is one occurrence of a fault.
@@ -57,7 +65,7 @@ func drawPlan(seed uint64, count int, kinds []fault) []fault {
 	var all []timed
 	for _, kind := range kinds {
 		for i := range count {
-			all = append(all, timed{kind, (float64(i) + random.Float64()) / float64(kind.perHundred)})
+			all = append(all, timed{kind, (float64(i) + random.Float64()) / float64(kind.weight)})
 		}
 	}
 	slices.SortFunc(all, func(a, b timed) int { return cmp.Compare(a.at, b.at) })
@@ -87,7 +95,7 @@ func (t tally) String() string {
 // inflictPlan lets the relay get somewhere before most faults. The rest hit it while it is finding its feet.
 func (w *world) inflictPlan() tally {
 	// A fault may pass a few that are waiting for their lanes, or a broker's restart would hold up all.
-	const lookAhead = 4
+	const lookAhead = 8
 	var (
 		done    = tally{byKind: map[string]int{}}
 		pending = slices.Clone(w.plan)
@@ -96,6 +104,7 @@ func (w *world) inflictPlan() tally {
 		mu      sync.Mutex // guards busy
 		busy    lanes
 	)
+	defer w.chores.Wait()
 	defer running.Wait()
 	takeNext := func() (next fault, found bool) {
 		mu.Lock()
@@ -121,7 +130,7 @@ func (w *world) inflictPlan() tally {
 		case draw < 8:
 			w.check(w.witness.awaitFlow())
 		}
-		s.pause(0, 600)
+		s.pause(0, 400)
 		next, found := takeNext()
 		for !found && sleep(w.ctx, 50*time.Millisecond) {
 			next, found = takeNext()
@@ -135,10 +144,11 @@ func (w *world) inflictPlan() tally {
 		label := fmt.Sprintf("fault %d (%s, with %s at work)", done.total, next.name, s.target.name)
 		w.journal.Print(label, " begins")
 		running.Go(func() {
+			began := time.Now()
 			if err := next.inflict(s); err != nil {
 				w.check(fmt.Errorf("%s: %w", label, err))
 			}
-			w.journal.Print(label, " is over")
+			w.journal.Print(label, " is over after ", time.Since(began).Round(time.Millisecond))
 			mu.Lock()
 			defer mu.Unlock()
 			busy &^= next.lanes

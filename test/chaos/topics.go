@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -147,14 +148,27 @@ func (t *topics) read(ctx context.Context) ([]checker.Copy, error) {
 
 func copyOf(record *kgo.Record) checker.Copy {
 	found := checker.Copy{
-		Content:   checker.Content{Topic: record.Topic, Key: string(record.Key), PayloadHash: fmt.Sprintf("%x", md5.Sum(record.Value))},
+		Content:   checker.Content{Topic: record.Topic, Key: string(record.Key), PayloadHash: hashOf(record.Value)},
 		Partition: checker.Partition{Topic: record.Topic, Index: record.Partition},
 		Offset:    record.Offset, SentAt: record.Timestamp,
 	}
+	var fromRow []string
 	for _, header := range record.Headers {
-		if header.Key == "id" {
+		switch {
+		case header.Key == "id":
 			found.ID = string(header.Value)
+		case header.Key == "ce_type":
+			found.Type = string(header.Value)
+		case header.Key == originHeader || strings.HasPrefix(header.Key, addedPrefix):
+			fromRow = append(fromRow, header.Key+"="+string(header.Value))
 		}
 	}
+	found.Headers = joinHeaders(fromRow)
 	return found
+}
+
+func hashOf(payload []byte) string { return fmt.Sprintf("%x", md5.Sum(payload)) }
+
+func joinHeaders(pairs []string) string {
+	return strings.Join(slices.Sorted(slices.Values(pairs)), " ")
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,12 +31,24 @@ type witness struct {
 	superseded int
 	sightings  []sighting
 	absences   []absence
+	positions  []position
+	// These become the fields of the same names in checker.History.
+	removals, slotLosses, counterResets []checker.Span
+	releases                            []time.Time
+	demands                             []checker.Demand
+	passes                              []checker.Pass
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.
 	ends   map[checker.Partition]int64
 	grewAt time.Time
 }
 
-// sighting is a moment at which a relay held the lock.
+// position says that every commit which was answered before a moment lies below an LSN.
+type position struct {
+	at  time.Time
+	lsn int64
+}
+
+// sighting is a moment at which a relay or a command held the lock.
 type sighting struct {
 	relay string
 	at    time.Time
@@ -54,6 +67,7 @@ func (w *witness) watch(ctx context.Context) {
 			w.record(func() { w.sightings = append(w.sightings, sighting{holder, time.Now()}) })
 		}
 		w.world.check(w.slotBehindLedger(ctx))
+		w.notePosition(ctx)
 		began := time.Now()
 		newest, err := w.newestEntry(ctx)
 		ends := w.world.topics.ends(ctx)
@@ -72,6 +86,36 @@ func (w *witness) record(change func()) {
 	change()
 }
 
+// begin starts a span, and returns what ends it and adds it to one of the witness's lists.
+func (w *witness) begin(list *[]checker.Span) (end func()) {
+	from := time.Now()
+	return func() { w.record(func() { *list = append(*list, checker.Span{From: from, To: time.Now()}) }) }
+}
+
+func (w *witness) notePosition(ctx context.Context) {
+	now := position{at: time.Now()}
+	if w.world.database.pool.QueryRow(ctx, "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint").Scan(&now.lsn) == nil {
+		w.record(func() { w.positions = append(w.positions, now) })
+	}
+}
+
+// settledUntil is the latest moment before which the ledger has every commit settled. A gap can begin no earlier.
+func (w *witness) settledUntil(ctx context.Context) (until time.Time, err error) {
+	var confirmable int64
+	if err := w.world.database.pool.QueryRow(ctx, "SELECT (confirmable - '0/0')::bigint FROM cdcrelay.head").Scan(&confirmable); err != nil {
+		return until, err
+	}
+	w.record(func() {
+		for _, p := range slices.Backward(w.positions) {
+			if p.lsn <= confirmable {
+				until = p.at
+				return
+			}
+		}
+	})
+	return until, nil
+}
+
 func (w *witness) noteGrowth(ends map[checker.Partition]int64, at time.Time) {
 	for partition, end := range ends {
 		if end > w.ends[partition] {
@@ -81,7 +125,7 @@ func (w *witness) noteGrowth(ends map[checker.Partition]int64, at time.Time) {
 }
 
 func (w *witness) newestEntry(ctx context.Context) (id checker.EntryID, err error) {
-	err = w.world.database.pool.QueryRow(ctx, "SELECT seq, recorded_at FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC LIMIT 1", slotName).
+	err = w.world.database.pool.QueryRow(ctx, "SELECT seq, recorded_at FROM entries ORDER BY seq DESC LIMIT 1").
 		Scan(&id.Seq, &id.RecordedAt)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return id, nil
@@ -132,11 +176,12 @@ func (w *witness) noteAbsence(r *relay) (end func()) {
 func (w *witness) active() *relay {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	first := w.world.relays[0]
-	if len(w.sightings) > 0 && w.sightings[len(w.sightings)-1].relay != first.name {
-		return first.other()
+	for _, seen := range slices.Backward(w.sightings) {
+		if seen.relay != operatorName {
+			return w.world.relayNamed(seen.relay)
+		}
 	}
-	return first
+	return w.world.relays[0]
 }
 
 // awaitFlow waits until Kafka gets records that it did not have at the time of the call.
@@ -148,7 +193,7 @@ func (w *witness) awaitFlow() error {
 	})
 }
 
-// takeovers are the absences in which the other relay got the lock.
+// takeovers are the absences in which the other relay or a command got the lock.
 func (w *witness) takeovers() []checker.Takeover {
 	var takeovers []checker.Takeover
 	for _, away := range w.absences {

@@ -1,7 +1,7 @@
 //go:build servers
 
-// Package chaos runs writers and two relays against Postgres with a standby and three Kafka brokers, breaks
-// them in an order that a seed decides, and gives what is left to package checker.
+// Package chaos runs writers and two relays against Postgres with a standby and three Kafka brokers, breaks and
+// maintains them in an order that a seed decides, and gives what is left to package checker.
 package chaos
 
 import (
@@ -52,6 +52,11 @@ type world struct {
 	relays   [2]*relay
 	writers  *writers
 	witness  *witness
+	operator *operator
+	settings *settings
+	table    *table
+	// chores are the work that faults leave running when they return.
+	chores sync.WaitGroup
 }
 
 // run ends the test if the run cannot be finished.
@@ -62,7 +67,7 @@ func run(t *testing.T, o options) checker.Verdict {
 
 	stopWitness := w.background(w.witness.watch)
 	defer stopWitness()
-	stopOperator := w.background(w.operate)
+	stopOperator := w.background(w.operator.tendParked)
 	defer stopOperator()
 	stopWriters := w.background(w.writers.write)
 	defer stopWriters()
@@ -74,6 +79,7 @@ func run(t *testing.T, o options) checker.Verdict {
 	w.journal.Print("waiting for the relay to catch up")
 	w.check(w.awaitCaughtUp())
 	w.check(w.awaitQuery("no event is parked", "SELECT count(*) = 0 FROM cdcrelay.dead_letters"))
+	verified := w.operator.verifyAtEnd()
 	stopOperator()
 	stopWitness()
 	for _, r := range w.relays {
@@ -83,8 +89,12 @@ func run(t *testing.T, o options) checker.Verdict {
 
 	history, err := w.history()
 	must(t, err)
+	history.VerifiedAtEnd = verified
 	verdict := checker.Check(history)
 	fmt.Print(verdict)
+	if len(verdict.Breaches) > 0 {
+		must(t, describe(w.logFile(t, "history"), history, verdict))
+	}
 	return verdict
 }
 
@@ -139,12 +149,15 @@ func (w *world) startServers(t *testing.T) {
 	must(t, err)
 	t.Cleanup(w.topics.admin.Close)
 	must(t, w.topics.create(w.ctx))
-	w.writers = newWriters(w)
+	w.writers, w.table, w.settings = &writers{world: w}, newTable(), newSettings()
+	w.operator = &operator{world: w, log: log.New(w.logFile(t, "commands"), "", log.Ltime|log.Lmicroseconds), discards: map[string]time.Time{}}
 	w.witness = &witness{world: w, ends: map[checker.Partition]int64{}}
 }
 
 func (w *world) startRelays(t *testing.T) {
-	must(t, w.command(w.ctx, "init"))
+	must(t, w.database.primary.Exec("postgres", outboxSQL+writersSQL))
+	must(t, w.operator.command(w.ctx, "init").err)
+	must(t, w.database.primary.Exec("postgres", entriesSQL))
 	for i, name := range []string{"relay-a", "relay-b"} {
 		kafkaLink, _, err := w.kafka.LeaseLink(w.ctx)
 		must(t, err)
@@ -181,13 +194,18 @@ func (w *world) check(err error) {
 func await(ctx context.Context, what string, probe func(context.Context) (bool, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	var lastErr error
 	for {
 		holds, err := probe(ctx)
 		if holds && err == nil {
 			return nil
 		}
+		// The probe that the deadline cut short says less than the one before it.
+		if ctx.Err() == nil || lastErr == nil {
+			lastErr = err
+		}
 		if !sleep(ctx, 100*time.Millisecond) {
-			return errors.Join(fmt.Errorf("gave up waiting until %s", what), err)
+			return errors.Join(fmt.Errorf("gave up waiting until %s", what), lastErr)
 		}
 	}
 }

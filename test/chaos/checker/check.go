@@ -1,18 +1,13 @@
 package checker
 
-import (
-	"maps"
-	"slices"
-)
-
-// Check compares Kafka and the ledger with the table.
+// Check compares Kafka, the ledger and the commands' answers with what the writers committed.
 func Check(h History) Verdict {
 	c := check{
-		History: h, verdict: Verdict{Events: len(h.Rows), Breaches: map[Breach][]string{}},
-		rows: map[string]Row{}, copies: map[string][]Copy{},
+		History: h, verdict: Verdict{Events: len(h.Events), Breaches: map[Breach][]string{}},
+		events: map[string]Event{}, copies: map[string][]Copy{},
 	}
-	for _, row := range h.Rows {
-		c.rows[row.ID] = row
+	for _, e := range h.Events {
+		c.events[e.ID] = e
 	}
 	for _, found := range h.Copies {
 		c.copies[found.ID] = append(c.copies[found.ID], found)
@@ -22,56 +17,62 @@ func Check(h History) Verdict {
 	c.firstCopiesInOrder()
 	c.eachListedOnce()
 	c.fewDuplicates()
+	c.verifyWasRight()
+	c.demandsHadGrounds()
 	return c.verdict
 }
 
 type check struct {
 	History
 	verdict Verdict
-	rows    map[string]Row
+	events  map[string]Event
 	copies  map[string][]Copy
 }
 
 func (c *check) nothingLost() {
-	for _, row := range c.Rows {
-		if len(c.copies[row.ID]) == 0 && !row.Unsendable {
-			c.verdict.note(Lost, "%s, of key %s, is not in %s", row.ID, row.Key, row.Topic)
-		}
-	}
-	for _, id := range slices.Sorted(maps.Keys(c.Committed)) {
-		if _, kept := c.rows[id]; !kept {
-			c.verdict.note(Lost, "%s is not in the table, though its commit was answered", id)
+	for _, e := range c.Events {
+		switch {
+		case e.Forgotten:
+			c.verdict.note(Lost, "%s is not in the database, though its commit was answered", e)
+		case len(c.copies[e.ID]) > 0:
+		case e.Unsendable && !e.Discarded.IsZero():
+			c.verdict.Discarded++
+		case c.consentFor(e) != nil:
+			c.verdict.GivenUp++
+		default:
+			c.verdict.note(Lost, "%s is not in %s", e, e.Topic)
 		}
 	}
 }
 
 func (c *check) nothingInvented() {
 	for _, found := range c.Copies {
-		switch row, exists := c.rows[found.ID]; {
-		case !exists && c.Abandoned[found.ID]:
-			if c.copies[found.ID][0] == found {
-				c.verdict.Abandoned++
-			}
-		case !exists:
-			c.verdict.note(Phantom, "%s has no row", found)
-		case row.Unsendable:
+		switch e, committed := c.events[found.ID]; {
+		case c.Undone[found.ID]:
+			c.verdict.note(Undone, "%s is of a commit that did not survive", found)
+		case !committed:
+			c.verdict.note(Phantom, "%s was never committed", found)
+		case e.Unsendable:
 			c.verdict.note(Phantom, "%s cannot be sent", found)
-		case row.Content != found.Content:
-			c.verdict.note(Phantom, "%s holds %v, and its row %v", found, found.Content, row.Content)
+		case e.Content != found.Content:
+			c.verdict.note(WrongValue, "%s holds %+v, and its event %+v", found, found.Content, e.Content)
 		}
 	}
 }
 
 func (c *check) firstCopiesInOrder() {
-	type lane struct{ topic, key string }
-	furthest := map[lane]Copy{}
-	for _, row := range c.Rows {
-		if len(c.copies[row.ID]) == 0 {
+	type sequence struct {
+		topic, key string
+		bypass     int64
+	}
+	furthest := map[sequence]Copy{}
+	for _, e := range c.Events {
+		if len(c.copies[e.ID]) == 0 {
 			continue
 		}
-		first, key := c.copies[row.ID][0], lane{row.Topic, row.Key}
+		first, key := c.copies[e.ID][0], sequence{e.Topic, e.Key, e.Bypass}
 		if earlier, seen := furthest[key]; seen && (earlier.Partition != first.Partition || earlier.Offset > first.Offset) {
-			c.verdict.note(OutOfOrder, "key %s: %s committed after %s", row.Key, first, earlier)
+			c.verdict.note(OutOfOrder, "key %s: %s committed after %s", e.Key, first, earlier)
 		} else {
 			furthest[key] = first
 		}
@@ -82,17 +83,32 @@ func (c *check) eachListedOnce() {
 	listings := map[string]int{}
 	for _, entry := range c.Ledger {
 		for _, id := range entry.IDs {
+			e, committed := c.events[id]
+			if entry.Outcome == skipped && e.Reattached {
+				continue
+			}
 			listings[id]++
-			if row, exists := c.rows[id]; !exists || row.Unsendable != entry.Discarded {
-				c.verdict.note(Misrecorded, "entry %d lists %s, which has no row or another outcome", entry.Seq, id)
-			} else if entry.Discarded {
-				c.verdict.Discarded++
+			if !committed || entry.Outcome != e.outcome() {
+				c.verdict.note(Misrecorded, "entry %d lists %s as %s, which was not committed or had another outcome", entry.Seq, id, entry.Outcome)
 			}
 		}
 	}
-	for _, row := range c.Rows {
-		if listings[row.ID] != 1 {
-			c.verdict.note(Misrecorded, "%s is listed %d times", row.ID, listings[row.ID])
+	for _, e := range c.Events {
+		// A recovery cannot list an event whose row is gone, even if Kafka got it just before the gap.
+		if count := listings[e.ID]; count > 1 || count == 0 && c.wasSettled(e) && c.consentFor(e) == nil {
+			c.verdict.note(Misrecorded, "%s is listed %d times", e, count)
 		}
 	}
+	for _, id := range c.Unlisted {
+		c.verdict.note(Misrecorded, "%s has a row, and the ledger does not list it at the end", id)
+	}
+}
+
+func (c *check) wasSettled(e Event) bool { return len(c.copies[e.ID]) > 0 || !e.Discarded.IsZero() }
+
+func (e Event) outcome() string {
+	if e.Unsendable {
+		return discarded
+	}
+	return published
 }

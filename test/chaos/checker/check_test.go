@@ -11,9 +11,13 @@ var orders = Partition{Topic: "orders"}
 
 func second(n int64) time.Time { return time.Unix(n, 0) }
 
+func span(from, to int64) Span { return Span{second(from), second(to)} }
+
+func contentOf(id string) Content { return Content{Topic: "orders", Key: "key", PayloadHash: id} }
+
 func (h *History) send(id string, at int64) {
 	h.Copies = append(h.Copies, Copy{
-		ID: id, Content: Content{"orders", "key", id}, Partition: orders, Offset: int64(len(h.Copies)), SentAt: second(at),
+		ID: id, Content: contentOf(id), Partition: orders, Offset: int64(len(h.Copies)), SentAt: second(at),
 	})
 }
 
@@ -21,8 +25,8 @@ func (h *History) send(id string, at int64) {
 func soundHistory() History {
 	entry := EntryID{Seq: 1, RecordedAt: second(5)}
 	h := History{
-		Rows:    []Row{{ID: "a", Content: Content{"orders", "key", "a"}}, {ID: "b", Content: Content{"orders", "key", "b"}}},
-		Ledger:  []Entry{{EntryID: entry, IDs: []string{"a", "b"}}},
+		Events: []Event{{ID: "a", Content: contentOf("a"), Commit: span(0, 0)}, {ID: "b", Content: contentOf("b"), Commit: span(1, 1)}},
+		Ledger: []Entry{{EntryID: entry, Outcome: published, IDs: []string{"a", "b"}}}, VerifiedAtEnd: true,
 		Samples: []Sample{{Newest: entry, Ends: map[Partition]int64{orders: 2}}},
 	}
 	h.send("a", 1)
@@ -30,23 +34,73 @@ func soundHistory() History {
 	return h
 }
 
+// giveUp adds an event that commits and is deleted at second 102, in a gap that is recovered with consent at second 106.
+func giveUp(h *History) {
+	h.Events = append(h.Events, Event{ID: "c", Content: contentOf("c"), Commit: span(102, 102), Removed: second(102)})
+	h.Removals, h.SlotLosses = []Span{span(102, 102)}, []Span{span(101, 101)}
+	h.Demands = []Demand{{Command: "recover", Gap: span(100, 105), Consent: span(106, 107)}}
+}
+
+// demand adds a refusal in a gap that comes long after the only removal.
+func demand(h *History) {
+	h.Removals, h.SlotLosses = []Span{span(10, 11)}, []Span{span(101, 101)}
+	h.Demands = []Demand{{Command: "run", Gap: span(100, 105)}}
+}
+
+func (h *History) pass(from, to, end int64) {
+	h.Passes = append(h.Passes, Pass{span(from, to), map[Partition]int64{orders: end}})
+}
+
 func TestCheckFindsEachBreachAndExcusesOnlyWhatIsAllowed(t *testing.T) {
 	resendBeforeListing := func(h *History) { h.send("a", 3); h.Samples[0].Ends[orders] = 3 }
+	swap := func(h *History) { h.Copies = nil; h.send("b", 1); h.send("a", 2) }
+	skipAgain := func(h *History) {
+		h.Ledger = append(h.Ledger, Entry{EntryID{Seq: 2, RecordedAt: second(9)}, skipped, []string{"a"}})
+	}
 	loseEntry := func(h *History) { h.send("a", 6); h.Ledger[0].RecordedAt = second(7) }
 	for name, test := range map[string]struct {
 		change func(*History)
 		want   Breach
 	}{
-		"nothing wrong":             {func(*History) {}, ""},
-		"missing record":            {func(h *History) { h.Copies = h.Copies[:1] }, Lost},
-		"answered commit undone":    {func(h *History) { h.Committed = map[string]bool{"c": true} }, Lost},
-		"record without a row":      {func(h *History) { h.send("c", 3) }, Phantom},
-		"abandoned commit":          {func(h *History) { h.send("c", 3); h.Abandoned = map[string]bool{"c": true} }, ""},
-		"changed payload":           {func(h *History) { h.Copies[0].PayloadHash = "other" }, Phantom},
-		"swapped records":           {func(h *History) { h.Copies = nil; h.send("b", 1); h.send("a", 2) }, OutOfOrder},
+		"nothing wrong":              {func(*History) {}, ""},
+		"missing record":             {func(h *History) { h.Copies = h.Copies[:1] }, Lost},
+		"answered commit undone":     {func(h *History) { h.Events[0].Forgotten = true }, Lost},
+		"record without an event":    {func(h *History) { h.send("c", 3) }, Phantom},
+		"record of an undone commit": {func(h *History) { h.send("c", 3); h.Undone = map[string]bool{"c": true} }, Undone},
+		"changed payload":            {func(h *History) { h.Copies[0].PayloadHash = "other" }, WrongValue},
+		"changed headers":            {func(h *History) { h.Copies[0].Headers = "tenant=other" }, WrongValue},
+		"bypassing row comes late":   {func(h *History) { swap(h); h.Events[0].Bypass = 1 }, ""},
+		"bypassing rows swapped":     {func(h *History) { swap(h); h.Events[0].Bypass, h.Events[1].Bypass = 1, 1 }, OutOfOrder},
+		"row pruned from the ledger": {func(h *History) { h.Unlisted = []string{"a"} }, Misrecorded},
+		"published row skipped":      {skipAgain, Misrecorded},
+		"reattached row skipped":     {func(h *History) { skipAgain(h); h.Events[0].Reattached = true }, ""},
+
+		"absent with consent":           {giveUp, ""},
+		"consent never given":           {func(h *History) { giveUp(h); h.Demands[0].Consent = Span{} }, Lost},
+		"consent given only to release": {func(h *History) { giveUp(h); h.Demands[0].Command = "release" }, Lost},
+		"absent, with its row":          {func(h *History) { giveUp(h); h.Events[2].Removed = time.Time{} }, Lost},
+		"deleted after the recovery":    {func(h *History) { giveUp(h); h.Events[2].Removed = second(108) }, Lost},
+		"committed before the gap":      {func(h *History) { giveUp(h); h.Events[2].Commit = span(98, 99) }, Lost},
+		"committed after the gap":       {func(h *History) { giveUp(h); h.Events[2].Commit = span(108, 109) }, Lost},
+		"committed before a release":    {func(h *History) { giveUp(h); h.Releases = []time.Time{second(103)} }, Lost},
+		"given up before a release":     {func(h *History) { giveUp(h); h.Releases = []time.Time{second(110)} }, ""},
+
+		"verify passes rightly":        {func(h *History) { h.pass(3, 4, 2) }, ""},
+		"verify passes too soon":       {func(h *History) { h.pass(3, 4, 1) }, WrongVerify},
+		"verify passes before consent": {func(h *History) { giveUp(h); h.pass(103, 104, 2) }, WrongVerify},
+		"verify passes after consent":  {func(h *History) { giveUp(h); h.pass(108, 109, 2) }, ""},
+		"verify never passes":          {func(h *History) { h.VerifiedAtEnd = false }, WrongVerify},
+
+		"demand long after a removal": {demand, NeedlessDemand},
+		"demand near a removal":       {func(h *History) { demand(h); h.Removals[0] = span(98, 99) }, ""},
+		"demand on a sound slot":      {func(h *History) { demand(h); h.Removals[0], h.SlotLosses = span(98, 99), nil }, NeedlessDemand},
+		"demand after a crash":        {func(h *History) { demand(h); h.CounterResets = h.SlotLosses }, ""},
+		"demand with no removal ever": {func(h *History) { demand(h); h.CounterResets, h.Removals = h.SlotLosses, nil }, NeedlessDemand},
+
+		"swapped records":           {swap, OutOfOrder},
 		"key in two partitions":     {func(h *History) { h.Copies[1].Partition.Index = 1 }, OutOfOrder},
 		"unlisted event":            {func(h *History) { h.Ledger[0].IDs = []string{"a"} }, Misrecorded},
-		"good event discarded":      {func(h *History) { h.Ledger[0].Discarded = true }, Misrecorded},
+		"good event discarded":      {func(h *History) { h.Ledger[0].Outcome = discarded }, Misrecorded},
 		"listed before it was sent": {func(h *History) { h.Samples[0].Ends[orders] = 1 }, Misrecorded},
 		"resent before listing":     {resendBeforeListing, ""},
 		"resent, exactly once":      {func(h *History) { resendBeforeListing(h); h.ExactlyOnce = true }, Repeated},

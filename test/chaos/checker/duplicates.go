@@ -17,6 +17,9 @@ func (c *check) fewDuplicates() {
 	}
 	samples := c.survivingSamples()
 	for _, entry := range c.Ledger {
+		if entry.Outcome == skipped {
+			continue
+		}
 		later := samples[sort.Search(len(samples), func(i int) bool { return samples[i].Newest.Seq >= entry.Seq }):]
 		for _, id := range entry.IDs {
 			c.noCopyOnceListed(entry, c.copies[id], later)

@@ -9,16 +9,24 @@ import (
 type Breach string
 
 const (
-	// Lost events were committed, and are neither in Kafka nor rightly discarded.
+	// Lost events were committed, and are not in Kafka, rightly discarded or given up with consent.
 	Lost Breach = "lost"
-	// Phantom records are in Kafka without a committed row that says the same.
+	// Undone events are in Kafka, although a crash or a promotion took their commit back.
+	Undone Breach = "undone"
+	// Phantom records are in Kafka, although no writer asked to commit them or they cannot be sent.
 	Phantom Breach = "phantom"
+	// WrongValue records differ from their event in topic, key, type, payload or headers.
+	WrongValue Breach = "wrong value"
 	// OutOfOrder events first appear before an earlier one of their key, or in another partition.
 	OutOfOrder Breach = "out of order"
 	// Repeated events were sent again when the promise rules that out.
 	Repeated Breach = "forbidden duplicate"
 	// Misrecorded events are not in the ledger exactly once, with their true outcome.
 	Misrecorded Breach = "misrecorded"
+	// WrongVerify is a `verify` that passed while an event was missing, or that never passed at the end.
+	WrongVerify Breach = "wrong answer from verify"
+	// NeedlessDemand is a refusal that named --allow-missing where nothing suggested that a row was missing.
+	NeedlessDemand Breach = "needless demand for --allow-missing"
 )
 
 // Verdict holds the figures of a run, and a description of each breach.
@@ -27,8 +35,14 @@ type Verdict struct {
 	// Duplicates counts all copies but the first. Stragglers are those among them that came after the ledger
 	// listed the event, from a request that was already on its way or from a replaced instance.
 	Duplicates, Stragglers int
-	// Abandoned counts the events in Kafka that History.Abandoned excuses.
-	Abandoned int
+	// GivenUp counts the absent events that a consent covers.
+	GivenUp int
+	// SlotLosses counts the gaps. Exact counts those among them near which no row was removed.
+	SlotLosses, Exact int
+	// Demands counts the refusals that named --allow-missing, and Consents the commands that were then given it.
+	Demands, Consents int
+	// Passes counts the runs of `verify` that exited 0.
+	Passes int
 	// Watched counts the events for which a sample could have shown a forbidden duplicate.
 	Watched  int
 	Breaches map[Breach][]string
@@ -39,17 +53,24 @@ func (v *Verdict) note(breach Breach, format string, args ...any) {
 }
 
 // String gives the figures, and the first few breaches of each kind.
-func (v Verdict) String() string {
-	const examples = 5
+func (v Verdict) String() string { return v.Describe(5) }
+
+// Describe gives the figures, and up to a number of examples for each kind of breach.
+func (v Verdict) Describe(examples int) string {
 	var text strings.Builder
 	line := func(label string, count int) { fmt.Fprintf(&text, "%8d  %s\n", count, label) }
 	line("events", v.Events)
 	line("  discarded on request", v.Discarded)
+	line("  absent with consent: committed in a gap, and deleted", v.GivenUp)
 	line("  watched for duplicates once the ledger listed them", v.Watched)
 	line("duplicates", v.Duplicates)
 	line("  of listed events, by a delayed request or a replaced instance", v.Stragglers)
-	line("unanswered commits that a promotion undid after they were published", v.Abandoned)
-	for _, breach := range []Breach{Lost, OutOfOrder, Phantom, Repeated, Misrecorded} {
+	line("losses of the slot", v.SlotLosses)
+	line("  with no row removed in or near them", v.Exact)
+	line("refusals that named --allow-missing", v.Demands)
+	line("  after which the command was given it", v.Consents)
+	line("times that verify passed", v.Passes)
+	for _, breach := range []Breach{Lost, OutOfOrder, Undone, Phantom, WrongValue, Repeated, Misrecorded, WrongVerify, NeedlessDemand} {
 		found := v.Breaches[breach]
 		line(string(breach), len(found))
 		for _, example := range found[:min(len(found), examples)] {

@@ -1,0 +1,182 @@
+//go:build servers
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// These faults break nothing. They are what services and operators do on an ordinary day.
+//
+// The relay cannot know of a first delete of an unsent row if a crash that loses the slot follows at once. So the
+// faults that may be the first to delete keep the Postgres lane until the relay has caught up.
+var (
+	deleteAtOnce        = fault{"let the service delete its rows for a while", postgresLane, 2, (*strike).deleteAtOnce}
+	eraseRow            = fault{"delete one row by hand", postgresLane, 1, (*strike).eraseRow}
+	eraseInGap          = fault{"delete an unsent row by hand, and drop the slot", postgresLane | kafkaLinkLane, 1, (*strike).eraseInGap}
+	switchRetention     = fault{"switch retention on or off", relayLane, 2, (*strike).switchRetention}
+	keepTransactionOpen = fault{"keep a transaction open", sessionLane, 4, (*strike).keepTransactionOpen}
+	lockLedger          = fault{"lock the ledger", sessionLane, 3, (*strike).lockLedger}
+	runRelease          = fault{"run release, then recover", postgresLane, 2, (*strike).runRelease}
+	releaseDeleted      = fault{"run release while only the slot has some events", postgresLane | kafkaLinkLane, 1, (*strike).releaseDeleted}
+	runRecover          = fault{"run recover", commandLane, 4, (*strike).runRecover}
+	runVerify           = fault{"run verify", commandLane, 10, (*strike).runVerify}
+
+	ordinaryFaults = []fault{
+		deleteAtOnce, eraseRow, eraseInGap, switchRetention, keepTransactionOpen, lockLedger, runRelease, releaseDeleted, runRecover, runVerify,
+		addColumn, renameColumn, retypeColumn, rewriteTable, rewriteInGap, truncateTable,
+		attachFilled, dropPartition, detachUnderWrite, reattachPartition,
+	}
+)
+
+// commit repeats a kind of transaction, with new events each time, until one is answered.
+func (s *strike) commit(draw func() transaction) (tx transaction, err error) {
+	err = await(s.ctx, "a transaction commits", func(ctx context.Context) (bool, error) {
+		tx = draw()
+		return true, s.writers.execute(ctx, tx)
+	})
+	return tx, err
+}
+
+func (s *strike) anyEvent() transaction { return s.writers.single(s.random.IntN(keyCount)) }
+
+func (s *strike) deletedEvents() transaction {
+	tx := s.writers.several(s.random.IntN(keyCount), 3)
+	tx.deletes = true
+	return tx
+}
+
+// deleteAtOnce starts a stretch that goes on through the next few faults.
+func (s *strike) deleteAtOnce() error {
+	if !s.writers.deletesNoticed {
+		s.writers.deleteUntil.Store(time.Now().Add(patience).UnixNano())
+		if err := s.awaitDeletesNoticed(); err != nil {
+			return err
+		}
+		s.writers.deletesNoticed = true
+	}
+	s.writers.deleteUntil.Store(time.Now().Add(time.Duration(5+s.random.IntN(11)) * time.Second).UnixNano())
+	return nil
+}
+
+// awaitDeletesNoticed waits until the relay has published an event, found its row gone, and taken it off the ledger.
+func (s *strike) awaitDeletesNoticed() error {
+	if err := s.awaitCaughtUp(); err != nil {
+		return err
+	}
+	tx, err := s.commit(s.deletedEvents)
+	if err != nil {
+		return err
+	}
+	return s.awaitQuery("the relay has noticed that rows are deleted", `SELECT EXISTS (SELECT FROM entries WHERE $1 = ANY (ids))
+		AND NOT EXISTS (SELECT FROM cdcrelay.ledger WHERE $1 = ANY (ids))`, tx.events[0].id)
+}
+
+// erase deletes a new row, after a pause in which the relay may or may not send it.
+func (s *strike) erase(longestPause int) error {
+	tx, err := s.commit(s.anyEvent)
+	if err != nil {
+		return err
+	}
+	s.pause(0, longestPause)
+	defer s.witness.begin(&s.witness.removals)()
+	s.journal.Print("deleting ", tx.events[0].id)
+	return await(s.ctx, "the row is deleted", func(ctx context.Context) (bool, error) {
+		_, err := s.database.pool.Exec(ctx, s.table.current().deleteSQL(tx.events))
+		return true, err
+	})
+}
+
+func (s *strike) eraseRow() error {
+	if err := s.erase(1500); err != nil {
+		return err
+	}
+	return s.awaitCaughtUp()
+}
+
+// eraseInGap loses exactly one event, which only Postgres's counters can show.
+func (s *strike) eraseInGap() error {
+	if err := s.awaitCaughtUp(); err != nil {
+		return err
+	}
+	heal := s.cutOffKafka()
+	err := errors.Join(s.erase(0), s.dropSlot())
+	s.pause(300, 600)
+	heal()
+	return errors.Join(err, s.awaitCaughtUp())
+}
+
+func (s *strike) cutOffKafka() (heal func()) {
+	for _, r := range s.relays {
+		r.kafkaLink.Refuse()
+	}
+	return func() {
+		for _, r := range s.relays {
+			r.kafkaLink.Heal()
+		}
+	}
+}
+
+func (s *strike) switchRetention() error {
+	const flag = "--retention"
+	if age := s.settings.value(flag); age == "" || age == "none" {
+		s.settings.set(flag, flag, fmt.Sprint(s.random.IntN(4), "s"))
+	} else {
+		s.settings.set(flag, flag, "none")
+	}
+	return s.restartRelays()
+}
+
+// keepTransactionOpen commits rows long after later ones. It also holds up migrations, and the making of a slot.
+func (s *strike) keepTransactionOpen() error {
+	tx := s.writers.several(slowKey, 1+s.random.IntN(50))
+	tx.linger = time.Duration(1500+s.random.IntN(3500)) * time.Millisecond
+	if err := s.writers.execute(s.ctx, tx); err != nil {
+		s.journal.Print("another fault ended the long transaction: ", err)
+	}
+	return nil
+}
+
+func (s *strike) lockLedger() error {
+	return await(s.ctx, "the ledger is locked", func(ctx context.Context) (bool, error) {
+		return true, s.database.whileLocked(ctx, "cdcrelay.ledger", func() error {
+			s.pause(1000, 3000)
+			return nil
+		})
+	})
+}
+
+// runRelease leaves the recovery to overlap with whatever comes next, a crash of Postgres included.
+func (s *strike) runRelease() error {
+	err := s.operator.release(func() { s.pause(200, 1500) })
+	s.chores.Go(func() { s.check(s.operator.recover()) })
+	return err
+}
+
+// releaseDeleted is the usual reason for `release`, Kafka being down, with a service that deletes its rows.
+func (s *strike) releaseDeleted() error {
+	if err := s.awaitCaughtUp(); err != nil {
+		return err
+	}
+	heal := s.cutOffKafka()
+	if _, err := s.commit(s.deletedEvents); err != nil {
+		return err
+	}
+	if err := s.operator.release(heal); err != nil {
+		return err
+	}
+	return s.operator.recover()
+}
+
+func (s *strike) runRecover() error { return s.operator.recover() }
+
+// runVerify accepts either answer. The checker holds a pass against what Kafka had then.
+func (s *strike) runVerify() error {
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	s.operator.verify(ctx, "--wait", fmt.Sprint(s.random.IntN(5), "s"))
+	return nil
+}
