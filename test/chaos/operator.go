@@ -68,7 +68,7 @@ func (o *operator) command(ctx context.Context, args ...string) outcome {
 }
 
 func consentsNamedIn(refusal string) []string {
-	return slices.DeleteFunc([]string{allowMissing, allowChanged}, func(flag string) bool { return !strings.Contains(refusal, flag) })
+	return slices.DeleteFunc([]string{allowMissing, allowChanged, skipChanged}, func(flag string) bool { return !strings.Contains(refusal, flag) })
 }
 
 // insist runs `release` or `recover`, and adds the flags that its refusals name. It needs the lock mending.
