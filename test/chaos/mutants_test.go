@@ -37,6 +37,7 @@ var waitForRetry = fault{"wait for a parked event's retry", deliveryLanes, 0, fu
 }}
 
 func TestCheckerCatchesBrokenRelays(t *testing.T) {
+	const weighsGap = "Loss(ctx context.Context) (reason string, err error) {"
 	for _, mutant := range []struct {
 		name string
 		mutation
@@ -60,8 +61,33 @@ func TestCheckerCatchesBrokenRelays(t *testing.T) {
 		},
 		{
 			"resends listed events when it recovers",
-			mutation{"internal/store/rows.go", "order, v.rows.UnlistedSQL(v.slot),", `order, v.rows.UnlistedSQL("another"),`},
+			mutation{"internal/store/rows.go", "from := r.UnlistedSQL(slot)", `from := r.UnlistedSQL("another")`},
 			[]fault{killRelay, killRelay, dropSlot, killRelay}, checker.Repeated,
+		},
+		{
+			"does not wait for the standby",
+			mutation{"internal/relay/barrier.go", "case standbys.Synchronous() || standbys.ListsSlots:", "case false:"},
+			slices.Repeat([]fault{promoteLagging}, 4), checker.Undone,
+		},
+		{
+			"drops a slot that holds the only copy",
+			mutation{"internal/repair/guard.go", "return inTable[record] || recovered[record.ID]", "return true || recovered[record.ID]"},
+			[]fault{releaseDeleted}, checker.Lost,
+		},
+		{
+			"does not reconcile",
+			mutation{"internal/reconcile/reconcile.go", "p.publishChanged(ctx)", "error(nil)"},
+			[]fault{attachFilled}, checker.Lost,
+		},
+		{
+			"recovers without evidence",
+			mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "", nil;`},
+			[]fault{eraseInGap}, checker.Lost,
+		},
+		{
+			"asks for consent after every gap",
+			mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "rows may be gone", nil;`},
+			[]fault{dropSlot}, checker.NeedlessDemand,
 		},
 	} {
 		t.Run(mutant.name, func(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 var (
 	deleteAtOnce        = fault{"let the service delete its rows for a while", postgresLane, 2, (*strike).deleteAtOnce}
 	eraseRow            = fault{"delete one row by hand", postgresLane, 1, (*strike).eraseRow}
-	eraseInGap          = fault{"delete an unsent row by hand, and drop the slot", postgresLane | kafkaLinkLane, 1, (*strike).eraseInGap}
+	eraseInGap          = fault{"delete an unsent row by hand, and drop the slot", postgresLane | relayLane, 1, (*strike).eraseInGap}
 	switchRetention     = fault{"switch retention on or off", relayLane, 2, (*strike).switchRetention}
 	keepTransactionOpen = fault{"keep a transaction open", sessionLane, 4, (*strike).keepTransactionOpen}
 	lockLedger          = fault{"lock the ledger", sessionLane, 3, (*strike).lockLedger}
@@ -102,11 +102,8 @@ func (s *strike) eraseInGap() error {
 	if err := s.awaitCaughtUp(); err != nil {
 		return err
 	}
-	heal := s.cutOffKafka()
-	err := errors.Join(s.erase(0), s.dropSlot())
-	s.pause(300, 600)
-	heal()
-	return errors.Join(err, s.awaitCaughtUp())
+	s.killRelays()
+	return errors.Join(s.erase(0), s.dropSlot(), s.restartRelays(), s.awaitCaughtUp())
 }
 
 func (s *strike) cutOffKafka() (heal func()) {
