@@ -14,7 +14,7 @@ import (
 // The relay cannot know of a first delete of an unsent row if a crash that loses the slot follows at once. So the
 // faults that may be the first to delete keep the Postgres lane until the relay has caught up.
 var (
-	deleteAtOnce        = fault{"let the service delete its rows for a while", postgresLane, 2, (*strike).deleteAtOnce}
+	deleteAtOnce        = fault{"let the service delete its rows for a while", deliveryLanes, 2, (*strike).deleteAtOnce}
 	eraseRow            = fault{"delete one row by hand", postgresLane, 1, (*strike).eraseRow}
 	eraseInGap          = fault{"delete an unsent row by hand, and drop the slot", postgresLane | relayLane, 1, (*strike).eraseInGap}
 	switchRetention     = fault{"switch retention on or off", relayLane, 2, (*strike).switchRetention}
@@ -52,6 +52,9 @@ func (s *strike) deletedEvents() transaction {
 // deleteAtOnce starts a stretch that goes on through the next few faults.
 func (s *strike) deleteAtOnce() error {
 	if !s.writers.deletesNoticed {
+		if err := s.awaitCaughtUp(); err != nil {
+			return err
+		}
 		s.writers.deleteUntil.Store(time.Now().Add(patience).UnixNano())
 		if err := s.awaitDeletesNoticed(); err != nil {
 			return err
@@ -62,17 +65,17 @@ func (s *strike) deleteAtOnce() error {
 	return nil
 }
 
-// awaitDeletesNoticed waits until the relay has published an event, found its row gone, and taken it off the ledger.
+// awaitDeletesNoticed waits until the relay has published some events, found their rows gone, and taken them off the ledger.
+// It wants more than the few that other faults delete, which the relay need not take for a habit.
 func (s *strike) awaitDeletesNoticed() error {
-	if err := s.awaitCaughtUp(); err != nil {
-		return err
-	}
-	tx, err := s.commit(s.deletedEvents)
-	if err != nil {
-		return err
-	}
-	return s.awaitQuery("the relay has noticed that rows are deleted", `SELECT EXISTS (SELECT FROM entries WHERE $1 = ANY (ids))
-		AND NOT EXISTS (SELECT FROM cdcrelay.ledger WHERE $1 = ANY (ids))`, tx.events[0].id)
+	const enough = 50
+	return await(s.ctx, "the relay has noticed that rows are deleted", func(ctx context.Context) (noticed bool, err error) {
+		sleep(ctx, 300*time.Millisecond) // The query reads the whole ledger.
+		err = s.database.pool.QueryRow(ctx, `SELECT count(*) >= $2 FROM (
+			SELECT unnest($1::text[]) INTERSECT SELECT unnest(ids) FROM entries EXCEPT SELECT unnest(ids) FROM cdcrelay.ledger) gone`,
+			s.writers.deletedIDs(), enough).Scan(&noticed)
+		return noticed, err
+	})
 }
 
 // erase deletes a new row, after a pause in which the relay may or may not send it.

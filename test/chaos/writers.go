@@ -204,6 +204,20 @@ func (ws *writers) note(sent sentCommit, err error) {
 	ws.sent = append(ws.sent, sent)
 }
 
+// deletedIDs are those whose own transaction deleted their rows.
+func (ws *writers) deletedIDs() (ids []string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, sent := range ws.sent {
+		if sent.deletes {
+			for _, e := range sent.events {
+				ids = append(ids, e.id)
+			}
+		}
+	}
+	return ids
+}
+
 func (c sentCommit) witnessSQL() string {
 	return fmt.Sprintf("INSERT INTO commits VALUES (%d);", c.number)
 }
