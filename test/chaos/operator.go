@@ -20,6 +20,9 @@ import (
 const (
 	// operatorName is the application name of the operator's commands.
 	operatorName = "operator"
+	// operatorPatience is long because new faults keep coming while a command is repeated, and each can interrupt it.
+	operatorPatience = 3 * patience
+
 	allowMissing = "--allow-missing"
 	allowChanged = "--allow-changed"
 	skipChanged  = "--skip-changed"
@@ -97,7 +100,7 @@ func (o *operator) insist(ctx context.Context, args ...string) error {
 
 // recover repeats that command until it succeeds.
 func (o *operator) recover() error {
-	return await(o.ctx, "recover succeeds", func(ctx context.Context) (bool, error) {
+	return awaitWithin(o.ctx, operatorPatience, "recover succeeds", func(ctx context.Context) (bool, error) {
 		o.mending.Lock()
 		defer o.mending.Unlock()
 		return true, o.insist(ctx, "recover")
@@ -117,7 +120,7 @@ func (o *operator) answerRelay(refusal string) error {
 	if strings.Contains(refusal, allowMissing) {
 		o.witness.record(func() { o.witness.demands = append(o.witness.demands, demand) })
 	}
-	return await(o.ctx, "the gap is recovered", func(ctx context.Context) (bool, error) {
+	return awaitWithin(o.ctx, operatorPatience, "the gap is recovered", func(ctx context.Context) (bool, error) {
 		o.mending.Lock()
 		defer o.mending.Unlock()
 		if sound, err := o.database.slotIsSound(ctx); sound || err != nil {
@@ -163,7 +166,7 @@ func (o *operator) verify(ctx context.Context, args ...string) outcome {
 func (o *operator) awaitVerified(ctx context.Context) error {
 	o.writers.careful.Add(1)
 	defer o.writers.careful.Add(-1)
-	return await(ctx, "verify passes", func(ctx context.Context) (bool, error) {
+	return awaitWithin(ctx, operatorPatience, "verify passes", func(ctx context.Context) (bool, error) {
 		result := o.verify(ctx)
 		if result.refused && strings.Contains(result.output, skipChanged) {
 			o.mending.Lock()

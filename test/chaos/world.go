@@ -19,7 +19,7 @@ import (
 	"cdcrelay/test/stack"
 )
 
-// patience bounds every wait. It is above the 60 s in which a frozen relay must be replaced.
+// patience bounds a wait. It is above the 60 s in which a frozen relay must be replaced.
 const patience = 90 * time.Second
 
 const exactlyOnce = "exactly-once"
@@ -192,7 +192,11 @@ func (w *world) check(err error) {
 
 // await repeats a probe until it holds. The probe's errors are taken for the passing effects of a fault.
 func await(ctx context.Context, what string, probe func(context.Context) (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	return awaitWithin(ctx, patience, what, probe)
+}
+
+func awaitWithin(ctx context.Context, limit time.Duration, what string, probe func(context.Context) (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var lastErr error
 	for {
