@@ -66,7 +66,7 @@ func TestCheckerCatchesBrokenRelays(t *testing.T) {
 		},
 		{
 			"does not wait for the standby",
-			mutation{"internal/relay/barrier.go", "case standbys.Synchronous() || standbys.ListsSlots:", "case false:"},
+			mutation{"internal/pipeline/barrier.go", "case standbys.Synchronous() || standbys.ListsSlots:", "case false:"},
 			slices.Repeat([]fault{promoteLagging}, 4), checker.Undone,
 		},
 		{
