@@ -151,12 +151,20 @@ func (q *inquiry) awaitReports(ctx context.Context, moment time.Time) (reported 
 		limit = reportLimit14
 		defer time.Sleep(collectorLag)
 	}
-	deadline := time.Now().Add(limit)
+	// A busy session reports this often, so only a transaction that is open by then can keep it from doing so.
+	const reportInterval = 1100 * time.Millisecond
+	var early []string
+	began := time.Now()
 	err = poll.Until(ctx, 100*time.Millisecond, func() (bool, error) {
 		sessions, err := q.Ledger.SessionsYetToReport(ctx, moment)
-		// The sessions of other roles cannot be watched, so they are taken to have reported once they have had time to.
-		reported = sessions.All == 0 || !isOld && sessions.Visible == 0 && time.Now().After(deadline)
-		return reported || time.Now().After(deadline), err
+		if early == nil || time.Since(began) < reportInterval {
+			early = sessions.Transactions
+		}
+		// By the limit every session has reported, except one that has been in the same transaction all along.
+		over := time.Since(began) > limit
+		stuck := slices.ContainsFunc(sessions.Transactions, func(transaction string) bool { return slices.Contains(early, transaction) })
+		reported = sessions.Count == 0 || over && !isOld && !stuck
+		return reported || over, err
 	})
 	return reported, err
 }

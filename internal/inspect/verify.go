@@ -12,6 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
@@ -238,13 +239,17 @@ func (v verifier) awaitRelay(ctx context.Context) (unproven string, err error) {
 		if unproven, looked, err := v.lookInSlot(ctx); looked || err != nil {
 			return unproven, err
 		}
-		err = v.ledger.AwaitSettled(ctx, keepWaiting)
-		// The wait starts afresh for a reconciliation, which takes the stream several more turns.
-		for deadline = time.Now().Add(v.Wait); err == nil && box.Changes().Due(); time.Sleep(pollInterval) {
-			if err = keepWaiting(); err == nil {
-				box, err = preflight.Open(ctx, v.ledger, v.cfg)
-			}
+		if err = v.ledger.AwaitSettled(ctx, keepWaiting); err != nil {
+			continue
 		}
+		// The wait starts afresh for a reconciliation, which takes the stream several more turns.
+		deadline = time.Now().Add(v.Wait)
+		err = poll.Until(ctx, pollInterval, func() (done bool, err error) {
+			if box, err = preflight.Open(ctx, v.ledger, v.cfg); err != nil || !box.Changes().Due() {
+				return true, err
+			}
+			return false, keepWaiting()
+		})
 	}
 	switch {
 	case errors.Is(err, errTooLate):

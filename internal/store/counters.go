@@ -190,21 +190,26 @@ func (s *Store) ForgetTables(ctx context.Context, outbox uint32) error {
 	return s.updateHead(ctx, `table_oid = $3, table_marks = '{}', detached_tables = '{}', counters = counters || '{"era": "", "xid": "", "tables": {}}'`, outbox)
 }
 
-// Sessions counts some sessions. Visible are those of them whose state this role may see.
-type Sessions struct{ All, Visible int }
+// UnreportedSessions are the other sessions of this database whose statistics may not have reached the counters.
+type UnreportedSessions struct {
+	Count int
+	// Transactions identifies the transaction of each that is in one.
+	Transactions []string
+}
 
-// SessionsYetToReport counts the other sessions of this database whose statistics from before a moment may not have
-// reached the counters. A session reports after a transaction, at most once a second, and when it ends. From
-// Postgres 15 it also reports after ten idle seconds, but never within a transaction.
-func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (sessions Sessions, err error) {
+// SessionsYetToReport finds the sessions that may still hold statistics from before a moment. A session reports after a
+// transaction, at most once a second, and when it ends. From Postgres 15 it also reports after ten idle seconds.
+// Of another role's session, Postgres shows only that it exists, and which transaction it is in.
+func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (sessions UnreportedSessions, err error) {
 	err = s.conn.QueryRow(ctx, `
-		SELECT count(*), count(state) FROM pg_stat_activity
+		SELECT count(*), coalesce(array_agg(virtualxid) FILTER (WHERE virtualxid IS NOT NULL), '{}')
+		FROM pg_stat_activity LEFT JOIN (SELECT pid, virtualxid FROM pg_locks WHERE virtualxid = virtualtransaction) open USING (pid)
 		WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_type IS DISTINCT FROM 'walsender'
 		  AND (usename, application_name) <> (session_user, current_setting('application_name'))
 		  AND (backend_start > $1
 		    OR CASE WHEN state = 'idle' THEN state_change ELSE xact_start END > $1::timestamptz + interval '1.1 s'
 		    OR state = 'idle' AND state_change < clock_timestamp() - interval '10.5 s' AND $2) IS NOT TRUE`,
-		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&sessions.All, &sessions.Visible)
+		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&sessions.Count, &sessions.Transactions)
 	return sessions, err
 }
 

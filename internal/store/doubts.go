@@ -165,8 +165,8 @@ func (v *Snapshot) InDoubt(ctx context.Context, ids []string) (map[string]bool, 
 func (v *Snapshot) Doubts(ctx context.Context, named int) (doubts Listed, err error) {
 	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH doubt AS MATERIALIZED (
-			SELECT event_id FROM cdcrelay.doubts WHERE slot = $1 AND EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1)
-			AND EXISTS (SELECT FROM %s o WHERE %s = event_id)
+			SELECT event_id FROM cdcrelay.doubts d WHERE slot = $1 AND EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1)
+			AND EXISTS (SELECT FROM %s o WHERE %s = d.event_id)
 		)
 		SELECT count(*), ARRAY(SELECT event_id FROM doubt ORDER BY length(event_id), event_id LIMIT $2) FROM doubt`,
 		v.rows.Table, v.rows.idTextSQL()), v.slot, named).Scan(&doubts.Count, &doubts.IDs)
@@ -212,7 +212,7 @@ func (s *Store) ResolveDoubts(ctx context.Context, rows OutboxTable, lastSeq int
 	if err != nil {
 		return 0, err
 	}
-	_, err = s.conn.Exec(ctx, fmt.Sprintf("DELETE FROM cdcrelay.doubts WHERE slot = $1 AND NOT EXISTS (SELECT FROM %s o WHERE %s = event_id)",
+	_, err = s.conn.Exec(ctx, fmt.Sprintf("DELETE FROM cdcrelay.doubts d WHERE slot = $1 AND NOT EXISTS (SELECT FROM %s o WHERE %s = d.event_id)",
 		rows.Table, rows.idTextSQL()), s.slot)
 	if err != nil || action != SkipDoubts {
 		return 0, err

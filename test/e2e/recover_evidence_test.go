@@ -223,12 +223,6 @@ func TestTheSequenceShowsInsertsThatPostgresHasNotCounted(t *testing.T) {
 			r.Exec("DROP TABLE old")
 		},
 		"one transaction inserted and truncated": func(r *Rig) { r.Exec(twoRowsSQL("outbox", "order") + "TRUNCATE outbox") },
-		"a session has been in a transaction since": func(r *Rig) {
-			session, err := r.DB.Acquire(r.T.Context())
-			Must(r.T, err)
-			_, err = session.Exec(r.T.Context(), "BEGIN;"+twoRowsSQL("outbox", "order")+"DELETE FROM outbox WHERE payload = '{}'; COMMIT; BEGIN")
-			Must(r.T, err)
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -248,4 +242,21 @@ func TestEventsFromTheSlotAndFromTheTableNeedConsentToChangePlaces(t *testing.T)
 	insertAndDelete(r, 1)
 	execForPublication(r, "ALTER PUBLICATION {pub} DROP TABLE outbox", twoRowsSQL("outbox", "order"))
 	r.MustExit(1, []string{"out of order", "--allow-missing"}, "recover")
+}
+
+func TestADeleteThatAnOpenSessionHasNotReportedNeedsConsent(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	role := r.Name + "_relay" // This role cannot see what the service's sessions are doing.
+	r.Exec("CREATE ROLE " + role + " LOGIN REPLICATION")
+	r.MustRun("init", "--grant-to", role)
+	r.Env["CDCRELAY_DATABASE_URL"] += "&user=" + role
+	r.InsertMany(Load{Rows: 3})
+	r.MustRecover(3)
+	r.DropSlot()
+	session, err := r.DB.Acquire(t.Context())
+	Must(t, err)
+	_, err = session.Exec(t.Context(), "BEGIN;"+twoRowsSQL("outbox", "order")+"DELETE FROM outbox WHERE payload = '{}'; COMMIT; BEGIN")
+	Must(t, err)
+	r.MustExit(1, []string{"its sequence shows 2 inserts", "--allow-missing"}, "recover")
 }

@@ -207,7 +207,9 @@ func TestRowsOfAPartitionThatComesBackAreInDoubt(t *testing.T) {
 	r.Delivered(r.Outbox())
 }
 
-const serialOutboxSQL = `CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload jsonb)`
+// serialOutboxSQL also has columns with names that the relay's own queries use, and must not take for theirs.
+const serialOutboxSQL = `CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload jsonb,
+	event_id text, slot int, ids int, part int, place int, writer int, lines int, line int, committed int, recorded_by int, rank int)`
 
 func TestReusedIDsAreNamedKeptAndSentOnRequest(t *testing.T) {
 	t.Parallel()
