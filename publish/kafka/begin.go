@@ -114,3 +114,6 @@ func (p *Publisher) handleBegin(reply *beginRequest, now time.Time) {
 func (p *Publisher) betweenTransactions() bool {
 	return p.txn == nil || p.txn.state == idle
 }
+
+// retryingTransaction reports whether a transaction has failed, and none has committed since.
+func (p *Publisher) retryingTransaction() bool { return p.txn != nil && p.txn.retry != nil }

@@ -14,8 +14,8 @@ const roundRecords = 1200
 
 // newRound gives a function that queues, seals, builds and settles roundRecords records, without encoding or I/O.
 func newRound(tb testing.TB) func() {
-	worker := &brokerWorker{requests: make(chan *produceRequest, 1)}
-	t := &topic{name: orders, byteLimit: maxBatchBytes}
+	worker := &brokerWorker{requests: make(chan *produceRequest, 1), limit: newSizeLimit(maxRequestBytes)}
+	t := &topic{name: orders, batchLimit: newSizeLimit(maxBatchBytes)}
 	accepted := &sarama.ProduceResponse{}
 	for id := range int32(12) {
 		t.leaders = append(t.leaders, worker)

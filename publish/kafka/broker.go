@@ -18,6 +18,9 @@ type brokerWorker struct {
 	ready    []*partition
 	// listed is set while the broker is in the publisher's readyBrokers, and busy while it has a request in flight.
 	listed, busy bool
+	// limit and timeout apply to the next request. sizing.go adapts them to what the broker and the link can take.
+	limit   sizeLimit
+	timeout time.Duration
 }
 
 // produceRequest is one request to a broker, and then its result.
@@ -27,9 +30,17 @@ type produceRequest struct {
 	batches            []outgoingBatch
 	// records are those of all the batches, end to end.
 	records []*event.Record
+	// bytes is the estimated size before compression.
+	bytes   int
+	timeout time.Duration
 
 	response *sarama.ProduceResponse
 	err      error
+	// wireBytes is the size as sent, and zero if the request failed before that. took leaves out the time to connect.
+	wireBytes int
+	took      time.Duration
+	// oversized is set if the broker is proven to hang up on every request of this size.
+	oversized bool
 }
 
 func (*produceRequest) IsReply() {}
@@ -51,12 +62,15 @@ type sender struct {
 	*settings
 	current *connection
 	builder builder
+	// hungUpAt is when the broker last hung up on a large request, and clearedAt when size last proved not to be the cause.
+	hungUpAt, clearedAt time.Time
 }
 
 func (s *sender) serve(ctx context.Context, request *produceRequest) {
 	start := time.Now()
 	if request.response, request.err = s.send(ctx, request); request.err != nil {
 		s.disconnect()
+		request.oversized = request.wireBytes > smallRequestBytes && isHangUp(request.err) && s.isOversized(ctx, request)
 	}
 	if s.debug {
 		s.Log.Debug("produce request ended", "broker", request.address, "batches", len(request.batches),
@@ -67,18 +81,34 @@ func (s *sender) serve(ctx context.Context, request *produceRequest) {
 func (s *sender) send(ctx context.Context, request *produceRequest) (_ *sarama.ProduceResponse, err error) {
 	if s.current == nil || s.current.broker.Addr() != request.address {
 		s.disconnect()
-		if s.current, err = connect(ctx, s.settings, request.address); err != nil {
-			return nil, err
-		}
-		// Another cluster may have taken the address since the last look-up.
-		if _, err = s.current.metadata(ctx, request.clusterID, noTopics, false); err != nil {
+		if s.current, err = s.open(ctx, request); err != nil {
 			return nil, err
 		}
 	}
 	built := s.current.newProduceRequest()
 	s.builder.addBatches(built, request, s.settings)
 	defer s.builder.reset()
-	return s.current.broker.Produce(built)
+	// sarama reads these anew for each request, and nothing else is using the connection.
+	network := &s.current.client.Config().Net
+	network.ReadTimeout, network.WriteTimeout = request.timeout, request.timeout
+	socket, start := s.current.dialer.socket.Load(), time.Now()
+	socket.lastWrite.Store(0)
+	response, err := s.current.broker.Produce(built)
+	request.wireBytes, request.took = int(socket.lastWrite.Load()), time.Since(start)
+	return response, err
+}
+
+// open connects to the request's broker, and checks that no other cluster has taken its address since the last look-up.
+func (s *sender) open(ctx context.Context, request *produceRequest) (*connection, error) {
+	opened, err := connect(ctx, s.settings, request.address)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := opened.metadata(ctx, request.clusterID, noTopics, false); err != nil {
+		opened.close()
+		return nil, err
+	}
+	return opened, nil
 }
 
 func (s *sender) disconnect() {

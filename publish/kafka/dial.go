@@ -21,6 +21,19 @@ type dialer struct {
 	ctx context.Context
 	// reached is set once something has accepted a socket.
 	reached atomic.Bool
+	// socket is the latest one that sarama was given.
+	socket atomic.Pointer[measuredSocket]
+}
+
+// measuredSocket notes the size of the last write. sarama writes each request in one piece, and does not tell its size.
+type measuredSocket struct {
+	net.Conn
+	lastWrite atomic.Int64
+}
+
+func (s *measuredSocket) Write(data []byte) (int, error) {
+	s.lastWrite.Store(int64(len(data)))
+	return s.Conn.Write(data)
 }
 
 func (d *dialer) Dial(_, address string) (net.Conn, error) {
@@ -30,10 +43,14 @@ func (d *dialer) Dial(_, address string) (net.Conn, error) {
 		return nil, err
 	}
 	d.reached.Store(true)
-	if !d.Security.TLS {
-		return socket, nil
+	if d.Security.TLS {
+		if socket, err = d.secure(socket, address); err != nil {
+			return nil, err
+		}
 	}
-	return d.secure(socket, address)
+	measured := &measuredSocket{Conn: socket}
+	d.socket.Store(measured)
+	return measured, nil
 }
 
 func dialBound(ctx context.Context, address string) (net.Conn, error) {

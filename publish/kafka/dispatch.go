@@ -89,13 +89,16 @@ func (p *Publisher) dispatch(worker *brokerWorker) {
 		if part.producer == nil {
 			part.producer = p.currentProducer
 		}
-		if !part.isSealed() {
-			part.seal(now)
+		framing := batchFraming + len(part.topic.name)
+		// A batch that has never been sent may still be cut down to a limit that has shrunk since it was sealed.
+		if room := worker.limit.bytes - framing; !part.isSealed() || part.tries == 0 && part.sealed.bytes > room {
+			part.seal(min(room, part.topic.batchLimit.bytes), now)
 		}
-		bytes += batchFraming + len(part.topic.name) + part.sealed.bytes
-		if len(batches) > 0 && bytes > maxRequestBytes {
+		if len(batches) > 0 && bytes+framing+part.sealed.bytes > worker.limit.bytes {
 			break
 		}
+		bytes += framing + part.sealed.bytes
+		part.tries++
 		part.listed, part.inFlight = false, true
 		part.topic.inFlight++
 		count += part.sealed.count
@@ -116,7 +119,10 @@ func (p *Publisher) dispatch(worker *brokerWorker) {
 	}
 	worker.busy = true
 	p.inFlight++
-	worker.requests <- &produceRequest{broker: worker, address: worker.address, clusterID: p.clusterID, batches: batches, records: records}
+	worker.requests <- &produceRequest{
+		broker: worker, address: worker.address, clusterID: p.clusterID,
+		batches: batches, records: records, bytes: bytes, timeout: worker.timeout,
+	}
 }
 
 // canSend checks again what schedule found, as things may have changed while the partition waited.

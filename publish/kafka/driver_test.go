@@ -30,8 +30,10 @@ type driver struct {
 	withoutBoundary, staysFenced bool
 	fences                       int
 
-	t   *testing.T
-	log logBuffer
+	t         *testing.T
+	log       logBuffer
+	clusterID string
+	patience  time.Duration
 
 	enqueued int
 	open     map[topicKey][]*event.Record
@@ -55,17 +57,21 @@ func keyOf(record *event.Record) topicKey {
 }
 
 func (f *fake) drive(adjustments ...func(*Options, *timing)) *driver {
-	d := &driver{t: f.t, open: map[topicKey][]*event.Record{}}
-	options, timing := Options{Brokers: f.ListenAddrs(), Log: slog.New(slog.NewTextHandler(&d.log, nil))}, defaultTiming
+	return newDriver(f.t, fakeID, f.ListenAddrs(), adjustments...)
+}
+
+func newDriver(t *testing.T, clusterID string, brokers []string, adjustments ...func(*Options, *timing)) *driver {
+	d := &driver{t: t, clusterID: clusterID, patience: patience, open: map[topicKey][]*event.Record{}}
+	options, timing := Options{Brokers: brokers, Log: slog.New(slog.NewTextHandler(&d.log, nil))}, defaultTiming
 	for _, adjust := range adjustments {
 		adjust(&options, &timing)
 	}
 	var err error
 	d.inner, err = newPublisher(options, timing)
-	must(f.t, err)
+	must(t, err)
 	d.Publisher = d.inner.contract()
 	d.txn, _ = d.Publisher.(publish.Transactional)
-	f.t.Cleanup(d.Close)
+	t.Cleanup(d.Close)
 	return d
 }
 
@@ -130,7 +136,7 @@ func (d *driver) handle(reply publish.Reply) {
 			d.t.Fatalf("records %v stay queued behind the refused %s", ids(open), refusal.Record.ID)
 		}
 	}
-	if len(report.Acknowledged) > 0 && d.ClusterID() != fakeID {
+	if len(report.Acknowledged) > 0 && d.ClusterID() != d.clusterID {
 		d.t.Fatalf("cluster id %q at an acknowledgement", d.ClusterID())
 	}
 	d.acknowledged = append(d.acknowledged, report.Acknowledged...)
@@ -147,7 +153,7 @@ func (d *driver) handle(reply publish.Reply) {
 // until runs the publisher up to the reply that makes done true.
 func (d *driver) until(what string, done func() bool) {
 	d.t.Helper()
-	deadline := time.After(patience)
+	deadline := time.After(d.patience)
 	poll := time.NewTicker(5 * time.Millisecond)
 	defer poll.Stop()
 	for !done() {

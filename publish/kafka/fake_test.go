@@ -1,7 +1,11 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -31,6 +35,8 @@ type fake struct {
 	t *testing.T
 	// cutReplies is how many of the next replies close their connection instead.
 	cutReplies atomic.Int32
+	// intercept, if set, sees the length of each request before the rest is read. If it returns false, the broker hangs up.
+	intercept atomic.Pointer[func(length int) bool]
 
 	mutex   sync.Mutex
 	sockets []*socket
@@ -152,6 +158,10 @@ func (f *fake) dropSilently() {
 // stop closes the connections too, as a broker's exit does.
 func (f *fake) stop() {
 	f.Close()
+	f.resetConnections()
+}
+
+func (f *fake) resetConnections() {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	for _, s := range f.sockets {
@@ -227,6 +237,27 @@ type socket struct {
 	net.Conn
 	fake   *fake
 	silent atomic.Bool
+	// unread is the rest of the request that the broker is reading.
+	unread io.Reader
+}
+
+func (s *socket) Read(into []byte) (int, error) {
+	if s.unread != nil {
+		if n, err := s.unread.Read(into); n > 0 || !errors.Is(err, io.EOF) {
+			return n, err
+		}
+	}
+	field := make([]byte, 4)
+	if _, err := io.ReadFull(s.Conn, field); err != nil {
+		return 0, err
+	}
+	length := binary.BigEndian.Uint32(field)
+	if admits := s.fake.intercept.Load(); admits != nil && !(*admits)(int(length)) {
+		_ = s.Close()
+		return 0, io.EOF
+	}
+	s.unread = io.MultiReader(bytes.NewReader(field), io.LimitReader(s.Conn, int64(length)))
+	return s.unread.Read(into)
 }
 
 func (s *socket) Write(reply []byte) (int, error) {

@@ -231,7 +231,10 @@ func (p *Publisher) updateBrokers(brokers []*sarama.Broker) map[int32]*brokerWor
 	for _, broker := range brokers {
 		worker := p.brokers[broker.ID()]
 		if worker == nil {
-			worker = &brokerWorker{requests: startWorker(p, &sender{settings: p.settings}, p.timing.idle)}
+			worker = &brokerWorker{
+				requests: startWorker(p, &sender{settings: p.settings}, p.timing.idle),
+				limit:    newSizeLimit(maxRequestBytes), timeout: p.timing.read,
+			}
 			p.brokers[broker.ID()] = worker
 		}
 		worker.address, up[broker.ID()] = broker.Addr(), worker

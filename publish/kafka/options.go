@@ -51,7 +51,12 @@ type timing struct {
 	// lookup bounds connecting, and each request other than a produce.
 	lookup time.Duration
 	// produce is how long a leader may wait for its replicas. read is longer, so that its answer arrives.
+	// On a slow link, the wait for a produce request's answer grows from read.
 	produce, read time.Duration
+	// hangUp is how long a broker gets to hang up on the length of a request that it finds too large.
+	hangUp time.Duration
+	// hold is how long something that was learnt from a failure, such as a size limit, is trusted before it is tested again.
+	hold time.Duration
 	// retry is the first pause after a transient failure. Later ones grow.
 	retry time.Duration
 	// refresh is how often the topics in use are looked up again.
@@ -70,6 +75,8 @@ var defaultTiming = timing{
 	lookup:      5 * time.Second,
 	produce:     8 * time.Second,
 	read:        10 * time.Second,
+	hangUp:      2 * time.Second,
+	hold:        30 * time.Second,
 	retry:       50 * time.Millisecond,
 	refresh:     20 * time.Second,
 	idle:        3 * time.Minute,
@@ -77,6 +84,12 @@ var defaultTiming = timing{
 	creation:    2 * time.Second,
 	transaction: transactionTimeout / 2,
 }
+
+// Azure Event Hubs may take 20 seconds over a request, whatever timeout the request names.
+const (
+	eventHubsDomain  = ".servicebus.windows.net"
+	eventHubsTimeout = 30 * time.Second
+)
 
 // settings are checked Options, which all goroutines share. Only token and unreachable change, under their own locks.
 type settings struct {
@@ -105,6 +118,9 @@ func (o Options) check(timing timing) (*settings, error) {
 			return nil, problem.New(problem.Usage, "%q is not a broker's address", address).WithFix(brokersFix)
 		}
 		s.Brokers = append(s.Brokers, address)
+		if strings.HasSuffix(strings.ToLower(hostOf(address)), eventHubsDomain) {
+			s.timing.produce, s.timing.read = eventHubsTimeout, eventHubsTimeout+timing.read-timing.produce
+		}
 	}
 	if name := strings.ToLower(strings.TrimSpace(o.Compression)); name != "" {
 		if s.codec.UnmarshalText([]byte(name)) != nil {

@@ -48,6 +48,8 @@ type partition struct {
 	// sequence is Kafka's sequence number for the queue's first record.
 	sequence int32
 	sealed   batch
+	// tries is how often the sealed batch has been sent, and hangUps how often the broker hung up on it alone.
+	tries, hangUps int
 	// recordLimit halves on a refusal until the record at fault is alone, and doubles on success.
 	recordLimit int
 
@@ -63,11 +65,11 @@ type partition struct {
 func (part *partition) isSealed() bool { return part.sealed.count > 0 }
 
 // seal decides which records make up the next batch. The first record always goes, whatever its size.
-func (part *partition) seal(now time.Time) {
+func (part *partition) seal(byteLimit int, now time.Time) {
 	sealed := batch{sealedAt: now}
 	for record := range part.queue.all() {
 		size := record.WireSize()
-		full := sealed.count == part.recordLimit || sealed.bytes+size > part.topic.byteLimit
+		full := sealed.count == part.recordLimit || sealed.bytes+size > byteLimit
 		if sealed.count > 0 && (full || record.Fault != nil) {
 			break
 		}
@@ -75,7 +77,7 @@ func (part *partition) seal(now time.Time) {
 		sealed.bytes += size
 		sealed.ownTimestamps = sealed.ownTimestamps || record.Timestamp != nil
 	}
-	part.sealed = sealed
+	part.sealed, part.tries, part.hangUps = sealed, 0, 0
 	part.topic.leaveSticky(part)
 }
 

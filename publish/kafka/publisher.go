@@ -5,7 +5,8 @@
 // oldest record. A late or repeated request can therefore add duplicates, but can never reorder.
 //
 // A record goes through topic.go (which partition), dispatch.go (which request), broker.go (sending) and settle.go
-// (Kafka's answer). Exactly-once delivery is built on top of that path, starting in transaction.go.
+// (Kafka's answer). sizing.go fits the requests to the broker and the link.
+// Exactly-once delivery is built on top of that path, starting in transaction.go.
 package kafka
 
 import (
@@ -100,7 +101,7 @@ func (p *Publisher) Enqueue(record *event.Record) {
 func (p *Publisher) enqueue(record *event.Record) {
 	t := p.topics[record.Topic]
 	if t == nil {
-		t = &topic{name: record.Topic, byteLimit: maxBatchBytes, transactional: p.txn != nil}
+		t = &topic{name: record.Topic, batchLimit: newSizeLimit(maxBatchBytes), transactional: p.txn != nil}
 		p.topics[t.name] = t
 		p.lookUpAt(t, time.Now())
 	}

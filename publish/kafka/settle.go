@@ -18,6 +18,7 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 	worker := request.broker
 	worker.busy = false
 	p.inFlight--
+	p.adapt(request, now)
 	if request.err != nil {
 		request.err = fmt.Errorf("broker %s: %w", request.address, request.err)
 		p.fail(request.err)
@@ -40,9 +41,13 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 		} else if block := request.response.GetBlock(out.topic, out.partition); block == nil {
 			p.stall(part, errNoBlock, now)
 		} else if block.Err != sarama.ErrNoError {
+			if block.Err == sarama.ErrRequestTimedOut {
+				worker.limit.shrinkIfLarge(request.bytes) // The replicas could not copy this much in time.
+			}
 			p.handleBatchError(part, block.Err, now)
 		} else {
 			acknowledged = append(acknowledged, rest[:out.count]...)
+			part.topic.batchLimit.grow(out.bytes, now)
 			part.advance()
 			p.succeed(part)
 		}
@@ -64,14 +69,14 @@ func (p *Publisher) handleBatchError(part *partition, code sarama.KError, now ti
 		return
 	}
 	if code == sarama.ErrInvalidTimestamp && part.sealed.ownTimestamps {
-		p.bisect(part, event.BadTimestamp)
+		p.bisect(part, event.BadTimestamp, now)
 		return
 	}
 	switch code {
 	case sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge:
-		p.bisect(part, event.TooLarge)
+		p.bisect(part, event.TooLarge, now)
 	case sarama.ErrInvalidRecord:
-		p.bisect(part, event.Invalid)
+		p.bisect(part, event.Invalid, now)
 	case sarama.ErrOutOfOrderSequenceNumber:
 		p.sequenceWarning.warn(p.Log, "Kafka misses a batch that it acknowledged, and may have lost events",
 			"topic", part.topic.name, "partition", part.id,
@@ -91,7 +96,7 @@ func (p *Publisher) handleBatchError(part *partition, code sarama.KError, now ti
 
 // bisect halves the partition's next batch after Kafka has refused some record in this one, without saying which. A record
 // is reported as refused only once it has failed in a batch of its own.
-func (p *Publisher) bisect(part *partition, cause event.Cause) {
+func (p *Publisher) bisect(part *partition, cause event.Cause, now time.Time) {
 	refused := part.sealed
 	if p.txn == nil {
 		p.unseal(part)
@@ -106,8 +111,8 @@ func (p *Publisher) bisect(part *partition, cause event.Cause) {
 	case refused.count == 1:
 		p.report.Refused = append(p.report.Refused, part.queue.refuseFront(recordFault(part.queue.front(), cause)))
 	case cause == event.TooLarge:
-		// Halve the batch's size and not the limit, which partitions that fail together would each halve again.
-		part.topic.byteLimit = min(part.topic.byteLimit, refused.bytes/2)
+		part.topic.batchLimit.shrink(refused.bytes)
+		part.topic.batchLimit.heldUntil = now.Add(p.timing.hold)
 	}
 }
 

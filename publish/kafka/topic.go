@@ -27,9 +27,9 @@ type topic struct {
 	// sticky is the partition that takes the records without a key, or nil; stickyTurn rotates it.
 	sticky     *partition
 	stickyTurn int
-	// byteLimit is what the topic has been found to take in one batch.
-	byteLimit int
-	inFlight  int
+	// batchLimit is what the topic has been found to take in one batch.
+	batchLimit sizeLimit
+	inFlight   int
 	// The partitions of a transactional topic send only while they are members of a transaction.
 	transactional bool
 

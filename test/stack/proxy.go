@@ -25,6 +25,9 @@ type Proxy struct {
 type faults struct {
 	hold, refuse, loseResponses bool
 	roundTrip                   time.Duration
+	// bytesPerSecond limits what all the clients together can send, if it is not zero. The link is busy until busyUntil.
+	bytesPerSecond int
+	busyUntil      time.Time
 	// commitSent is closed, and forgotten, at the next Kafka commit.
 	commitSent chan struct{}
 }
@@ -79,13 +82,18 @@ func (p *Proxy) LoseCommitResponse() <-chan struct{} {
 // Delay adds to each round trip, half in each direction.
 func (p *Proxy) Delay(roundTrip time.Duration) { p.change(func() { p.faults.roundTrip = roundTrip }) }
 
+// Slow limits the bandwidth towards the targets, which all connections share.
+func (p *Proxy) Slow(bytesPerSecond int) {
+	p.change(func() { p.faults.bytesPerSecond = bytesPerSecond })
+}
+
 // Refuse resets the present connections, and each new one as it arrives.
 func (p *Proxy) Refuse() {
 	p.change(func() { p.faults.refuse = true })
 	p.Reset()
 }
 
-// Heal ends Hold, LoseResponses, LoseCommitResponse, Delay and Refuse.
+// Heal ends Hold, LoseResponses, LoseCommitResponse, Delay, Slow and Refuse.
 func (p *Proxy) Heal() { p.change(func() { p.faults = faults{} }) }
 
 // DropSilently forgets the present connections and tells neither end, as a NAT does. New ones work.
@@ -201,6 +209,9 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 		if !p.passes(f, response) {
 			continue
 		}
+		if !response {
+			time.Sleep(p.reserve(len(c.data)))
+		}
 		if !response && isEndTxn(c.data) {
 			p.noteCommit(f)
 		}
@@ -211,6 +222,18 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 	if p.passes(f, false) {
 		_ = to.CloseWrite() // the other end may have gone already
 	}
+}
+
+// reserve books a slow link for some bytes, and returns how long it will be until they have crossed it.
+func (p *Proxy) reserve(size int) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.faults.bytesPerSecond == 0 {
+		return 0
+	}
+	wait := max(0, time.Until(p.faults.busyUntil)) + time.Duration(size)*time.Second/time.Duration(p.faults.bytesPerSecond)
+	p.faults.busyUntil = time.Now().Add(wait)
+	return wait
 }
 
 // isEndTxn relies on so small a request arriving in one piece: its length, then its API key.

@@ -1,0 +1,91 @@
+//go:build servers && long
+
+package kafka
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"cdcrelay/event"
+	"cdcrelay/test/stack"
+)
+
+// realKafka is one Apache Kafka broker with the topic orders and a ledger topic. Its tests use the real timeouts.
+type realKafka struct {
+	*stack.Kafka
+	t     *testing.T
+	admin *kadm.Client
+	id    string
+}
+
+func startRealKafka(t *testing.T, options stack.KafkaOptions) *realKafka {
+	started, err := stack.StartKafka(options)
+	must(t, err)
+	t.Cleanup(started.Close)
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(started.Addr()))
+	must(t, err)
+	t.Cleanup(admin.Close)
+	_, err = admin.CreateTopic(t.Context(), 3, 1, nil, orders)
+	must(t, err)
+	cluster, err := Dial(t.Context(), Options{Brokers: []string{started.Addr()}})
+	must(t, err)
+	defer cluster.Close()
+	must(t, cluster.CreateLedgerTopic(t.Context(), TransactionsOf("relay")))
+	must(t, cluster.CheckTransactions(t.Context(), TransactionsOf("relay")))
+	return &realKafka{Kafka: started, t: t, admin: admin, id: cluster.ID()}
+}
+
+func (k *realKafka) drive(address string, adjustments ...func(*Options, *timing)) *driver {
+	d := newDriver(k.t, k.id, []string{address}, adjustments...)
+	d.patience = 5 * time.Minute
+	return d
+}
+
+// drain runs the publisher until it has reported everything, and checks what a read_committed consumer then sees.
+func (k *realKafka) drain(d *driver) {
+	k.t.Helper()
+	start := time.Now()
+	d.drain()
+	k.t.Logf("%d records acknowledged and %d refused in %s; log:\n%s", len(d.acknowledged), len(d.refused), time.Since(start), &d.log)
+
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.Addr()), kgo.ConsumeTopics(orders), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	must(k.t, err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(k.t.Context(), patience)
+	defer cancel()
+	var records []*kgo.Record
+	for len(records) < len(d.acknowledged) {
+		records = append(records, client.PollFetches(ctx).Records()...)
+		must(k.t, ctx.Err())
+	}
+	d.wantOnceInOrder(records)
+}
+
+func TestRealBrokerWithARequestLimit(t *testing.T) {
+	inEachMode(t, func(t *testing.T, mode func(*Options, *timing)) {
+		k := startRealKafka(t, stack.KafkaOptions{Properties: stack.Settings{"socket.request.max.bytes": "1046528"}})
+		d := k.drive(k.Addr(), mode)
+		d.addBacklog(6000)
+		large := d.add(orders, "large", 2_000_000)
+		k.drain(d)
+		equal(t, "refusals", len(d.refused), 1)
+		equal(t, "refused", d.refused[0].Record, large)
+		equal(t, "cause", d.refused[0].Fault.Cause, event.TooLarge)
+	})
+}
+
+func TestRealBrokerBehindASlowLink(t *testing.T) {
+	k := startRealKafka(t, stack.KafkaOptions{Links: 1})
+	link, release, err := k.LeaseLink(t.Context())
+	must(t, err)
+	defer release()
+	link.Slow(120_000)
+	d := k.drive(link.Addr())
+	d.addBacklog(6000)
+	k.drain(d)
+	equal(t, "refusals", len(d.refused), 0)
+}
