@@ -64,6 +64,7 @@ func findLedgerLeader(ctx context.Context, m *metadataClient, topic string) (str
 		}
 		for _, found := range response.Topics {
 			if found.Err != sarama.ErrNoError {
+				m.rotate()
 				return "", found.Err
 			}
 			for _, part := range found.Partitions {
@@ -100,6 +101,7 @@ func findCoordinator(ctx context.Context, m *metadataClient, id string) (string,
 		case err != nil:
 			return "", err
 		case response.Err == sarama.ErrConsumerCoordinatorNotAvailable:
+			m.rotate()
 			return "", errNoCoordinator
 		case response.Err != sarama.ErrNoError:
 			return "", response.Err

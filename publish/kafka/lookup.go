@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type lookups struct {
 	firstDue time.Time
 	// reconnect asks for a fresh connection.
 	reconnect bool
+	// silent is passed on to the next lookupRequest.
+	silent []string
 	// After a failed look-up, the next waits until notBefore.
 	lookupRetry *backoff.ExponentialBackOff
 	notBefore   time.Time
@@ -43,6 +46,10 @@ type lookupRequest struct {
 	// was idle thus stays deleted.
 	written, watched        []string
 	wantProducer, reconnect bool
+	// rotate asks for another broker than the last, because some topic is failing on what that one said.
+	rotate bool
+	// silent are the addresses at which a produce request has just got no answer.
+	silent []string
 
 	clusterID string
 	brokers   []*sarama.Broker
@@ -67,6 +74,12 @@ func (*lookupRequest) IsReply() {}
 func (m *metadataClient) serve(ctx context.Context, request *lookupRequest) {
 	if request.reconnect {
 		m.disconnect()
+	}
+	for _, address := range request.silent {
+		m.failedAt[address] = time.Now()
+	}
+	if request.rotate {
+		m.rotate()
 	}
 	request.topics = map[string]*sarama.TopicMetadata{}
 	request.metadataErr = request.fetch(ctx, m, request.written, true)
@@ -141,8 +154,8 @@ func (p *Publisher) wantsProducer() bool { return p.currentProducer == nil && p.
 
 // dueLookup takes the topics that are due off the plan, and returns the request for them.
 func (p *Publisher) dueLookup(now time.Time) *lookupRequest {
-	request := &lookupRequest{wantProducer: p.wantsProducer(), reconnect: p.reconnect}
-	p.reconnect = false
+	request := &lookupRequest{wantProducer: p.wantsProducer(), reconnect: p.reconnect, silent: p.silent}
+	p.reconnect, p.silent = false, nil
 	p.firstDue = time.Time{}
 	for t := range p.planned {
 		if t.lookupAt.Sub(now) > lookupWindow {
@@ -152,6 +165,7 @@ func (p *Publisher) dueLookup(now time.Time) *lookupRequest {
 			continue
 		}
 		delete(p.planned, t)
+		request.rotate = request.rotate || t.retry != nil && !t.empty() || !t.staleSince.IsZero()
 		if t.empty() {
 			request.watched = append(request.watched, t.name)
 		} else {
@@ -259,12 +273,11 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 	if len(t.partitions) == 0 {
 		p.auditor.note(t.name)
 	}
-	t.id = found.Uuid
-	t.leaders = make([]*brokerWorker, len(found.Partitions))
-	for _, part := range found.Partitions {
-		if part.ID >= 0 && int(part.ID) < len(t.leaders) {
-			t.leaders[part.ID] = brokers[part.Leader]
-		}
+	p.updateLeaders(t, found, brokers, now)
+	// A broker is often behind for a moment after an election, which deserves no warning.
+	if !t.staleSince.IsZero() && now.Sub(t.staleSince) >= p.timing.creation {
+		p.staleWarning.warn(p.Log, "Kafka's metadata is out of date; asking other brokers", "topic", t.name,
+			"fix", "look for a broker that cannot reach the controller")
 	}
 	if t.failure != nil && t.failure.fromLookup {
 		t.failure = nil
@@ -287,6 +300,28 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 	if t.unknownPartition != nil && !t.resizing() {
 		p.schedule(t.unknownPartition)
 	}
+}
+
+// updateLeaders takes each partition's leader from an answer, unless a later leader epoch is already known.
+//
+// Leader epochs do start over, as when a cluster is rebuilt, or a topic is made anew on brokers too old to give it an id.
+// So once every answer for timing.hold has been behind, the answers are believed.
+func (p *Publisher) updateLeaders(t *topic, found *sarama.TopicMetadata, brokers map[int32]*brokerWorker, now time.Time) {
+	if found.Uuid != t.id || !t.staleSince.IsZero() && now.Sub(t.staleSince) > p.timing.hold {
+		t.leaderEpochs = nil
+	}
+	leaders, epochs := make([]*brokerWorker, len(found.Partitions)), make([]int32, len(found.Partitions))
+	var staleSince time.Time
+	for _, part := range found.Partitions {
+		switch id := int(part.ID); {
+		case id < 0 || id >= len(leaders):
+		case id < len(t.leaderEpochs) && part.LeaderEpoch >= 0 && part.LeaderEpoch < t.leaderEpochs[id]:
+			leaders[id], epochs[id], staleSince = t.leaders[id], t.leaderEpochs[id], cmp.Or(t.staleSince, now)
+		default:
+			leaders[id], epochs[id] = brokers[part.Leader], part.LeaderEpoch
+		}
+	}
+	t.id, t.leaders, t.leaderEpochs, t.staleSince = found.Uuid, leaders, epochs, staleSince
 }
 
 // unusable returns the reason why an answer does not say where the topic's records go, or nil if it does.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -18,10 +20,12 @@ type metadataClient struct {
 	addresses []string
 	next      int
 	current   *connection
+	// failedAt is when each address last failed to answer.
+	failedAt map[string]time.Time
 }
 
 func newMetadataClient(s *settings) *metadataClient {
-	return &metadataClient{settings: s, clusterID: s.ClusterID, addresses: s.Brokers}
+	return &metadataClient{settings: s, clusterID: s.ClusterID, addresses: s.Brokers, failedAt: map[string]time.Time{}}
 }
 
 // ask tries a request on one broker after another, until one answers or each has failed.
@@ -44,6 +48,7 @@ func (m *metadataClient) ask(ctx context.Context, request func(*connection) erro
 		if err == nil {
 			return nil
 		}
+		m.failedAt[address] = time.Now()
 		m.nextBroker()
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -89,6 +94,20 @@ func (m *metadataClient) remember(response *sarama.MetadataResponse) {
 func (m *metadataClient) nextBroker() {
 	m.disconnect()
 	m.next++
+}
+
+// rotate moves on to another broker although this one answers. A broker that is cut off from the controller goes on
+// answering with what it last knew, so the metadata for a retry must come from elsewhere. Addresses that have just failed
+// are passed over, because waiting for them would delay every retry.
+func (m *metadataClient) rotate() {
+	maps.DeleteFunc(m.failedAt, func(_ string, at time.Time) bool { return time.Since(at) > m.timing.read })
+	for step := 1; step < len(m.addresses); step++ {
+		if _, failed := m.failedAt[m.addresses[(m.next+step)%len(m.addresses)]]; !failed {
+			m.disconnect()
+			m.next += step
+			return
+		}
+	}
 }
 
 func (m *metadataClient) disconnect() {

@@ -45,7 +45,7 @@ func retryWhile[T any](ctx context.Context, transient error, pauses backoff.Back
 type retries struct {
 	retrying                                                           map[*topic]struct{}
 	lookupWarning, produceWarning, unavailableWarning, sequenceWarning warning
-	sizeWarning, hangUpWarning, timeoutWarning                         warning
+	sizeWarning, hangUpWarning, timeoutWarning, staleWarning           warning
 }
 
 // stall sets a partition aside after a transient failure, until its topic has been looked up again.

@@ -23,7 +23,7 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 		request.err = fmt.Errorf("broker %s: %w", request.address, request.err)
 		p.fail(request.err)
 		// Whatever broke this connection may also have broken the one for look-ups, and moved the broker's other partitions.
-		p.reconnect = true
+		p.reconnect, p.silent = true, append(p.silent, request.address)
 		for _, part := range worker.ready {
 			if !part.queue.empty() {
 				p.stall(part, request.err, now)

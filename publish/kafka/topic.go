@@ -24,6 +24,9 @@ type topic struct {
 	// leaders has each partition's leader, from the latest look-up. While its length differs from that of partitions, the
 	// topic is resizing and no new batch is sealed.
 	leaders []*brokerWorker
+	// leaderEpochs go with leaders. staleSince is set while the look-ups give older ones.
+	leaderEpochs []int32
+	staleSince   time.Time
 	// sticky is the partition that takes the records without a key, or nil; stickyTurn rotates it.
 	sticky     *partition
 	stickyTurn int

@@ -107,6 +107,9 @@ func (c *txnClient) disconnect() {
 // open takes a new producer epoch, which fences all earlier ones and makes Kafka decide their last transaction. It returns
 // the committed topic entries, by key.
 func (c *txnClient) open(ctx context.Context) (map[string][]byte, error) {
+	if c.client.current != nil {
+		c.client.rotate() // The last producer epoch may have failed on this broker's word.
+	}
 	c.disconnect()
 	leader, err := findLedgerLeader(ctx, c.client, c.Transactions.Topic)
 	if err != nil {
