@@ -48,6 +48,9 @@ func (c *connection) close() {
 	c.cut()
 	_ = c.broker.Close() // fails only when already closed
 	_ = c.client.Close()
+	if reached := c.dialer.reached.Load(); reached != nil && !c.answered {
+		c.silentAddresses.note(*reached)
+	}
 }
 
 // version is the highest that requests may use. sarama lowers it for hosts that it knows to be limited.

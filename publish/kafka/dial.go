@@ -19,8 +19,8 @@ import (
 type dialer struct {
 	*settings
 	ctx context.Context
-	// reached is set once something has accepted a socket.
-	reached atomic.Bool
+	// reached is the IP address and port that accepted a socket, once one has.
+	reached atomic.Pointer[string]
 	// socket is the latest one that sarama was given.
 	socket atomic.Pointer[measuredSocket]
 }
@@ -37,12 +37,12 @@ func (s *measuredSocket) Write(data []byte) (int, error) {
 }
 
 func (d *dialer) Dial(_, address string) (net.Conn, error) {
-	socket, err := dialBound(d.ctx, address)
+	socket, err := d.dialBound(d.ctx, address)
 	d.noteDial(address, err)
 	if err != nil {
 		return nil, err
 	}
-	d.reached.Store(true)
+	d.reached.Store(new(socket.RemoteAddr().String()))
 	if d.Security.TLS {
 		if socket, err = d.secure(socket, address); err != nil {
 			return nil, err
@@ -51,14 +51,6 @@ func (d *dialer) Dial(_, address string) (net.Conn, error) {
 	measured := &measuredSocket{Conn: socket}
 	d.socket.Store(measured)
 	return measured, nil
-}
-
-func dialBound(ctx context.Context, address string) (net.Conn, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if err == nil {
-		context.AfterFunc(ctx, func() { _ = socket.Close() })
-	}
-	return socket, err
 }
 
 func (d *dialer) secure(socket net.Conn, address string) (net.Conn, error) {
@@ -121,7 +113,7 @@ func (d *dialer) probe(ctx context.Context, address string) *problem.Error {
 
 // exchange sends one request on a socket of its own, which closes with ctx, and returns the answer's first field.
 func (d *dialer) exchange(ctx context.Context, address string, useTLS bool, request string) (sarama.KError, error) {
-	socket, err := dialBound(ctx, address)
+	socket, err := d.dialBound(ctx, address)
 	if err == nil && useTLS {
 		socket, err = d.secure(socket, address)
 	}

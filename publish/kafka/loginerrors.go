@@ -41,7 +41,7 @@ func (c *connection) explain(ctx context.Context, err error) error {
 	} else {
 		found = c.tlsProblem(err, c.broker.Addr())
 	}
-	if found == nil && !c.answered && c.dialer.reached.Load() {
+	if found == nil && !c.answered && c.dialer.reached.Load() != nil {
 		found = c.dialer.probe(ctx, c.broker.Addr())
 	}
 	if found == nil {

@@ -44,6 +44,9 @@ type Options struct {
 	Audit *regexp.Regexp
 	// Transactions, when set, makes delivery exactly-once for read_committed consumers.
 	Transactions *Transactions
+
+	// lookUpHost replaces the system's resolver in tests.
+	lookUpHost func(ctx context.Context, host string) ([]string, error)
 }
 
 // timing holds the timeouts and intervals. They are not constants, so that tests can shorten them.
@@ -91,7 +94,7 @@ const (
 	eventHubsTimeout = 30 * time.Second
 )
 
-// settings are checked Options, which all goroutines share. Only token and unreachable change, under their own locks.
+// settings are checked Options, which all goroutines share. Only the last three fields change, under their own locks.
 type settings struct {
 	Options
 	timing timing
@@ -99,8 +102,9 @@ type settings struct {
 	// debug is checked before each debug log call, so that its arguments cost nothing when the level is off.
 	debug bool
 
-	token       bearerToken
-	unreachable unreachable
+	token           bearerToken
+	unreachable     unreachable
+	silentAddresses silentAddresses
 }
 
 func (o Options) check(timing timing) (*settings, error) {
@@ -127,6 +131,9 @@ func (o Options) check(timing timing) (*settings, error) {
 			return nil, problem.New(problem.Usage, "%q is not a compression codec", o.Compression).
 				WithFix("set --compression to none, gzip, snappy, lz4 or zstd")
 		}
+	}
+	if s.lookUpHost == nil {
+		s.lookUpHost = net.DefaultResolver.LookupHost
 	}
 	s.Log = cmp.Or(s.Log, slog.Default())
 	s.debug = s.Log.Enabled(context.Background(), slog.LevelDebug)
