@@ -89,3 +89,12 @@ func TestRealBrokerBehindASlowLink(t *testing.T) {
 	k.drain(d)
 	equal(t, "refusals", len(d.refused), 0)
 }
+
+func TestRealBrokerWithALowMessageLimit(t *testing.T) {
+	k := startRealKafka(t, stack.KafkaOptions{Properties: stack.Settings{"message.max.bytes": "100000"}})
+	d := k.drive(k.Addr(), exactlyOnce)
+	d.addBacklog(12_000) // Their topic entries take about 200 KB.
+	k.drain(d)
+	equal(t, "refusals", len(d.refused), 0)
+	equal(t, "fences", d.fences, 1)
+}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
-	"slices"
 	"unicode/utf8"
 
 	"cdcrelay/event"
@@ -47,17 +46,21 @@ type topicEntry struct {
 	Checksums []uint32 `json:"checksums"`
 }
 
-func encodeEntries(records []*event.Record) (values [][]byte) {
-	for chunk := range slices.Chunk(records, maxEntryEvents) {
-		e := topicEntry{Format: entryFormat, IDs: make([]string, len(chunk)), Checksums: make([]uint32, len(chunk))}
-		for i, record := range chunk {
-			listed := listedEventOf(record)
-			e.IDs[i], e.Checksums[i] = listed.id, listed.checksum
+// encodeEntry lists as many of the records as fit in about byteLimit, and at least one. It returns how many.
+func encodeEntry(records []*event.Record, byteLimit int) (value []byte, count int) {
+	// eventFraming is a checksum's digits, with the quotes and commas.
+	const eventFraming = 14
+	most := min(len(records), maxEntryEvents)
+	e := topicEntry{Format: entryFormat, IDs: make([]string, 0, most), Checksums: make([]uint32, 0, most)}
+	for _, record := range records[:most] {
+		listed := listedEventOf(record)
+		if byteLimit -= eventFraming + len(listed.id); byteLimit < 0 && len(e.IDs) > 0 {
+			break
 		}
-		value, _ := json.Marshal(e) // Strings and numbers always marshal.
-		values = append(values, value)
+		e.IDs, e.Checksums = append(e.IDs, listed.id), append(e.Checksums, listed.checksum)
 	}
-	return values
+	value, _ = json.Marshal(e) // Strings and numbers always marshal.
+	return value, len(e.IDs)
 }
 
 func decodeEntry(value []byte) ([]listedEvent, error) {

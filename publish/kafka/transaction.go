@@ -68,7 +68,7 @@ type transactor struct {
 }
 
 func (p *Publisher) startTransactions() {
-	client := &txnClient{settings: p.settings, client: newMetadataClient(p.settings)}
+	client := &txnClient{settings: p.settings, client: newMetadataClient(p.settings), ledgerLimit: newSizeLimit(maxBatchBytes)}
 	p.txn = &transactor{requests: startWorker(p, client, neverIdle), active: map[*topic]struct{}{}, withdrawn: map[string]bool{}}
 	p.txn.requestEpoch()
 }

@@ -271,6 +271,7 @@ func TestTransactionalSetupErrorsStopWithAFix(t *testing.T) {
 		"Read and Write":             func(f *fake) { f.refuse(kmsg.AddPartitionsToTxn, ledgerTopic, kerr.TopicAuthorizationFailed, always) },
 		"that transactional id":      func(f *fake) { f.refuse(kmsg.InitProducerID, "", kerr.TransactionalIDAuthorizationFailed, always) },
 		"transaction.max.timeout.ms": func(f *fake) { f.refuse(kmsg.InitProducerID, "", kerr.InvalidTransactionTimeout, always) },
+		"max.message.bytes":          func(f *fake) { f.refuse(kmsg.Produce, ledgerTopic, kerr.MessageTooLarge, always) },
 		"let nothing else write": func(f *fake) {
 			d := f.drive()
 			d.add(ledgerTopic, "stranger", 1)
@@ -282,6 +283,35 @@ func TestTransactionalSetupErrorsStopWithAFix(t *testing.T) {
 			f := newTransactionalFake(t)
 			spoil(f)
 			f.drive(exactlyOnce, giveUpSoon).wantSetupProblem(fix)
+		})
+	}
+}
+
+func TestTopicEntriesFitALowLimit(t *testing.T) {
+	for name, limit := range map[string]func(*fake){
+		"of the topic": func(f *fake) {
+			must(f.t, f.DeleteTopic(ledgerTopic))
+			must(f.t, f.CreateTopic(ledgerTopic, 1, map[string]string{maxMessageBytes: "1000"}))
+		},
+		"of a request": func(f *fake) { f.limitRequests(30_000) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newTransactionalFake(t)
+			limit(f)
+			d := f.driveTransactions(retrySoon)
+			for range 3000 {
+				d.add(orders, "a", 1)
+			}
+			d.drain()
+			d.wantOnceInOrder(f.read(orders))
+			entries := d.txn.TakeTopicEntries()
+			equal(t, "topic entries", sorted(entries), f.topicEntries())
+			d.Close()
+
+			successor := f.driveTransactions()
+			equal(t, "events listed", len(successor.txn.RecoveredIDs()), 3000)
+			successor.deleteTopicEntries(entries)
+			equal(t, "left in the ledger topic", f.topicEntries(), "")
 		})
 	}
 }

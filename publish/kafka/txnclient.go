@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -70,6 +69,8 @@ type txnClient struct {
 	coordinator, leader *connection
 	producer            producerID
 	sequence            int32
+	// ledgerLimit is what the ledger topic has been found to take in one batch.
+	ledgerLimit sizeLimit
 }
 
 func (c *txnClient) serve(ctx context.Context, request txnRequest) {
@@ -204,15 +205,7 @@ func (c *txnClient) begin(ctx context.Context, partitions map[string][]int32) (f
 // commit carries out a commitRequest. The topic entries cannot be written sooner, beside the records, because a broker
 // that is verifying two requests of one transaction at once fails the first.
 func (c *txnClient) commit(ctx context.Context, records []*event.Record, tombstones publish.TopicEntries) (keys publish.TopicEntries, err error) {
-	var writes []*sarama.Record
-	for _, value := range encodeEntries(records) {
-		key := rand.Text()
-		keys, writes = append(keys, key), append(writes, &sarama.Record{Key: []byte(key), Value: value})
-	}
-	for _, key := range tombstones {
-		writes = append(writes, &sarama.Record{Key: []byte(key)})
-	}
-	if err := c.writeLedgerTopic(ctx, writes); err != nil {
+	if keys, err = c.writeLedgerTopic(ctx, records, tombstones); err != nil {
 		return keys, fmt.Errorf("writing the ledger topic: %w", err)
 	}
 	err = c.untilFree(ctx, func() (sarama.KError, error) {
@@ -229,32 +222,6 @@ func (c *txnClient) commit(ctx context.Context, records []*event.Record, tombsto
 		return keys, fmt.Errorf("committing a transaction: %w", err)
 	}
 	return keys, nil
-}
-
-func (c *txnClient) writeLedgerTopic(ctx context.Context, writes []*sarama.Record) error {
-	const recordFraming = 32
-	for len(writes) > 0 {
-		count, bytes := 0, 0
-		for ; count < len(writes); count++ {
-			if bytes += recordFraming + len(writes[count].Key) + len(writes[count].Value); count > 0 && bytes > maxBatchBytes {
-				break
-			}
-			writes[count].OffsetDelta = int64(count)
-		}
-		request := c.leader.newProduceRequest()
-		request.AddBatch(c.Transactions.Topic, 0, c.newBatch(writes[:count], time.Now(), c.producer, c.sequence))
-		response, err := c.leader.broker.Produce(request)
-		if err != nil {
-			return err
-		}
-		if block := response.GetBlock(c.Transactions.Topic, 0); block == nil {
-			return errNoBlock
-		} else if block.Err != sarama.ErrNoError {
-			return block.Err
-		}
-		c.sequence, writes = (c.sequence+int32(count))&math.MaxInt32, writes[count:]
-	}
-	return ctx.Err()
 }
 
 // readEntries reads the ledger topic up to the sentinel. A tombstone follows its topic entry within seconds, so the result
