@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"slices"
 	"time"
 
 	"cdcrelay/event"
@@ -44,6 +45,10 @@ func (p *Publisher) beginTransaction(now time.Time) {
 				}
 			}
 		}
+	}
+	// Kafka's timeout runs from the beginning, so a transaction must not begin by waiting for a throttle to end.
+	if now.Before(txn.throttledUntil) || slices.ContainsFunc(members, func(part *partition) bool { return part.throttledPast(now) }) {
+		return
 	}
 	if len(members)+len(txn.tombstones) > 0 {
 		request := &beginRequest{partitions: map[string][]int32{}}

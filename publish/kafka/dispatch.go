@@ -65,7 +65,7 @@ func (p *Publisher) reschedule(part *partition) {
 }
 
 func (p *Publisher) markReady(worker *brokerWorker) {
-	if !worker.listed && !worker.busy && len(worker.ready) > 0 {
+	if !worker.listed && !worker.busy && worker.throttledUntil.IsZero() && len(worker.ready) > 0 {
 		worker.listed = true
 		p.readyBrokers = append(p.readyBrokers, worker)
 	}

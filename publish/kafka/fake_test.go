@@ -35,6 +35,8 @@ type fake struct {
 	t *testing.T
 	// cutReplies is how many of the next replies close their connection instead.
 	cutReplies atomic.Int32
+	// throttleMillis is the pause that each answer to a produce request asks for.
+	throttleMillis atomic.Int32
 	// intercept, if set, sees the length of each request before the rest is read. If it returns false, the broker hangs up.
 	intercept atomic.Pointer[func(length int) bool]
 
@@ -239,6 +241,8 @@ type socket struct {
 	silent atomic.Bool
 	// unread is the rest of the request that the broker is reading.
 	unread io.Reader
+	// producing is set if that is a produce request.
+	producing atomic.Bool
 }
 
 func (s *socket) Read(into []byte) (int, error) {
@@ -256,7 +260,12 @@ func (s *socket) Read(into []byte) (int, error) {
 		_ = s.Close()
 		return 0, io.EOF
 	}
-	s.unread = io.MultiReader(bytes.NewReader(field), io.LimitReader(s.Conn, int64(length)))
+	key := make([]byte, 2)
+	if _, err := io.ReadFull(s.Conn, key); err != nil {
+		return 0, err
+	}
+	s.producing.Store(kmsg.Key(binary.BigEndian.Uint16(key)) == kmsg.Produce)
+	s.unread = io.MultiReader(bytes.NewReader(slices.Concat(field, key)), io.LimitReader(s.Conn, int64(length)-2))
 	return s.unread.Read(into)
 }
 
@@ -266,6 +275,9 @@ func (s *socket) Write(reply []byte) (int, error) {
 	}
 	if left := s.fake.cutReplies.Load(); left > 0 && s.fake.cutReplies.CompareAndSwap(left, left-1) {
 		_ = s.Close()
+	}
+	if pause := s.fake.throttleMillis.Load(); pause > 0 && s.producing.Load() {
+		binary.BigEndian.PutUint32(reply[len(reply)-4:], uint32(pause)) // It is the answer's last field.
 	}
 	return s.Conn.Write(reply)
 }

@@ -90,6 +90,7 @@ func (c *txnClient) writeLedgerBatch(b *ledgerBatch) error {
 	if err != nil {
 		return err
 	}
+	c.throttle = response.ThrottleTime
 	if block := response.GetBlock(c.Transactions.Topic, 0); block == nil {
 		return errNoBlock
 	} else if block.Err != sarama.ErrNoError {

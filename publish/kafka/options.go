@@ -60,6 +60,8 @@ type timing struct {
 	hangUp time.Duration
 	// hold is how long something that was learnt from a failure, such as a size limit, is trusted before it is tested again.
 	hold time.Duration
+	// throttle is the longest pause that a quota may impose without requests shrinking.
+	throttle time.Duration
 	// retry is the first pause after a transient failure. Later ones grow.
 	retry time.Duration
 	// refresh is how often the topics in use are looked up again.
@@ -80,6 +82,7 @@ var defaultTiming = timing{
 	read:        10 * time.Second,
 	hangUp:      2 * time.Second,
 	hold:        30 * time.Second,
+	throttle:    time.Second,
 	retry:       50 * time.Millisecond,
 	refresh:     20 * time.Second,
 	idle:        3 * time.Minute,

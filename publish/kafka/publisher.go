@@ -33,8 +33,8 @@ type Publisher struct {
 
 	topics  map[string]*topic
 	brokers map[int32]*brokerWorker
-	// readyBrokers may have a request to send.
-	readyBrokers []*brokerWorker
+	// readyBrokers may have a request to send. throttled ones get none until their pause is over.
+	readyBrokers, throttled []*brokerWorker
 	// faulty partitions start with a record that cannot be sent. awaitingProducer ones need a producer id.
 	faulty, awaitingProducer []*partition
 	// currentProducer is the id that a partition takes when it has none. It is nil while a new one is fetched.
@@ -139,6 +139,7 @@ func (p *Publisher) Handle(reply publish.Reply) (publish.Report, error) {
 	case txnRequest:
 		p.handleTxnReply(reply, now)
 	}
+	p.endThrottles(now)
 	p.refuseFaulty()
 	if p.txn != nil {
 		p.advanceTransaction(now)

@@ -98,3 +98,18 @@ func TestRealBrokerWithALowMessageLimit(t *testing.T) {
 	equal(t, "refusals", len(d.refused), 0)
 	equal(t, "fences", d.fences, 1)
 }
+
+func TestRealBrokerWithAProducerQuota(t *testing.T) {
+	k := startRealKafka(t, stack.KafkaOptions{})
+	altered, err := k.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{
+		Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new("cdcrelay")}},
+		Ops:    []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 20 << 10}},
+	}})
+	must(t, err)
+	must(t, altered[0].Err)
+	d := k.drive(k.Addr(), exactlyOnce)
+	d.addBacklog(3000) // The first request alone earns a pause that is longer than a transaction may last.
+	k.drain(d)
+	equal(t, "fences", d.fences, 1)
+	contains(t, d.log.String(), "throttles the relay")
+}

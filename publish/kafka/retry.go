@@ -43,9 +43,9 @@ func retryWhile[T any](ctx context.Context, transient error, pauses backoff.Back
 
 // retries is what the publisher knows of transient failures. retrying has the topics whose retry is set.
 type retries struct {
-	retrying                                                           map[*topic]struct{}
-	lookupWarning, produceWarning, unavailableWarning, sequenceWarning warning
-	sizeWarning, hangUpWarning, timeoutWarning, staleWarning           warning
+	retrying                                                                  map[*topic]struct{}
+	lookupWarning, produceWarning, unavailableWarning, sequenceWarning        warning
+	sizeWarning, hangUpWarning, timeoutWarning, staleWarning, throttleWarning warning
 }
 
 // stall sets a partition aside after a transient failure, until its topic has been looked up again.

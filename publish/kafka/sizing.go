@@ -50,6 +50,8 @@ func (l *sizeLimit) grow(sent int, now time.Time) {
 func (p *Publisher) adapt(request *produceRequest, now time.Time) {
 	switch {
 	case request.wireBytes == 0:
+	case request.err == nil && request.response.ThrottleTime > 0:
+		p.throttle(request, now)
 	case request.err == nil:
 		p.adaptToAnswer(request, now)
 	case errors.Is(request.err, os.ErrDeadlineExceeded):

@@ -56,7 +56,10 @@ type transactor struct {
 	producer *producerID
 	members  []*partition
 	began    time.Time
-	// overdue is set once the open transaction has sent for timing.transaction, and only waits for its batches in flight.
+	// throttledUntil is when the ledger topic's leader next takes a write.
+	throttledUntil time.Time
+	// overdue is set once the open transaction cannot finish within timing.transaction, and only waits for its batches in
+	// flight.
 	overdue bool
 	// acknowledged and refused are the open transaction's results so far.
 	acknowledged []*event.Record
@@ -89,6 +92,9 @@ func (txn *transactor) requestEpoch() {
 // handleTxnReply moves on to the state that follows a request. After any failure, that is needsEpoch.
 func (p *Publisher) handleTxnReply(reply txnRequest, now time.Time) {
 	txn := p.txn
+	if pause := reply.outcome().throttle; pause > 0 {
+		txn.throttledUntil = p.noteThrottle(pause, now)
+	}
 	if err := reply.outcome().err; err != nil {
 		p.abandonTransaction()
 		if commit, ok := reply.(*commitRequest); ok {
@@ -212,7 +218,8 @@ func (p *Publisher) advanceTransaction(now time.Time) {
 // soon as one member cannot go on.
 func (p *Publisher) watchMembers(now time.Time) {
 	txn := p.txn
-	finished := true
+	deadline := txn.began.Add(p.timing.transaction)
+	finished, late := true, now.After(deadline)
 	for _, part := range txn.members {
 		if part.queue.empty() {
 			continue
@@ -221,9 +228,9 @@ func (p *Publisher) watchMembers(now time.Time) {
 			p.abandonTransaction()
 			return
 		}
-		finished = false
+		finished, late = false, late || part.throttledPast(deadline)
 	}
-	if !finished && !txn.overdue && now.Sub(txn.began) > p.timing.transaction {
+	if !finished && !txn.overdue && late {
 		txn.overdue = true
 		for _, part := range txn.members {
 			part.member = false

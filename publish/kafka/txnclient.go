@@ -25,7 +25,11 @@ type txnRequest interface {
 }
 
 // txnOutcome is the part of the result that all the steps share.
-type txnOutcome struct{ err error }
+type txnOutcome struct {
+	err error
+	// throttle is the pause that the ledger topic's leader asked for at the step's last write.
+	throttle time.Duration
+}
 
 func (*txnOutcome) IsReply()               {}
 func (o *txnOutcome) outcome() *txnOutcome { return o }
@@ -71,9 +75,12 @@ type txnClient struct {
 	sequence            int32
 	// ledgerLimit is what the ledger topic has been found to take in one batch.
 	ledgerLimit sizeLimit
+	// throttle is that of the running step's outcome.
+	throttle time.Duration
 }
 
 func (c *txnClient) serve(ctx context.Context, request txnRequest) {
+	defer func() { request.outcome().throttle, c.throttle = c.throttle, 0 }()
 	switch r := request.(type) {
 	case *epochRequest:
 		select {
