@@ -51,6 +51,20 @@ func TestTransientErrorsAreRetriedAndLoggedOnce(t *testing.T) {
 	}
 }
 
+func TestResentBatchThatIsCalledADuplicateIsAcknowledged(t *testing.T) {
+	f := newFake(t, kfake.SeedTopics(1, orders))
+	f.loseProduceReply()
+	d := f.drive()
+	d.add(orders, "a", 1)
+	d.untilLogged("cannot publish")
+	duplicate := f.refuse(kmsg.Produce, orders, kerr.DuplicateSequenceNumber, 1)
+	d.drain()
+	equal(t, "duplicate answers", duplicate.Hits(), 1)
+	d.add(orders, "a", 1)
+	d.drain()
+	f.wantIDs(orders, "0 1")
+}
+
 func TestSetupErrorsStopWithAFix(t *testing.T) {
 	for _, test := range []struct {
 		key  kmsg.Key

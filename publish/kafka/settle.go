@@ -40,7 +40,7 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 			p.stall(part, request.err, now)
 		} else if block := request.response.GetBlock(out.topic, out.partition); block == nil {
 			p.stall(part, errNoBlock, now)
-		} else if block.Err != sarama.ErrNoError {
+		} else if !part.wasWritten(block.Err) {
 			if block.Err == sarama.ErrRequestTimedOut {
 				worker.limit.shrinkIfLarge(request.bytes) // The replicas could not copy this much in time.
 			}
@@ -60,6 +60,12 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 		p.schedule(out.owner)
 	}
 	p.markReady(worker)
+}
+
+// wasWritten reports whether the broker's answer means that it has the sealed batch. Some brokers call a resent batch a
+// duplicate. On a first try, that answer means that other records have its sequence numbers, and is no acknowledgement.
+func (part *partition) wasWritten(code sarama.KError) bool {
+	return code == sarama.ErrNoError || code == sarama.ErrDuplicateSequenceNumber && part.tries > 1
 }
 
 // handleBatchError acts on the broker's reason for not taking a batch.
