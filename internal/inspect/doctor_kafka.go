@@ -248,5 +248,6 @@ func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {
 		k.note(Skipped, "not checked without the relay's id, which names its ledger topic; init makes both, and checks transactions", "")
 		return "", nil
 	}
-	return "the ledger topic is sound, and the relay may use transactions", k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.RelayID))
+	return "the ledger topic is sound, and the relay may see it and its transactional id; only run tests the Read and Write ACLs",
+		k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.RelayID))
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"regexp"
 	"strconv"
 	"testing"
@@ -47,6 +48,46 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 	_, err = Dial(t.Context(), options)
 	equal(t, "kind for an outage", problem.KindOf(err), 0)
 	contains(t, err.Error(), options.Brokers[0], "--brokers")
+}
+
+func TestLedgerTopicIsMadeFromAnySeedWithUpToThreeReplicas(t *testing.T) {
+	for brokers, replicas := range map[int]int16{1: 1, 2: 2, 4: 3} {
+		for seed := range brokers {
+			f := newFake(t, kfake.NumBrokers(brokers))
+			f.ControlKey(kmsg.CreateTopics.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				if asked := request.(*kmsg.CreateTopicsRequest).Topics[0].ReplicationFactor; asked != replicas {
+					t.Errorf("asks for %d replicas on %d brokers", asked, brokers)
+				}
+				return nil, nil, false
+			})
+			equal(t, "cleanup policy", makeLedgerTopic(t, f.ListenAddrs()[seed]).Config.CleanupPolicy, "compact")
+		}
+	}
+}
+
+func TestLedgerTopicIsMadeOnARestrictedService(t *testing.T) {
+	f := newFake(t)
+	f.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.PolicyViolation, Count: always,
+		When: func(request kmsg.Request) bool { return bytes.Contains(request.AppendTo(nil), []byte("segment.bytes")) },
+	})
+	f.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.UnsupportedVersion, Count: always,
+		When: func(request kmsg.Request) bool { return request.GetVersion() < 2 },
+	})
+	equal(t, "cleanup policy", makeLedgerTopic(t, f.ListenAddrs()[0]).Config.CleanupPolicy, "compact")
+}
+
+func makeLedgerTopic(t *testing.T, seed string) TopicInfo {
+	t.Helper()
+	cluster, err := Dial(t.Context(), Options{Brokers: []string{seed}})
+	must(t, err)
+	defer cluster.Close()
+	must(t, cluster.CreateLedgerTopic(t.Context(), TransactionsOf("relay")))
+	must(t, cluster.CheckTransactions(t.Context(), TransactionsOf("relay")))
+	infos, err := cluster.Topics(t.Context(), []string{ledgerTopic})
+	must(t, err)
+	return infos[0]
 }
 
 func auditOutbox(o *Options, timing *timing) {

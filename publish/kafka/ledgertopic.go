@@ -93,8 +93,11 @@ func findCoordinator(ctx context.Context, m *metadataClient, id string) (string,
 	return retryWhile(ctx, errNoCoordinator, m.timing.creationPauses(2*m.timing.read), func() (string, error) {
 		var response *sarama.FindCoordinatorResponse
 		err := m.ask(ctx, func(c *connection) (err error) {
-			response, err = call(ctx, c, c.broker.FindCoordinator,
-				&sarama.FindCoordinatorRequest{Version: 1, CoordinatorKey: id, CoordinatorType: sarama.CoordinatorTransaction})
+			request := &sarama.FindCoordinatorRequest{Version: 1, CoordinatorKey: id, CoordinatorType: sarama.CoordinatorTransaction}
+			if c.version().IsAtLeast(sarama.V2_0_0_0) {
+				request.Version = 2 // the lowest that MSK Serverless offers
+			}
+			response, err = call(ctx, c, c.broker.FindCoordinator, request)
 			return err
 		})
 		switch {
@@ -133,28 +136,60 @@ func (c *Cluster) CreateLedgerTopic(ctx context.Context, t *Transactions) error 
 	if infos, err := c.Topics(ctx, []string{t.Topic}); err != nil || infos[0].Exists {
 		return err
 	}
-	detail := &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: -1, ConfigEntries: map[string]*string{}}
-	for name, value := range ledgerTopicConfig {
-		detail.ConfigEntries[name] = &value
+	err := c.createTopic(ctx, t.Topic, ledgerTopicConfig)
+	if errors.Is(err, sarama.ErrPolicyViolation) || errors.Is(err, sarama.ErrInvalidConfig) {
+		// Managed services restrict the settings that keep the topic short. Only compaction is needed for it to be right.
+		err = c.createTopic(ctx, t.Topic, map[string]string{cleanupPolicy: ledgerTopicConfig[cleanupPolicy]})
 	}
-	var response *sarama.CreateTopicsResponse
-	err := c.client.ask(ctx, func(conn *connection) (err error) {
-		response, err = call(ctx, conn, conn.broker.CreateTopics, &sarama.CreateTopicsRequest{
-			Version: 4, Timeout: conn.timing.lookup, TopicDetails: map[string]*sarama.TopicDetail{t.Topic: detail},
-		})
-		return err
-	})
+	if refusal, ok := errors.AsType[*sarama.TopicError](err); ok {
+		return problem.New(problem.Setup, "Kafka did not make the ledger topic %s (%v)", t.Topic, refusal).
+			WithFix("have an administrator run: %s", t.CreateCommand())
+	}
+	return err
+}
+
+// createTopic makes a topic of one partition, with up to three replicas. Kafka's refusal is a *sarama.TopicError.
+func (c *Cluster) createTopic(ctx context.Context, name string, config map[string]string) error {
+	const wantedReplicas = 3
+	cluster, err := c.client.metadata(ctx, noTopics, false)
 	if err != nil {
 		return err
 	}
-	if answer := response.TopicErrors[t.Topic]; answer != nil && answer.Err != sarama.ErrNoError && answer.Err != sarama.ErrTopicAlreadyExists {
-		return problem.New(problem.Setup, "Kafka did not make the ledger topic %s (%v)", t.Topic, answer).
-			WithFix("have an administrator run: %s", t.CreateCommand())
+	detail := &sarama.TopicDetail{
+		NumPartitions: 1, ReplicationFactor: int16(min(len(cluster.Brokers), wantedReplicas)), ConfigEntries: map[string]*string{},
 	}
-	return nil
+	for setting, value := range config {
+		detail.ConfigEntries[setting] = &value
+	}
+	// With ZooKeeper, only the broker that is the controller makes topics, so each gets its turn.
+	var answer *sarama.TopicError
+	for range c.client.addresses {
+		err := c.client.ask(ctx, func(conn *connection) error {
+			request := &sarama.CreateTopicsRequest{
+				Version: 2, Timeout: conn.timing.lookup, TopicDetails: map[string]*sarama.TopicDetail{name: detail},
+			}
+			if conn.version().IsAtLeast(sarama.V2_4_0_0) {
+				request.Version = 4
+			}
+			response, err := call(ctx, conn, conn.broker.CreateTopics, request)
+			if err == nil {
+				answer = response.TopicErrors[name]
+			}
+			return err
+		})
+		if err != nil || answer == nil || answer.Err == sarama.ErrNoError || answer.Err == sarama.ErrTopicAlreadyExists {
+			return err
+		}
+		if answer.Err != sarama.ErrNotController {
+			break
+		}
+		c.client.rotate()
+	}
+	return answer
 }
 
-// CheckTransactions finds what would keep exactly-once delivery from working, without fencing a running relay.
+// CheckTransactions finds what would keep exactly-once delivery from working, without fencing a running relay. It
+// therefore cannot test the rights to read and write, only that the relay may see the ledger topic and the transactional id.
 func (c *Cluster) CheckTransactions(ctx context.Context, t *Transactions) error {
 	if _, err := findLedgerLeader(ctx, c.client, t.Topic); err != nil && !errors.Is(err, errNoLeader) {
 		return err
