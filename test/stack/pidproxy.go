@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 )
 
 // StartProcessIDProxy forwards plain connections to Postgres, and gives each client another process id than its
@@ -42,7 +43,7 @@ func forwardWithOtherID(client net.Conn, target string) {
 		if header[0] == 'K' {
 			body[0] ^= 0x40
 		}
-		if _, err := client.Write(append(header, body...)); err != nil {
+		if _, err := client.Write(slices.Concat(header, body)); err != nil {
 			return
 		}
 	}
