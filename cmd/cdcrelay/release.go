@@ -45,7 +45,11 @@ If the slot holds events whose rows have been deleted, it refuses. With --allow-
 				fmt.Fprintf(w, "Parked %d events from the slot. The recovery publishes them first.\n", result.Parked)
 			}
 			printInexact(w, result.Inexact)
-			fmt.Fprintln(w, "Nothing is relayed now. Keep the outbox's rows, and to resume run: cdcrelay recover")
+			resume := "cdcrelay recover"
+			if result.NeedsUnordered() {
+				resume += " --unordered"
+			}
+			fmt.Fprintln(w, "Nothing is relayed now. Keep the outbox's rows, and to resume run:", resume)
 		})
 	}
 	return cmd

@@ -47,7 +47,7 @@ func (s *Sampler) Sample(ctx context.Context, ledger *store.Store, box *prefligh
 	if err != nil {
 		return err
 	}
-	restart := now.Era != "" && (!now.Continues(stored) || s.last != nil && !now.Continues(s.last))
+	restart := now.StatsRun != "" && (!now.Continues(stored) || s.last != nil && !now.Continues(s.last))
 	if s.last = &now; !restart && !isNews(stored, &now) {
 		return nil
 	}
@@ -62,11 +62,11 @@ func (s *Sampler) Forget() {
 }
 
 func isNews(stored, now *store.Counters) bool {
-	if stored == nil || stored.Era != now.Era {
+	if stored == nil || stored.StatsRun != now.StatsRun {
 		return true
 	}
 	before, total := stored.Total(), now.Total()
-	return now.Era != "" && (total.Inserts > now.Tally.InsertsKnown || total.Deletes > now.Tally.DeletesKnown || total.Updates != before.Updates ||
+	return now.StatsRun != "" && (total.Inserts > now.Tally.InsertsKnown || total.Deletes > now.Tally.DeletesKnown || total.Updates != before.Updates ||
 		now.Uncounted(stored) > sequenceSlack ||
 		surplusMatches(now) != surplusMatches(stored))
 }

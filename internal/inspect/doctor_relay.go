@@ -127,7 +127,7 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 
 func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
 	if d.Head != nil {
-		return evidence.DeletesYoungRows(ctx, d.ledger, &d.Outbox)
+		return evidence.GapWouldLose(ctx, d.ledger, &d.Outbox)
 	}
 	// Before there is a ledger, only the statistics can tell.
 	usage, err := d.Table.Usage(ctx, d.db)

@@ -147,22 +147,22 @@ func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison
 	if c.box, c.Gap, err = v.open(ctx); err != nil {
 		return c, err
 	}
-	view, err := v.ledger.OpenSnapshot(ctx, c.box.Rows, nil)
+	snapshot, err := v.ledger.OpenSnapshot(ctx, c.box.Rows, nil)
 	if err != nil {
 		return c, err
 	}
-	defer view.Discard(ctx)
-	if c.pending, _, err = view.Bounds(ctx); err != nil {
+	defer snapshot.Discard(ctx)
+	if c.pending, _, err = snapshot.Bounds(ctx); err != nil {
 		return c, err
 	}
-	if c.Totals, err = view.Totals(ctx, namedIDs); err != nil {
+	if c.Totals, err = snapshot.Totals(ctx, namedIDs); err != nil {
 		return c, err
 	}
 	if passed == nil {
 		passed = &comparison{}
 	}
 	c.Missed.IDs = []string{}
-	err = view.EachUnlistedID(ctx, passed.pending, func(id string, isPassed bool) {
+	err = snapshot.EachUnlistedID(ctx, passed.pending, func(id string, isPassed bool) {
 		if isPassed || c.Gap != "" {
 			c.Missed.Add(id, namedIDs)
 		} else if c.Pending++; c.Pending <= followedIDs {
@@ -172,12 +172,12 @@ func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison
 	if err != nil {
 		return c, err
 	}
-	return c, v.findDoubts(ctx, view, &c, passed)
+	return c, v.findDoubts(ctx, snapshot, &c, passed)
 }
 
 // findDoubts adds the rows that differ from their lines to the doubts on record.
-func (v verifier) findDoubts(ctx context.Context, view *store.Snapshot, c, passed *comparison) (err error) {
-	if c.InDoubt, err = view.Doubts(ctx, namedIDs); err != nil {
+func (v verifier) findDoubts(ctx context.Context, snapshot *store.Snapshot, c, passed *comparison) (err error) {
+	if c.InDoubt, err = snapshot.Doubts(ctx, namedIDs); err != nil {
 		return err
 	}
 	matcher, err := c.box.NewMatcher(v.cfg)
@@ -185,7 +185,7 @@ func (v verifier) findDoubts(ctx context.Context, view *store.Snapshot, c, passe
 		return err
 	}
 	c.changed = map[string]bool{}
-	return view.FindChanged(ctx, store.ListedFilter{}, func(row store.ListedRow) (bool, error) {
+	return snapshot.FindChanged(ctx, store.ListedFilter{}, func(row store.ListedRow) (bool, error) {
 		match, err := matcher.Match(row.Row, row.Lines...)
 		return match == event.Changed, err
 	}, func(ids []string) error {

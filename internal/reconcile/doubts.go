@@ -40,31 +40,33 @@ type Scope struct {
 	Gap    bool
 }
 
-// FindDoubts records, within the view, the rows that may or may not have been published. Whatever is unlisted afterwards was not.
-func FindDoubts(ctx context.Context, view *store.Snapshot, box *preflight.Outbox, cfg config.Config, scope Scope) error {
+// FindDoubts records, within the snapshot, the rows that may or may not have been published.
+// A row that is neither listed nor in doubt after that has certainly not been published.
+func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Outbox, cfg config.Config, scope Scope) error {
 	matcher, err := box.NewMatcher(cfg)
 	if err != nil {
 		return err
 	}
-	// A row that cannot be compared counts only if the stream did not see it written, and its id is of a kind that gets reused.
-	doubtChanged := func(view *store.Snapshot, filter store.ListedFilter) error {
-		return view.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
+	// A row that cannot be compared counts only if the stream did not see it written, and its id is not a UUID.
+	// Other ids, such as a sequence's, can be given out twice.
+	doubtChanged := func(snapshot *store.Snapshot, filter store.ListedFilter) error {
+		return snapshot.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
 			match, err := matcher.Match(row.Row, row.Lines...)
 			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.IDType != "uuid", err
-		}, func(ids []string) error { return view.Doubt(ctx, store.RowChanged, ids) })
+		}, func(ids []string) error { return snapshot.Doubt(ctx, store.RowChanged, ids) })
 	}
 
 	// An attached table can bring ids that the ledger lists for other rows, and be older than those lines.
-	err = within(ctx, view, scope.Attached, func(attached *store.Snapshot) error { return doubtChanged(attached, store.ListedFilter{All: true}) })
+	err = within(ctx, snapshot, scope.Attached, func(attached *store.Snapshot) error { return doubtChanged(attached, store.ListedFilter{All: true}) })
 	if err != nil {
 		return err
 	}
-	err = within(ctx, view, scope.Reattached, func(reattached *store.Snapshot) error { return reattached.DoubtUnlisted(ctx, store.Reattached) })
+	err = within(ctx, snapshot, scope.Reattached, func(reattached *store.Snapshot) error { return reattached.DoubtUnlisted(ctx, store.Reattached) })
 	if err != nil {
 		return err
 	}
 	if scope.Before != nil && scope.Before.IDType != box.Rows.IDType {
-		if err := within(ctx, view, scope.Rewritten, func(rewritten *store.Snapshot) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
+		if err := within(ctx, snapshot, scope.Rewritten, func(rewritten *store.Snapshot) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
 			return err
 		}
 	}
@@ -75,24 +77,24 @@ func FindDoubts(ctx context.Context, view *store.Snapshot, box *preflight.Outbox
 	if scope.Gap && scope.Before != nil {
 		filter.Since = scope.Before.XID
 	}
-	return doubtChanged(view, filter)
+	return doubtChanged(snapshot, filter)
 }
 
 // doubtNewIDs follows a change of the id's type. If that gave the rows new ids, sending the unlisted ones
 // would repeat every event, with ids by which no consumer could recognise them.
-func doubtNewIDs(ctx context.Context, view *store.Snapshot) error {
-	if lost, err := view.IDsLost(ctx); !lost || err != nil {
+func doubtNewIDs(ctx context.Context, snapshot *store.Snapshot) error {
+	if lost, err := snapshot.IDsLost(ctx); !lost || err != nil {
 		return err
 	}
-	return view.DoubtUnlisted(ctx, store.IDRetyped)
+	return snapshot.DoubtUnlisted(ctx, store.IDRetyped)
 }
 
 // within does work on the rows of some tables, unless they have none. That spares a pass over the ledger for each new partition.
-func within(ctx context.Context, view *store.Snapshot, tables []replication.Relation, work func(*store.Snapshot) error) error {
+func within(ctx context.Context, snapshot *store.Snapshot, tables []replication.Relation, work func(*store.Snapshot) error) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	narrowed, err := view.Within(ctx, tables)
+	narrowed, err := snapshot.Within(ctx, tables)
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,6 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"sync"
-	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
@@ -17,11 +15,7 @@ const (
 	// Two batches can be in memory at once, outside the pipeline's budget.
 	batchRows  = 1024
 	batchBytes = 512 << 10
-	// waiterInterval is how soon a migration that waits for the comparison is noticed.
-	waiterInterval = 250 * time.Millisecond
 )
-
-var errGaveWay = errors.New("a migration was waiting for the outbox")
 
 // publishChanged covers the tables that have changed, or the whole outbox on request.
 func (p *pass) publishChanged(ctx context.Context) error {
@@ -33,28 +27,28 @@ func (p *pass) publishChanged(ctx context.Context) error {
 	}
 	var missed *store.MissedRows
 	var lastSeq int64
-	err := p.inView(ctx, p.box.Rows, func(view *store.Snapshot) (err error) {
-		if err := FindDoubts(ctx, view, p.box, p.Config, p.scope); err != nil {
+	err := p.inSnapshot(ctx, p.box.Rows, func(snapshot *store.Snapshot) (err error) {
+		if err := FindDoubts(ctx, snapshot, p.box, p.Config, p.scope); err != nil {
 			return err
 		}
-		if lastSeq, err = view.LastSeq(ctx); err != nil {
+		if lastSeq, err = snapshot.LastSeq(ctx); err != nil {
 			return err
 		}
 		if action == store.ResendDoubts {
-			doubts, err := view.Doubts(ctx, 0)
+			doubts, err := snapshot.Doubts(ctx, 0)
 			if err != nil {
 				return err
 			}
 			p.result.Resent = doubts.Count
 		}
-		hold := func(view *store.Snapshot) (err error) {
-			missed, err = p.ledger.HoldMissed(ctx, view, action)
+		copyMissed := func(snapshot *store.Snapshot) (err error) {
+			missed, err = p.ledger.CopyMissed(ctx, snapshot, action)
 			return err
 		}
 		if p.scope.All {
-			return hold(view)
+			return copyMissed(snapshot)
 		}
-		return within(ctx, view, tables, hold)
+		return within(ctx, snapshot, tables, copyMissed)
 	})
 	if err == nil && missed != nil {
 		err = p.publish(ctx, missed)
@@ -62,11 +56,11 @@ func (p *pass) publishChanged(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.settleDoubts(ctx, lastSeq, action)
+	return p.resolveDoubts(ctx, lastSeq, action)
 }
 
-// settleDoubts waits for the stream first, because a row that reuses an id looks changed until its own event is listed.
-func (p *pass) settleDoubts(ctx context.Context, lastSeq int64, action store.DoubtAction) error {
+// resolveDoubts waits for the stream first, because a row that reuses an id looks changed until its own event is listed.
+func (p *pass) resolveDoubts(ctx context.Context, lastSeq int64, action store.DoubtAction) error {
 	if count, err := p.ledger.CountDoubts(ctx); count == 0 {
 		return err
 	}
@@ -101,8 +95,8 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 			continue
 		}
 		var missed *store.MissedRows
-		err := p.inView(ctx, rows, func(view *store.Snapshot) (err error) {
-			missed, err = p.ledger.HoldMissed(ctx, view, store.KeepDoubts)
+		err := p.inSnapshot(ctx, rows, func(snapshot *store.Snapshot) (err error) {
+			missed, err = p.ledger.CopyMissed(ctx, snapshot, store.KeepDoubts)
 			return err
 		})
 		if err == nil {
@@ -136,64 +130,19 @@ func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, r
 		sqltext.Identifier(table.Name.Schema), role, table.Name)
 }
 
-// inView does work in a view of the rows, and commits it.
-func (p *pass) inView(ctx context.Context, rows store.OutboxTable, work func(*store.Snapshot) error) error {
+// inSnapshot does work in a snapshot of the rows, and commits it.
+func (p *pass) inSnapshot(ctx context.Context, rows store.OutboxTable, work func(*store.Snapshot) error) error {
 	return p.givingWay(ctx, func() error {
-		view, err := p.ledger.OpenSnapshot(ctx, rows, nil)
+		snapshot, err := p.ledger.OpenSnapshot(ctx, rows, nil)
 		if err != nil {
 			return err
 		}
-		defer view.Discard(ctx)
-		if err := work(view); err != nil {
+		defer snapshot.Discard(ctx)
+		if err := work(snapshot); err != nil {
 			return err
 		}
-		return view.Close(ctx)
+		return snapshot.Close(ctx)
 	})
-}
-
-// givingWay ends the pass's connection if a migration waits for a lock that the work holds.
-// The services' inserts queue behind a waiting migration, and a large table takes long to compare.
-func (p *pass) givingWay(ctx context.Context, work func() error) error {
-	pid, err := p.ledger.PID(ctx)
-	if err != nil {
-		return err
-	}
-	watchCtx, stop := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	var gaveWay bool
-	watching.Go(func() { gaveWay = p.watchForWaiters(watchCtx, pid) })
-	err = work()
-	stop()
-	watching.Wait()
-	if gaveWay {
-		return errGaveWay
-	}
-	return err
-}
-
-// watchForWaiters connects only once the work has lasted a while. If it cannot, the work goes on unwatched.
-func (p *pass) watchForWaiters(ctx context.Context, pid int32) (gaveWay bool) {
-	var watcher *store.Store
-	for !gaveWay {
-		select {
-		case <-time.After(waiterInterval):
-		case <-ctx.Done():
-			return false
-		}
-		if watcher == nil {
-			conn, err := database.Connect(ctx, p.Config)
-			if err != nil {
-				continue
-			}
-			defer database.Close(conn)
-			watcher = p.ledger.On(conn)
-		}
-		var err error
-		if gaveWay, err = watcher.TerminateIfBlocking(ctx, pid); err != nil {
-			return false
-		}
-	}
-	return true
 }
 
 // publish gives the pipeline those of the rows that the stream turns out not to show, and waits until they are listed.

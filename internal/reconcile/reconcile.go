@@ -4,12 +4,14 @@
 // a concurrent detach. The catalog does not say whether that happened, but it does show that the table's storage or
 // partitions have changed. So every such change is followed by a comparison of the rows concerned:
 //
-//  1. Wait until the stream has passed the change.
-//  2. Copy the rows that the ledger does not list. This is the only step that locks the outbox.
-//  3. Wait until the stream has passed that copy. Rows that were merely on their way are listed by then.
-//  4. Give the others to the pipeline, between the stream's transactions, and wait until they are listed too.
-//  5. Record the tables as accounted for. If anything fails before this, all is done again.
+//  1. Wait until the stream has passed the change (awaitStream).
+//  2. Copy the rows that the ledger does not list, and record those in doubt (publishChanged, FindDoubts).
+//     Partitions that have left the outbox are looked at too (publishDeparted).
+//  3. Wait until the stream has passed that copy. Rows that were merely on their way are listed by then (publish).
+//  4. Give the others to the pipeline, between the stream's transactions, and wait until they are listed too (send).
+//  5. Resolve the doubts, and record the tables as accounted for (finish). If anything fails before this, all is done again.
 //
+// Steps 2 and 5 read the outbox, and give way to any migration that waits for it (giveway.go).
 // Cleanup takes nothing off the ledger from the change until step 5.
 package reconcile
 

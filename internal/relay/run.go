@@ -103,7 +103,7 @@ func (r *Relay) runSession(ctx context.Context) (streamed bool, err error) {
 }
 
 // lockAndRun gives the session its connection. isFirst is set if the relay has never had a slot that covers all its
-// rows. The recovery that completes its setup then needs no --recover-on-slot-loss.
+// rows. The recovery that completes its setup then needs no `--on-slot-loss recover`.
 func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst bool, err error) {
 	conn, err := database.Connect(ctx, r.Config)
 	if err != nil {

@@ -121,11 +121,11 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 		return 0, err
 	}
 	defer server.Close()
-	snapshot, err := server.CreateSlot(ctx, reader.Conn(), snapshotSlot(server), true)
+	exported, err := server.CreateSlot(ctx, reader.Conn(), snapshotSlot(server), true)
 	if err != nil {
 		return 0, err
 	}
-	view, err := reader.OpenSnapshot(ctx, r.Rows, &snapshot)
+	snapshot, err := reader.OpenSnapshot(ctx, r.Rows, &exported)
 	if err != nil {
 		return 0, err
 	}
@@ -134,7 +134,7 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, err
 	}
-	err = view.RememberUnlisted(ctx, box.Changes().Attached)
+	err = snapshot.RememberUnlisted(ctx, box.Changes().Attached)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.InsufficientPrivilege {
 		return 0, problem.New(problem.Setup, "adopting a slot needs a temporary table: %s", answer.Message).
 			WithFix("GRANT TEMPORARY ON DATABASE %s TO %s; then run this again",
@@ -143,7 +143,7 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, fmt.Errorf("listing the rows of %s: %w", r.Rows.Table, err)
 	}
-	return snapshot.Start, view.Close(ctx)
+	return exported.Start, snapshot.Close(ctx)
 }
 
 // drainAdopted differs from drain in that it must reach until: a row that it left out would count as sent.

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
@@ -24,41 +23,51 @@ import (
 // errSlotChanged means that somebody else made, moved or dropped the slot, or that Postgres invalidated it.
 var errSlotChanged = errors.New("the slot has changed")
 
-// cut divides all events in two: the view has the rows of those below start, and the slot will give the rest.
+// cut divides all events in two: the snapshot has the rows of those below start, and the slot will give the rest.
 type cut struct {
-	start event.LSN
-	view  *store.Snapshot
+	start    event.LSN
+	snapshot *store.Snapshot
 	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
 	madeSlot bool
-	// box is the outbox as the view has it, and baseline is what the head will keep of that.
+	// box is the outbox as the snapshot has it, and baseline is what the head will keep of that.
 	box      *preflight.Outbox
 	baseline store.Baseline
-	// lastSeq is the view's last ledger entry.
+	// lastSeq is the snapshot's last ledger entry.
 	lastSeq int64
 }
 
-// catchUp can be called again after errSlotChanged or store.ErrSnapshotStale.
+// catchUp ends the gap:
+//
+//  1. Mend the publication.
+//  2. Take a cut: a snapshot of the table, and the LSN from which the slot will give all later events.
+//  3. Publish the snapshot's rows that the ledger does not list.
+//  4. If the old slot was kept, publish its events below the cut whose rows are gone.
+//  5. Resolve the rows in doubt.
+//  6. Move the head to the cut, and make it ready.
+//
+// Steps 3 and 4 list each event as they go, and the head is not ready before step 6. So after a crash, errSlotChanged
+// or store.ErrSnapshotStale, another call takes a new cut and publishes only what is still unlisted.
 func (r *recovery) catchUp(ctx context.Context) (err error) {
 	catalog, err := r.mendPublication(ctx)
 	if err != nil {
 		return err
 	}
-	reader, err := database.Connect(ctx, r.cfg)
+	conn, err := database.Connect(ctx, r.cfg)
 	if err != nil {
 		return err
 	}
-	defer database.Close(reader)
+	defer database.Close(conn)
 
 	var at cut
 	defer func() {
 		// A new relay keeps its first slot. A deleting service loses every event for as long as there is none.
 		if err != nil && at.madeSlot && r.Head.State != store.StateNew && !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
-			database.Close(reader)
+			database.Close(conn)
 			r.dropUnfinishedSlot(ctx)
 		}
 	}()
 	r.log.Info("taking a snapshot")
-	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.takeCut(ctx, r.ledger.On(reader), &at) }); err != nil {
+	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.takeCut(ctx, r.ledger.On(conn), &at) }); err != nil {
 		return err
 	}
 	r.log.Info("publishing the missed rows", "below", at.start)
@@ -67,12 +76,12 @@ func (r *recovery) catchUp(ctx context.Context) (err error) {
 	}
 	if !at.madeSlot {
 		r.log.Info("looking in the old slot for events whose rows are gone")
-		if err := untilDescribed(func() error { return r.drain(ctx, &at) }); err != nil {
+		if err := untilDescribed(func() error { return r.drainOnlyCopies(ctx, &at) }); err != nil {
 			return err
 		}
 	}
 	r.log.Info("moving the head")
-	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.settleDoubts(ctx, r.ledger.On(reader), at) }); err != nil {
+	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.resolveDoubts(ctx, r.ledger.On(conn), at) }); err != nil {
 		return err
 	}
 	return r.finish(ctx, at, catalog)
@@ -141,25 +150,25 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 	if slot != nil {
 		name = snapshotSlot(server)
 	}
-	snapshot, err := server.CreateSlot(ctx, reader.Conn(), name, slot != nil)
+	exported, err := server.CreateSlot(ctx, reader.Conn(), name, slot != nil)
 	if errors.Is(err, replication.ErrSlotExists) {
 		return errSlotChanged
 	}
 	if err != nil {
 		return err
 	}
-	at.start, at.madeSlot = snapshot.Start, slot == nil
+	at.start, at.madeSlot = exported.Start, slot == nil
 	if at.box, err = preflight.Open(ctx, reader, r.cfg); err != nil {
 		return err
 	}
 	if at.box.Table.OID != r.Table.OID {
 		return errors.New("the outbox was replaced during the recovery, which has to be run again")
 	}
-	// This can take seconds, so it comes before the view takes its lock.
-	if err := r.weighLastEvidence(ctx, reader, at); err != nil {
+	// This can take seconds, so it comes before the snapshot takes its lock.
+	if err := r.weighAtCut(ctx, reader, at); err != nil {
 		return err
 	}
-	if at.view, err = reader.OpenSnapshot(ctx, at.box.Rows, &snapshot); err != nil {
+	if at.snapshot, err = reader.OpenSnapshot(ctx, at.box.Rows, &exported); err != nil {
 		return err
 	}
 	return r.survey(ctx, reader, at)
@@ -167,21 +176,21 @@ func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) er
 
 // survey records the rows in doubt, and completes the cut's baseline.
 func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) error {
-	changes, err := r.findDoubts(ctx, reader, at.view, at.box)
+	changes, err := r.findDoubts(ctx, reader, at.snapshot, at.box)
 	if err != nil {
 		return err
 	}
-	if at.lastSeq, err = at.view.LastSeq(ctx); err != nil {
+	if at.lastSeq, err = at.snapshot.LastSeq(ctx); err != nil {
 		return err
 	}
 	if r.Doubts == store.ResendDoubts {
-		doubts, err := at.view.Doubts(ctx, 0)
+		doubts, err := at.snapshot.Doubts(ctx, 0)
 		if err != nil {
 			return err
 		}
 		r.result.Resent = doubts.Count
 	}
-	deletions, err := at.view.Deletions(ctx, nil)
+	deletions, err := at.snapshot.Deletions(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -196,19 +205,19 @@ func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) err
 	return err
 }
 
-// findDoubts records, within the view, the rows that may or may not have been published.
-func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, view *store.Snapshot, box *preflight.Outbox) (preflight.Changes, error) {
-	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newHistory}
+// findDoubts records, within the snapshot, the rows that may or may not have been published.
+func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, snapshot *store.Snapshot, box *preflight.Outbox) (preflight.Changes, error) {
+	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newEpoch}
 	var err error
 	if scope.Before, err = ledger.StoredCounters(ctx); err != nil {
 		return scope.Changes, err
 	}
-	return scope.Changes, reconcile.FindDoubts(ctx, view, box, r.cfg, scope)
+	return scope.Changes, reconcile.FindDoubts(ctx, snapshot, box, r.cfg, scope)
 }
 
-// settleDoubts ends the cut's view, which commits the doubts.
-func (r *recovery) settleDoubts(ctx context.Context, reader *store.Store, at cut) (err error) {
-	if err := at.view.Close(ctx); err != nil {
+// resolveDoubts ends the cut's snapshot, which commits the doubts.
+func (r *recovery) resolveDoubts(ctx context.Context, reader *store.Store, at cut) (err error) {
+	if err := at.snapshot.Close(ctx); err != nil {
 		return err
 	}
 	if r.result.SkippedDoubts, err = reader.ResolveDoubts(ctx, at.box.Rows, at.lastSeq, r.Doubts); err != nil {
@@ -228,7 +237,7 @@ func (r *recovery) dropUnfinishedSlot(ctx context.Context) {
 }
 
 func (r *recovery) dropOwnSlot(ctx context.Context) error {
-	// Without the lock, the slot may already be serving another recovery.
+	// Signals fails if the claim has been lost, and then the slot may already be serving another recovery.
 	if _, err := r.ledger.Signals(ctx); err != nil {
 		return err
 	}
@@ -269,7 +278,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 	// The commit times are unknown. The ledger keeps microseconds, and a replay must give the same record.
 	now := time.Now().Truncate(time.Microsecond)
 	source := func(ctx context.Context, feed *pipeline.Feed) error {
-		return at.view.EachMissed(ctx, r.Doubts, func(row event.Event) error {
+		return at.snapshot.EachMissed(ctx, r.Doubts, func(row event.Event) error {
 			if r.Rows.OrderColumn == "" && !r.Unordered {
 				return r.check("cdcrelay recover", []Concession{unordered})
 			}
@@ -279,66 +288,6 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 		})
 	}
 	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Backfill, Source: source})
-}
-
-// untilDescribed carries a drain on with a new stream. Where publish_via_partition_root was set in the middle of
-// a stream, Postgres 14 sends rows under the root's name and never describes the root.
-func untilDescribed(drain func() error) (err error) {
-	const streams = 3
-	for range streams {
-		if err = drain(); !errors.Is(err, decode.ErrUndescribed) {
-			break
-		}
-	}
-	return err
-}
-
-// drain publishes from the old slot: everything up to now, or, given a cut, the events below it that its view lacks.
-// It ends early only where Postgres itself can decode no further. The evidence has covered what lies beyond.
-func (r *recovery) drain(ctx context.Context, at *cut) error {
-	slot, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
-	if err != nil {
-		return err
-	}
-	if slot == nil || slot.Lost || at == nil && slot.Confirmed > r.Head.Progress.Confirmable {
-		return errSlotChanged
-	}
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	if err != nil {
-		return err
-	}
-	job := pipeline.Job{Mode: pipeline.Drain}
-	var table *replication.Table
-	if at != nil {
-		guard, err := newGuard(r.cfg, box)
-		if err != nil {
-			return err
-		}
-		guard.doubtsResent, table = r.Doubts == store.ResendDoubts, at.box.Table
-		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
-			records, err := guard.onlyCopies(ctx, at.view, records)
-			*at.baseline.Gone += int64(len(records))
-			return records, err
-		}
-	}
-	reader, until, err := openSlot(ctx, r.cfg, box.Head, table)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	if at != nil {
-		until = at.start
-	}
-	fromSlot := pipeline.FromStream(reader, until, pipeline.StreamHooks{})
-	job.Reader, job.Source = reader, func(ctx context.Context, feed *pipeline.Feed) error {
-		err := fromSlot(ctx, feed)
-		if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
-			r.log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
-			return nil
-		}
-		return err
-	}
-	return r.publish(ctx, box, job)
 }
 
 func (r *recovery) finish(ctx context.Context, at cut, catalog store.Catalog) error {

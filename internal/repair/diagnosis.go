@@ -1,4 +1,3 @@
-// Package repair gives up and mends the slot, and publishes from the outbox table what the stream has missed.
 package repair
 
 import (
@@ -18,8 +17,8 @@ type diagnosis struct {
 	*preflight.Outbox
 	// gaps are the reasons why `run` would refuse.
 	gaps []string
-	// newHistory is set when the server's LSNs do not continue the ledger's.
-	newHistory bool
+	// newEpoch is set when the server's LSNs do not continue the ledger's.
+	newEpoch bool
 	// replaced is set when another table has taken the outbox's name, and oldTableLeft if the old one is no part of that.
 	replaced, oldTableLeft bool
 	// drainFirst is set when everything in the old slot committed before anything that was missed.
@@ -48,13 +47,13 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 	}
 
 	state := box.Head.State
-	d.newHistory = soundness.Server != nil
-	d.replaced = !d.newHistory && box.Table.OID != box.Head.TableOID
-	slotContinues := !d.newHistory && soundness.Slot == nil
+	d.newEpoch = soundness.Server != nil
+	d.replaced = !d.newEpoch && box.Table.OID != box.Head.TableOID
+	slotContinues := !d.newEpoch && soundness.Slot == nil
 	// An old table that has become a partition of the new one goes on taking rows beside the other partitions.
 	d.oldTableLeft = d.replaced && !slices.Contains(box.Table.FamilyOIDs(), box.Head.TableOID)
 	d.drainFirst = slotContinues && d.oldTableLeft && (state == store.StateReady || state == store.StateGap)
-	if d.newHistory {
+	if d.newEpoch {
 		// The old cluster's OIDs would pass for tables of this one that were replaced or detached.
 		box.Head.TableOID, box.Head.Reconciled = box.Table.OID, store.Marks{}
 	}

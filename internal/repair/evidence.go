@@ -10,15 +10,15 @@ import (
 	"cdcrelay/internal/store"
 )
 
-// weighFirstEvidence finds out, before anything is changed, whether a missed event may have lost its row.
+// weighBeforeLock finds out, before anything is changed, whether a missed event may have lost its row.
 // A new relay skips this, so that it has its slot even if it then has to wait for an operator.
-func (r *recovery) weighFirstEvidence(ctx context.Context) (err error) {
+func (r *recovery) weighBeforeLock(ctx context.Context) (err error) {
 	state := r.Head.State
 	if len(r.gaps) == 0 || state == store.StateAdopting || state == store.StateNew && !r.DryRun {
 		return nil
 	}
-	gap := r.gap(r.ledger, r.Outbox, !r.newHistory)
-	gap.NewCluster, gap.Patient = r.newHistory, r.DryRun
+	gap := r.gap(r.ledger, r.Outbox, !r.newEpoch)
+	gap.NewEpoch, gap.Patient = r.newEpoch, r.DryRun
 	r.loss, err = gap.Loss(ctx)
 	// Counters that are a few seconds behind can make an exact recovery look doubtful.
 	if r.loss != "" && err == nil && !gap.Patient && !r.AllowMissing {
@@ -32,8 +32,9 @@ func (r *recovery) weighFirstEvidence(ctx context.Context) (err error) {
 	return err
 }
 
-// weighLastEvidence covers the gap up to its very end, which is the cut. It refuses if that needs consent.
-func (r *recovery) weighLastEvidence(ctx context.Context, reader *store.Store, at *cut) (err error) {
+// weighAtCut looks again, because rows can be deleted until the gap's very end, which is the cut. It refuses if that needs consent.
+// With consent given, a second look could only add to the report, so it is made only for a new relay, which has had no first.
+func (r *recovery) weighAtCut(ctx context.Context, reader *store.Store, at *cut) (err error) {
 	if r.AllowMissing && (r.loss != "" || r.Head.State != store.StateNew) {
 		return nil
 	}
@@ -49,14 +50,14 @@ func (r *recovery) weighLastEvidence(ctx context.Context, reader *store.Store, a
 // gap describes the gap to the evidence. readSlot is false if the slot holds nothing from before the gap's end.
 func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool) evidence.Gap {
 	gap := evidence.Gap{Ledger: ledger, Outbox: box}
-	gap.FindDoubts = func(ctx context.Context, view *store.Snapshot) error {
-		_, err := r.findDoubts(ctx, ledger, view, box)
+	gap.FindDoubts = func(ctx context.Context, snapshot *store.Snapshot) error {
+		_, err := r.findDoubts(ctx, ledger, snapshot, box)
 		return err
 	}
 	if !readSlot {
 		return gap
 	}
-	gap.OnlyInSlot = func(ctx context.Context, view *store.Snapshot) (count int64, err error) {
+	gap.OnlyInSlot = func(ctx context.Context, snapshot *store.Snapshot) (count int64, err error) {
 		guard, err := newGuard(r.cfg, box)
 		if err != nil {
 			return 0, err
@@ -66,7 +67,7 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 			if r.oldTableLeft {
 				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })
 			}
-			records, err := guard.onlyCopies(ctx, view, records)
+			records, err := guard.onlyCopies(ctx, snapshot, records)
 			count += int64(len(records))
 			return err
 		})

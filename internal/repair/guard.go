@@ -4,17 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
-	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
-	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 	"cdcrelay/route"
@@ -22,114 +16,17 @@ import (
 
 // The slot may hold the only copy of an event, because many services delete each row as soon as they have inserted it.
 // So nothing moves the slot past an event, or drops it, unless the event is published, is parked, or still has its row.
-// The running relay confirms only what the ledger lists. Every command asks this file instead:
+// The running relay confirms only what the ledger lists. The commands go by these rules:
 //
 //   - recover gives the slot's events to a guard's onlyCopies, and publishes those before the slot moves on.
 //   - release, and a recovery that gives up, drop the slot only after a guard has found no such event, or parked them.
 //   - teardown refuses while HoldsUnsent finds any event at all, unless it is forced.
 
 const (
-	// slotWait outlasts the 30 s after which the server drops a frozen relay's stream.
-	slotWait = 40 * time.Second
 	// A batch of the slot's events is looked up in the table at once.
 	guardBatchEvents = 1024
 	guardBatchBytes  = 1 << 20
 )
-
-// AwaitIdleSlot waits for the server to notice that the slot's last reader has gone. It returns nil if there is no slot.
-func AwaitIdleSlot(ctx context.Context, db replication.Querier, name string) (*replication.Slot, error) {
-	pause := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(slotWait))
-	return backoff.RetryWithData(func() (*replication.Slot, error) {
-		slot, err := replication.InspectSlot(ctx, db, name)
-		if err == nil {
-			err = slot.CheckOwnership()
-		}
-		if err != nil {
-			return nil, backoff.Permanent(err)
-		}
-		return slot, slot.CheckIdle()
-	}, backoff.WithContext(pause, ctx))
-}
-
-// openSlot streams the slot from where the head stands, and also returns the end of the WAL. Given the table, it takes
-// inserts into its partitions as events too: rows from a time without publish_via_partition_root come under their names.
-func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *replication.Table) (*pipeline.Reader, event.LSN, error) {
-	server, err := database.ConnectReplication(ctx, cfg)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer server.Close() // This does nothing once the reader has taken the connection over.
-	tables := []uint32{head.TableOID}
-	if table != nil {
-		tables = append(tables, table.FamilyOIDs()...)
-	}
-	reader, err := pipeline.OpenReader(ctx, server, cfg.Slot, head, tables...)
-	return reader, server.Flushed, err
-}
-
-// eachUnsent visits the events that have committed so far, that the slot holds and that the head has not settled.
-// It never moves the slot. It ends early, without an error, where Postgres can decode no further.
-func eachUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
-	visited := *head
-	return untilDescribed(func() error {
-		slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
-		if err != nil || slot == nil || slot.Lost {
-			return err
-		}
-		reader, flushed, err := openSlot(ctx, cfg, &visited, table)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		defer context.AfterFunc(ctx, reader.Close)()
-		return readUnsent(reader, &visited.Progress, flushed, visit)
-	})
-}
-
-// HoldsUnsent reports whether eachUnsent would visit any event.
-func HoldsUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table) (bool, error) {
-	found := errors.New("found")
-	err := eachUnsent(ctx, cfg, db, head, table, func(event.Event) error { return found })
-	if errors.Is(err, found) {
-		return true, nil
-	}
-	return false, err
-}
-
-// readUnsent counts what it has visited as settled in progress, so that another stream can go on from there.
-func readUnsent(reader *pipeline.Reader, progress *event.Progress, until event.LSN, visit func(event.Event) error) error {
-	for progress.Confirmable < until {
-		step, err := reader.Next()
-		// A gap that the decoder finds is still an error: the slot can be read on, and may hold events beyond it.
-		if problem.KindOf(err) == problem.Gap && !errors.Is(err, decode.ErrMessage) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		progress.Confirmable = max(progress.Confirmable, step.Reached)
-		at := step.Event.Position
-		switch {
-		case !step.IsEvent:
-			continue
-		case !at.Before(progress.Next):
-			progress.Next = at.Successor()
-		case len(progress.Unsettled) > 0 && !at.Before(progress.Unsettled[0]):
-			place, unsettled := slices.BinarySearchFunc(progress.Unsettled, at, event.Position.Compare)
-			if !unsettled {
-				continue
-			}
-			progress.Unsettled = progress.Unsettled[place+1:]
-		default:
-			continue
-		}
-		if err := visit(step.Event); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // guard tells the slot's events that the table could give again from those of which the slot holds the only copy.
 type guard struct {
@@ -150,9 +47,9 @@ func newGuard(cfg config.Config, box *preflight.Outbox) (g *guard, err error) {
 	return g, err
 }
 
-// onlyCopies returns those of the slot's records that no row of the view can stand in for. It may reuse the slice.
+// onlyCopies returns those of the slot's records that no row of the snapshot can stand in for. It may reuse the slice.
 // A row with the same id is not enough: the id may have been used again, and a row in doubt is not sent.
-func (g *guard) onlyCopies(ctx context.Context, view *store.Snapshot, records []*event.Record) ([]*event.Record, error) {
+func (g *guard) onlyCopies(ctx context.Context, snapshot *store.Snapshot, records []*event.Record) ([]*event.Record, error) {
 	byID := map[string][]*event.Record{}
 	var ids []string
 	for _, record := range records {
@@ -161,12 +58,12 @@ func (g *guard) onlyCopies(ctx context.Context, view *store.Snapshot, records []
 		}
 		byID[record.ID] = append(byID[record.ID], record)
 	}
-	inDoubt, err := view.InDoubt(ctx, ids)
+	inDoubt, err := snapshot.InDoubt(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
 	hasRow, inTable := map[string]bool{}, map[*event.Record]bool{}
-	err = view.EachWithID(ctx, ids, func(id string, row event.Event) error {
+	err = snapshot.EachWithID(ctx, ids, func(id string, row event.Event) error {
 		hasRow[id] = true
 		if inDoubt[id] && !g.doubtsResent {
 			return nil
@@ -184,7 +81,7 @@ func (g *guard) onlyCopies(ctx context.Context, view *store.Snapshot, records []
 		return nil, err
 	}
 	// An unfinished recovery may have published a row that has been deleted since.
-	recovered, err := view.ListedByRecovery(ctx, slices.DeleteFunc(ids, func(id string) bool { return hasRow[id] }), g.box.Head.Progress.Confirmable)
+	recovered, err := snapshot.ListedByRecovery(ctx, slices.DeleteFunc(ids, func(id string) bool { return hasRow[id] }), g.box.Head.Progress.Confirmable)
 	return slices.DeleteFunc(records, func(record *event.Record) bool { return inTable[record] || recovered[record.ID] }), err
 }
 
@@ -204,14 +101,14 @@ func (g *guard) eachBatch(ctx context.Context, db replication.Querier, visit fun
 	return visit(batcher.Take())
 }
 
-// onlyCopiesNow is onlyCopies in a view of its own, so that reading a long slot keeps no migration waiting.
+// onlyCopiesNow is onlyCopies in a snapshot of its own, so that reading a long slot keeps no migration waiting.
 func (g *guard) onlyCopiesNow(ctx context.Context, ledger *store.Store, records []*event.Record) ([]*event.Record, error) {
-	view, err := ledger.OpenSnapshot(ctx, g.box.Rows, nil)
+	snapshot, err := ledger.OpenSnapshot(ctx, g.box.Rows, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer view.Discard(ctx)
-	return g.onlyCopies(ctx, view, records)
+	defer snapshot.Discard(ctx)
+	return g.onlyCopies(ctx, snapshot, records)
 }
 
 // volume is a number of events, and the bytes in their rows.
@@ -250,16 +147,4 @@ func (g *guard) dropIfSafe(ctx context.Context, ledger *store.Store) error {
 		return errOnlyCopies
 	}
 	return DropSlot(ctx, g.cfg)
-}
-
-// DropSlot drops the slot whatever it holds, waiting out the stream of a frozen instance. The caller holds the relay's lock.
-func DropSlot(ctx context.Context, cfg config.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, slotWait)
-	defer cancel()
-	server, err := database.ConnectReplication(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	return server.DropSlot(ctx, cfg.Slot)
 }

@@ -50,8 +50,8 @@ type Recovery struct {
 	InDoubt       store.Listed `json:"in_doubt"`
 	Resent        int64        `json:"resent,omitempty"`
 	SkippedDoubts int64        `json:"skipped_in_doubt,omitempty"`
-	// NewCluster is set if Kafka is another cluster now, which lacks all that was published before.
-	NewCluster string `json:"new_cluster,omitempty"`
+	// NewKafkaCluster is set if Kafka is another cluster now, which lacks all that was published before.
+	NewKafkaCluster string `json:"new_cluster,omitempty"`
 }
 
 // recovery is one run of Recover.
@@ -94,7 +94,7 @@ func (r *recovery) run(ctx context.Context) error {
 	if err := r.examine(ctx); err != nil {
 		return err
 	}
-	if err := r.weighFirstEvidence(ctx); err != nil {
+	if err := r.weighBeforeLock(ctx); err != nil {
 		return err
 	}
 	if r.DryRun {
@@ -108,10 +108,10 @@ func (r *recovery) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(r.gaps) == 0 && r.result.NewCluster == "" && !r.Unattended {
+	if len(r.gaps) == 0 && r.result.NewKafkaCluster == "" && !r.Unattended {
 		return r.reconcile(ctx)
 	}
-	onlyClusterChanged := func() bool { return r.result.NewCluster != "" && len(r.gaps) == 0 }
+	onlyClusterChanged := func() bool { return r.result.NewKafkaCluster != "" && len(r.gaps) == 0 }
 	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
 		return err
 	}
@@ -128,13 +128,13 @@ func (r *recovery) run(ctx context.Context) error {
 	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
 		return err
 	}
-	if len(r.gaps) == 0 && r.result.NewCluster == "" {
+	if len(r.gaps) == 0 && r.result.NewKafkaCluster == "" {
 		return r.reconcile(ctx) // Another recovery came first.
 	}
 	if err := r.ledger.Claim(ctx); err != nil {
 		return err
 	}
-	if r.result.NewCluster != "" {
+	if r.result.NewKafkaCluster != "" {
 		// Said now, because a recovery that is run again no longer knows it.
 		r.log.Warn("accepting another Kafka cluster, which lacks the earlier events", "cluster", cluster, "fix", "run `"+FillCommand+"`")
 	}
@@ -179,18 +179,18 @@ func (r *recovery) countMissed(ctx context.Context) error {
 	if r.Head.State == store.StateAdopting {
 		return r.CheckState() // The unlisted rows include all that the earlier reader sent.
 	}
-	view, err := r.ledger.OpenSnapshot(ctx, r.Rows, nil)
+	snapshot, err := r.ledger.OpenSnapshot(ctx, r.Rows, nil)
 	if err != nil {
 		return err
 	}
-	defer view.Discard(ctx)
-	if _, err := r.findDoubts(ctx, r.ledger, view, r.Outbox); err != nil {
+	defer snapshot.Discard(ctx)
+	if _, err := r.findDoubts(ctx, r.ledger, snapshot, r.Outbox); err != nil {
 		return err
 	}
-	if r.result.InDoubt, err = view.Doubts(ctx, reconcile.NamedDoubts); err != nil {
+	if r.result.InDoubt, err = snapshot.Doubts(ctx, reconcile.NamedDoubts); err != nil {
 		return err
 	}
-	if r.result.Missed, err = view.CountUnlisted(ctx); err != nil {
+	if r.result.Missed, err = snapshot.CountUnlisted(ctx); err != nil {
 		return err
 	}
 	if r.Doubts == store.ResendDoubts {
@@ -214,14 +214,14 @@ func (r *recovery) reachKafka(ctx context.Context) (string, error) {
 	}
 	defer cluster.Close()
 	if known := r.Head.ClusterID; known != "" && known != cluster.ID() {
-		r.result.NewCluster = cluster.ID()
+		r.result.NewKafkaCluster = cluster.ID()
 	}
 	if !r.cfg.ExactlyOnce {
 		return cluster.ID(), nil
 	}
 	transactions := kafka.TransactionsOf(r.Head.RelayID)
 	// Anywhere else, a missing ledger topic is a loss that the operator should hear of.
-	if r.result.NewCluster != "" || r.Head.ClusterID == "" {
+	if r.result.NewKafkaCluster != "" || r.Head.ClusterID == "" {
 		if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
 			return "", err
 		}
@@ -244,7 +244,7 @@ func (r *recovery) mend(ctx context.Context) error {
 	}
 	if r.drainFirst {
 		r.log.Info("draining the old slot")
-		err := untilDescribed(func() error { return r.drain(ctx, nil) })
+		err := untilDescribed(func() error { return r.drainAll(ctx) })
 		if errors.Is(err, errSlotChanged) {
 			return replication.GapProblem("the slot %s was lost just as it was to be drained", r.cfg.Slot)
 		}
@@ -264,7 +264,7 @@ func (r *recovery) mend(ctx context.Context) error {
 	for range attempts {
 		err := r.catchUp(ctx)
 		if err == nil {
-			return r.examineDetached(ctx)
+			return r.publishDeparted(ctx)
 		}
 		if !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
 			return err
@@ -275,9 +275,9 @@ func (r *recovery) mend(ctx context.Context) error {
 		WithFix("pause the cluster manager, or let the migration finish, then run `cdcrelay recover` again")
 }
 
-// examineDetached publishes the missed rows of the partitions that left the outbox during the gap.
+// publishDeparted publishes the missed rows of the partitions that left the outbox during the gap.
 // The relay does that by itself as soon as it streams, so an unattended recovery leaves it to the relay.
-func (r *recovery) examineDetached(ctx context.Context) error {
+func (r *recovery) publishDeparted(ctx context.Context) error {
 	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil || r.Unattended || len(box.Changes().Departed) == 0 {
 		return err
@@ -295,7 +295,7 @@ func (r *recovery) followServer(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	if r.newHistory {
+	if r.newEpoch {
 		if err := r.ledger.ForgetTables(ctx, r.Table.OID); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package repair
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
@@ -28,6 +29,11 @@ type Released struct {
 	// Parked counts the events that were copied out of the slot, because the table no longer has them all.
 	Parked  int64        `json:"parked"`
 	Inexact []Concession `json:"inexact"`
+}
+
+// NeedsUnordered reports whether the recovery will ask for --unordered again.
+func (r Released) NeedsUnordered() bool {
+	return slices.Contains(r.Inexact, unordered)
 }
 
 // release is one call of Release.
@@ -60,12 +66,13 @@ func (r *release) run(ctx context.Context) error {
 		return err
 	}
 	if box.Head.State == store.StateAdopting {
-		return box.CheckState() // Until then, only the slot tells which rows were sent.
+		return box.CheckState() // While an adoption is unfinished, only the slot tells which rows were sent.
 	}
 	if r.result.Inexact, err = ConcessionsAfterSlotLoss(ctx, r.reader, box); err != nil {
 		return err
 	}
-	// What needs no look at the slot is refused before a running relay is disturbed.
+	// A missing --unordered is refused before a running relay is disturbed. A missing --allow-missing is refused
+	// only once the slot has been read, so that the operator learns how many events are at stake.
 	if box.Rows.OrderColumn == "" && !r.consent.Unordered {
 		return r.consent.check("cdcrelay release", r.result.Inexact)
 	}
@@ -176,7 +183,7 @@ func ConcessionsAfterSlotLoss(ctx context.Context, ledger *store.Store, box *pre
 	if box.Table.OID != box.Head.TableOID {
 		return append(concessions, tableLeftBehind), nil
 	}
-	deletes, err := evidence.DeletesYoungRows(ctx, ledger, box)
+	deletes, err := evidence.GapWouldLose(ctx, ledger, box)
 	if deletes {
 		concessions = append(concessions, deletingService)
 	}

@@ -59,7 +59,7 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 	if err := r.check("cdcrelay recover", r.concessions); err != nil {
 		return err
 	}
-	r.log.Info("draining the old slot, and comparing the outbox with the ledger")
+	r.log.Info("no relay is running; streaming in its place, and comparing the outbox with the ledger")
 	err := r.streamUntilAnswered(ctx, number)
 	if isGap(err) {
 		return errNotSound

@@ -26,9 +26,9 @@ type SequenceCounter struct {
 
 // Counters are the statistics of the outbox's tables at one moment. They are stored as JSON.
 type Counters struct {
-	// Era changes whenever the statistics start from zero again: after a crash, a promotion or a reset by hand.
+	// StatsRun changes whenever the statistics start from zero again: after a crash, a promotion or a reset by hand.
 	// It is empty if the server keeps none.
-	Era string    `json:"era"`
+	StatsRun string    `json:"era"`
 	At  time.Time `json:"at"`
 	// XID is no younger than any transaction that was open, or had yet to begin.
 	XID string `json:"xid"`
@@ -54,7 +54,7 @@ func (c *Counters) Total() (total TableCounters) {
 
 // Continues reports whether every count in the earlier counters is still part of these. It is false if those are nil.
 func (c *Counters) Continues(earlier *Counters) bool {
-	if earlier == nil || c.Era == "" || c.Era != earlier.Era {
+	if earlier == nil || c.StatsRun == "" || c.StatsRun != earlier.StatsRun {
 		return false
 	}
 	for oid, then := range earlier.Tables {

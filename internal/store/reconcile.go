@@ -137,16 +137,16 @@ type MissedRows struct {
 	end     event.LSN
 }
 
-// HoldMissed copies the rows that EachMissed would visit. The copy is made by the snapshot's Close, and can be used after it.
-func (s *Store) HoldMissed(ctx context.Context, view *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
+// CopyMissed copies the rows that EachMissed would visit. The copy is made by the snapshot's Close, and can be used after it.
+func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
 	m := &MissedRows{store: s, reader: rowReader{conn: s.conn, extra: 1}}
-	if m.lastSeq, err = view.LastSeq(ctx); err != nil {
+	if m.lastSeq, err = snapshot.LastSeq(ctx); err != nil {
 		return nil, err
 	}
-	if _, m.end, err = view.Bounds(ctx); err != nil {
+	if _, m.end, err = snapshot.Bounds(ctx); err != nil {
 		return nil, err
 	}
-	_, err = view.tx.Exec(ctx, "DECLARE missed SCROLL CURSOR WITH HOLD FOR "+view.rows.missedSQL(view.slot, doubts))
+	_, err = snapshot.tx.Exec(ctx, "DECLARE missed SCROLL CURSOR WITH HOLD FOR "+snapshot.rows.missedSQL(snapshot.slot, doubts))
 	return m, err
 }
 
