@@ -33,6 +33,7 @@ func (w *world) history() (checker.History, error) {
 	h := checker.History{
 		Samples: seen.samples, Takeovers: seen.takeovers(), ExactlyOnce: w.delivery == exactlyOnce,
 		Removals: seen.removals, SlotLosses: seen.slotLosses, CounterResets: seen.counterResets,
+		CountersLag: w.database.major < 15, Retention: seen.retention,
 		Releases: seen.releases, Demands: seen.demands, Passes: seen.passes,
 	}
 	for i := range h.Samples {

@@ -124,7 +124,9 @@ func (s *strike) switchRetention() error {
 	const flag = "--retention"
 	if age := s.settings.value(flag); age == "" || age == "none" {
 		s.settings.set(flag, flag, fmt.Sprint(s.random.IntN(4), "s"))
+		s.witness.noteRetention(true)
 	} else {
+		defer s.witness.noteRetention(false)
 		s.settings.set(flag, flag, "none")
 	}
 	return s.restartRelays()

@@ -33,10 +33,10 @@ type witness struct {
 	absences   []absence
 	positions  []position
 	// These become the fields of the same names in checker.History.
-	removals, slotLosses, counterResets []checker.Span
-	releases                            []time.Time
-	demands                             []checker.Demand
-	passes                              []checker.Pass
+	removals, slotLosses, counterResets, retention []checker.Span
+	releases                                       []time.Time
+	demands                                        []checker.Demand
+	passes                                         []checker.Pass
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.
 	ends   map[checker.Partition]int64
 	grewAt time.Time
@@ -90,6 +90,18 @@ func (w *witness) record(change func()) {
 func (w *witness) begin(list *[]checker.Span) (end func()) {
 	from := time.Now()
 	return func() { w.record(func() { *list = append(*list, checker.Span{From: from, To: time.Now()}) }) }
+}
+
+// noteRetention opens a span that lasts for the rest of the run, or ends the open one.
+func (w *witness) noteRetention(on bool) {
+	now := time.Now()
+	w.record(func() {
+		if on {
+			w.retention = append(w.retention, checker.Span{From: now, To: now.AddDate(1, 0, 0)})
+		} else {
+			w.retention[len(w.retention)-1].To = now
+		}
+	})
 }
 
 func (w *witness) notePosition(ctx context.Context) {

@@ -95,6 +95,9 @@ func TestCheckFindsEachBreachAndExcusesOnlyWhatIsAllowed(t *testing.T) {
 		"demand near a removal":       {func(h *History) { demand(h); h.Removals[0] = span(98, 99) }, ""},
 		"demand on a sound slot":      {func(h *History) { demand(h); h.Removals[0], h.SlotLosses = span(98, 99), nil }, NeedlessDemand},
 		"demand after a crash":        {func(h *History) { demand(h); h.CounterResets = h.SlotLosses }, ""},
+		"demand on Postgres 14":       {func(h *History) { demand(h); h.CountersLag = true }, ""},
+		"demand under retention":      {func(h *History) { demand(h); h.Retention = h.SlotLosses }, ""},
+		"demand long after retention": {func(h *History) { demand(h); h.Retention = h.Removals }, NeedlessDemand},
 		"demand with no removal ever": {func(h *History) { demand(h); h.CounterResets, h.Removals = h.SlotLosses, nil }, NeedlessDemand},
 
 		"swapped records":           {swap, OutOfOrder},

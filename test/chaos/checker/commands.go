@@ -74,8 +74,8 @@ func (c *check) demandsHadGrounds() {
 	}
 }
 
-// hadGrounds accepts a removal in or near the gap. Where Postgres's counters cannot tell, which is before the gap
-// and after a crash, the relay has to go by the service's habits, and so any earlier removal will do.
+// hadGrounds accepts a removal in or near the gap. Where Postgres's counters cannot tell, which is before the gap,
+// after a crash and on Postgres 14, the relay has to go by the service's habits, and so any earlier removal will do.
 func (c *check) hadGrounds(d Demand) bool {
 	isNear := withRunUp(d.Gap).overlaps
 	everRemoved := slices.ContainsFunc(c.Removals, Span{To: d.Gap.To}.overlaps)
@@ -84,7 +84,9 @@ func (c *check) hadGrounds(d Demand) bool {
 		return everRemoved
 	case !slices.ContainsFunc(c.SlotLosses, isNear):
 		return false
-	case slices.ContainsFunc(c.CounterResets, isNear):
+	case slices.ContainsFunc(c.Retention, isNear):
+		return true
+	case c.CountersLag || slices.ContainsFunc(c.CounterResets, isNear):
 		return everRemoved
 	}
 	return slices.ContainsFunc(c.Removals, isNear)

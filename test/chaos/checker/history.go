@@ -33,6 +33,10 @@ type History struct {
 	SlotLosses []Span
 	// CounterResets are the crashes and promotions, in which Postgres forgets how many rows were deleted.
 	CounterResets []Span
+	// CountersLag is set on Postgres 14, whose idle sessions never report their counts.
+	CountersLag bool
+	// Retention is the times in which the relay deleted published rows. Postgres counts a batch that a fault rolls back.
+	Retention []Span
 	// Releases are the moments at which a successful `release` of a sound slot began.
 	Releases []time.Time
 	Demands  []Demand
