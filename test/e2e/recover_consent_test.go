@@ -61,6 +61,15 @@ func TestInexactRecoveryNeedsConsentAndNeverRunsUnattended(t *testing.T) {
 	}
 }
 
+func TestReleaseNamesTheFlagThatTheRecoveryWillNeed(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{})
+	r.Exec(`ALTER TABLE outbox RENAME seq TO serial`)
+	r.MustExit(0, []string{"to resume run: cdcrelay recover --unordered"}, "release", "--unordered")
+	r.InsertMany(Load{Rows: 5})
+	r.MustRecover(5, "--unordered")
+}
+
 func TestReplacedTableNeedsConsentIfThePublicationWasAlteredToo(t *testing.T) {
 	t.Parallel()
 	r := NewWithHistory(t, Options{})
