@@ -8,6 +8,7 @@
 //     the table and the slot must have 10 events that the ledger does not list.
 //   - Every unseen delete removed a row that is safe. If Postgres counts 7 deletes and the tally has 4,
 //     3 events that the ledger lists, or that the slot holds, must have lost their rows.
+//     (That is Tally.DeletesMatched. Tally.DeletesKnown only tells whether anyone else has deleted at all.)
 //
 // The counters include rolled-back work, so they can only make the verdict more cautious.
 // Some inserts are never counted, or not in time. The outbox's own sequence, if it has one, shows those.

@@ -22,7 +22,7 @@ type Gap struct {
 	OnlyInSlot func(context.Context, *store.Snapshot) (int64, error)
 }
 
-// inquiry is one call of Loss.
+// inquiry is one attempt at a verdict.
 type inquiry struct {
 	Gap
 	changes preflight.Changes
@@ -39,15 +39,31 @@ type inquiry struct {
 	snapshot  *store.Snapshot
 	deletions store.Deletions
 	inSlot    int64
+
+	// readAgain brings now up to date, once the survey has been made.
+	readAgain func(context.Context) error
+	// outrun is set if rows were deleted during the inquiry itself, so that its counts cannot be compared.
+	outrun bool
 }
 
 // Loss says why a missed event may have lost its row, or returns "" if the evidence shows that none has.
 func (g Gap) Loss(ctx context.Context) (reason string, err error) {
-	q := &inquiry{Gap: g, changes: g.Outbox.Changes()}
-	if q.before, err = g.Ledger.StoredCounters(ctx); err != nil {
+	const attempts = 3
+	for range attempts {
+		q := &inquiry{Gap: g, changes: g.Outbox.Changes()}
+		q.readAgain = q.readCounters
+		if reason, err = q.run(ctx); err != nil || !q.outrun {
+			break
+		}
+	}
+	return reason, err
+}
+
+func (q *inquiry) run(ctx context.Context) (reason string, err error) {
+	if q.before, err = q.Ledger.StoredCounters(ctx); err != nil {
 		return "", err
 	}
-	if g.NewEpoch && q.before != nil {
+	if q.NewEpoch && q.before != nil {
 		q.before = &store.Counters{At: q.before.At}
 	}
 	if err := q.readCounters(ctx); err != nil {
@@ -57,7 +73,7 @@ func (g Gap) Loss(ctx context.Context) (reason string, err error) {
 		return "", nil
 	}
 
-	if q.snapshot, err = g.Ledger.OpenSnapshot(ctx, g.Outbox.Rows, nil); err != nil {
+	if q.snapshot, err = q.Ledger.OpenSnapshot(ctx, q.Outbox.Rows, nil); err != nil {
 		return "", err
 	}
 	defer q.snapshot.Discard(ctx)

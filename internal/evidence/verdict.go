@@ -27,7 +27,7 @@ func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
 	}
 	// The survey may have seen rows that the counters did not count yet, so a match is confirmed by reading them again.
 	if q.insertsAccountedFor(found) {
-		if err := q.readCounters(ctx); err != nil || q.insertsAccountedFor(found) {
+		if err := q.readAgain(ctx); err != nil || q.insertsAccountedFor(found) {
 			return "", err
 		}
 	}
@@ -81,22 +81,23 @@ func (q *inquiry) deletesMismatch(ctx context.Context) (bool, error) {
 	if !q.othersDeleted() {
 		return false, nil
 	}
-	if unexplained := q.unexplainedDeletes(); unexplained >= 0 {
-		return unexplained > 0, nil
+	if q.unexplainedDeletes() > 0 {
+		return true, nil
 	}
-	// More rows are gone than were deleted. Either a job is deleting old rows right now, and the counters
-	// catch up, or some went in another way, and then the lines prove nothing.
-	err := q.readCounters(ctx)
-	return q.unexplainedDeletes() < 0, err
+	// A job may have deleted listed rows between the reading and the survey, and each of those would hide a lost row.
+	// So only counters from after the survey can confirm a match.
+	err := q.readAgain(ctx)
+	q.outrun = q.unexplainedDeletes() > 0
+	return q.unexplainedDeletes() != 0, err
 }
 
 // unexplainedDeletes is how many deletes Postgres has counted beyond those that are known to have lost no event.
-// It is negative if more rows are gone than were deleted.
+// It is negative if more rows are gone than were counted, and then the ledger's lines prove nothing.
 func (q *inquiry) unexplainedDeletes() int64 {
 	deletes := q.now.Total().Deletes - q.listedDeletes() - q.inSlot
 	switch {
 	case !q.continuous:
-		return max(0, deletes)
+		return deletes
 	case q.replaced():
 		return deletes - q.before.Total().Deletes
 	}
@@ -109,7 +110,7 @@ func (q *inquiry) listedDeletes() int64 {
 	case len(q.changes.Departed)+len(q.changes.Detaching) > 0 || q.replaced():
 		return 0 // Lines are also without rows because their table has left.
 	case !q.continuous:
-		// The reset lost the count of some. Deletes of old rows are taken for a cleanup job's, which loses nothing.
+		// Younger rows may have gone just before the reset, and would then hide as many deletes after it.
 		return q.deletions.Old
 	}
 	return q.deletions.Counted

@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ func gapOf(inserts, deletes int64) *inquiry {
 			Tables: map[uint32]store.TableCounters{table: {Inserts: 100 + inserts, Deletes: 4 + deletes}},
 		},
 		continuous: true, complete: true,
+		readAgain: func(context.Context) error { return nil },
 	}
 }
 
@@ -63,6 +65,16 @@ func TestVerdictOnAGap(t *testing.T) {
 			q.dropped, q.before.Tables[2], q.deletions.Newest = []uint32{2}, store.TableCounters{Bound: bound}, &gapBegan
 		}
 	}
+	// A job deletes listed rows after the first reading, and before the survey.
+	jobDeletes := func(rows int64) func(*inquiry) {
+		return func(q *inquiry) {
+			q.deletions.Counted = rows
+			q.readAgain = func(context.Context) error {
+				q.now.Tables[1] = store.TableCounters{Inserts: 110, Deletes: q.now.Tables[1].Deletes + rows}
+				return nil
+			}
+		}
+	}
 	for name, c := range map[string]struct {
 		deletes int64
 		arrange func(*inquiry)
@@ -72,6 +84,9 @@ func TestVerdictOnAGap(t *testing.T) {
 		"3 deletes of 3 listed rows":      {3, func(q *inquiry) { q.deletions.Counted = 3 }, ""},
 		"3 deletes of 2 listed rows":      {3, func(q *inquiry) { q.deletions.Counted = 2 }, "does not account for them"},
 		"3 deletes by retention":          {3, func(q *inquiry) { q.now.Tally.DeletesKnown, q.now.Tally.DeletesMatched = 7, 7 }, ""},
+		"1 lost, and a job deletes 100":   {1, jobDeletes(100), "does not account for them"},
+		"1 lost, and a job deletes 1":     {1, jobDeletes(1), "does not account for them"},
+		"reset, 4 deletes of 9 old rows":  {0, func(q *inquiry) { reset(q); q.deletions.Old = 9 }, "does not account for them"},
 		"events in the slot after rows":   {3, func(q *inquiry) { q.inSlot = 3 }, "out of order"},
 		"sequence 2 ahead of the counts":  {0, func(q *inquiry) { q.uncounted = 2 }, "shows 2 inserts"},
 		"last month's partition dropped":  {0, dropped("2026-06-01"), ""},
@@ -91,5 +106,16 @@ func TestVerdictOnAGap(t *testing.T) {
 				t.Errorf("got %q, %v; want %q", got, err, c.doubt)
 			}
 		})
+	}
+}
+
+func TestATruncatedOrEmptiedOutboxIsInDoubt(t *testing.T) {
+	if got, _ := gapOf(10, 0).judge(t.Context(), findings{truncated: "outbox"}); !strings.Contains(got, "outbox may have been truncated") {
+		t.Errorf("10 inserts, no row and new storage gave %q", got)
+	}
+	q := gapOf(10, 0)
+	q.complete = false
+	if got, _ := q.judge(t.Context(), findings{emptied: true}); !strings.Contains(got, "soon after they were written") {
+		t.Errorf("an emptied outbox with incomplete counters gave %q", got)
 	}
 }

@@ -103,7 +103,7 @@ func (r *recovery) run(ctx context.Context) error {
 	if err := r.cfg.RequireBrokers(); err != nil {
 		return err
 	}
-	// A slot or a snapshot taken while Kafka is down would hold WAL for nothing.
+	// A slot made while Kafka is down would hold WAL for nothing.
 	cluster, err := r.reachKafka(ctx)
 	if err != nil {
 		return err

@@ -27,9 +27,9 @@ type SequenceCounter struct {
 // Counters are the statistics of the outbox's tables at one moment. They are stored as JSON.
 type Counters struct {
 	// StatsRun changes whenever the statistics start from zero again: after a crash, a promotion or a reset by hand.
-	// It is empty if the server keeps none.
+	// It is empty if the server keeps none. Despite its stored name, it has nothing to do with event.Era.
 	StatsRun string    `json:"era"`
-	At  time.Time `json:"at"`
+	At       time.Time `json:"at"`
 	// XID is no younger than any transaction that was open, or had yet to begin.
 	XID string `json:"xid"`
 	// Tables has those that hold rows, by OID.
