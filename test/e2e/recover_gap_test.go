@@ -157,7 +157,7 @@ func TestRecoverKilledAtEachStepLosesNothing(t *testing.T) {
 		step   string
 		damage func(*Rig)
 	}{
-		{"draining the old slot", func(*Rig) {}},
+		{"streaming in its place", func(*Rig) {}},
 		{"mending the publication", dropPublication},
 		{"taking a snapshot", dropSlot},
 		{"publishing the missed rows", dropSlot},
