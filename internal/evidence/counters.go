@@ -52,7 +52,18 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	if q.Patient && q.continuous && (!reported || !q.Outbox.Table.HoldsRows() || len(q.newStorage()) > 0) {
 		q.uncounted = q.now.Uncounted(q.before)
 	}
+	// On Postgres 14, inserts from long before the gap may be reported only now, and would hide as many uncounted ones.
+	// So there the sequence is also compared with the ledger, although a rollback then looks like a loss.
+	if q.Patient && q.continuous && q.countersLag() {
+		listed := max(0, q.now.Tally.InsertsKnown-max(q.before.Tally.InsertsKnown, q.before.Total().Inserts))
+		q.unlisted = q.now.SequenceMoved(q.before) - listed
+	}
 	return nil
+}
+
+// countersLag is true of Postgres 14, where an idle session never reports.
+func (q *inquiry) countersLag() bool {
+	return replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
 }
 
 // awaitReports reports whether the counters now include all that had been done before a moment.
@@ -60,7 +71,7 @@ func (q *inquiry) awaitReports(ctx context.Context, moment time.Time) (reported 
 	if !q.Patient {
 		return true, nil
 	}
-	limit, isOld := reportLimit, replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
+	limit, isOld := reportLimit, q.countersLag()
 	if isOld {
 		limit = reportLimit14
 		defer time.Sleep(collectorLag)

@@ -3,6 +3,7 @@ package evidence
 import (
 	"context"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
@@ -18,8 +19,8 @@ type Gap struct {
 	Patient bool
 	// FindDoubts, if set, records the rows in doubt within a snapshot, which is then discarded.
 	FindDoubts func(context.Context, *store.Snapshot) error
-	// OnlyInSlot, if set, counts the unsent events that the slot can still give, and whose rows the snapshot lacks.
-	OnlyInSlot func(context.Context, *store.Snapshot) (int64, error)
+	// OnlyInSlot, if set, counts the unsent events below an LSN that the slot can still give, and whose rows the snapshot lacks.
+	OnlyInSlot func(context.Context, *store.Snapshot, event.LSN) (int64, error)
 }
 
 // inquiry is one attempt at a verdict.
@@ -33,9 +34,13 @@ type inquiry struct {
 	continuous, complete bool
 	// uncounted is how far the sequence has moved beyond the counted inserts, where those may lack some.
 	uncounted int64
+	// unlisted is how far the sequence has moved beyond the listed events. It is set only on Postgres 14.
+	unlisted int64
 	// dropped are the tables of before that no longer exist.
 	dropped []uint32
 
+	// began is the end of the WAL before anything was read. The snapshot may be too early for the rows of later events.
+	began     event.LSN
 	snapshot  *store.Snapshot
 	deletions store.Deletions
 	inSlot    int64
@@ -60,6 +65,9 @@ func (g Gap) Loss(ctx context.Context) (reason string, err error) {
 }
 
 func (q *inquiry) run(ctx context.Context) (reason string, err error) {
+	if q.began, err = q.Ledger.WALEnd(ctx); err != nil {
+		return "", err
+	}
 	if q.before, err = q.Ledger.StoredCounters(ctx); err != nil {
 		return "", err
 	}
@@ -69,7 +77,7 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 	if err := q.readCounters(ctx); err != nil {
 		return "", err
 	}
-	if q.complete && q.uncounted <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
+	if q.complete && q.uncounted <= 0 && q.unlisted <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
 		return "", nil
 	}
 

@@ -57,12 +57,13 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 	if !readSlot {
 		return gap
 	}
-	gap.OnlyInSlot = func(ctx context.Context, snapshot *store.Snapshot) (count int64, err error) {
+	gap.OnlyInSlot = func(ctx context.Context, snapshot *store.Snapshot, below event.LSN) (count int64, err error) {
 		guard, err := newGuard(r.cfg, box)
 		if err != nil {
 			return 0, err
 		}
 		err = guard.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
+			records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Position.LSN >= below })
 			// The events of a table that was replaced are not in the new one's counters.
 			if r.oldTableLeft {
 				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })

@@ -69,10 +69,22 @@ func (c *Counters) Continues(earlier *Counters) bool {
 // Uncounted is how much further the sequence has moved since the earlier counters than the statistics' inserts have.
 // It is 0 if they do not have the same sequence.
 func (c *Counters) Uncounted(earlier *Counters) int64 {
-	if c.Sequence == nil || earlier.Sequence == nil || c.Sequence.OID != earlier.Sequence.OID {
+	if !c.hasSequenceOf(earlier) {
 		return 0
 	}
-	return c.Sequence.Last - earlier.Sequence.Last - (c.Total().Inserts - earlier.Total().Inserts)
+	return c.SequenceMoved(earlier) - (c.Total().Inserts - earlier.Total().Inserts)
+}
+
+// SequenceMoved is how far the sequence has moved since the earlier counters, or 0 if they do not have the same one.
+func (c *Counters) SequenceMoved(earlier *Counters) int64 {
+	if !c.hasSequenceOf(earlier) {
+		return 0
+	}
+	return c.Sequence.Last - earlier.Sequence.Last
+}
+
+func (c *Counters) hasSequenceOf(other *Counters) bool {
+	return c.Sequence != nil && other.Sequence != nil && c.Sequence.OID == other.Sequence.OID
 }
 
 // Tally is how much of the counters the relay can account for.
