@@ -15,6 +15,14 @@ func rollBackInsert(r *Rig) {
 	r.Exec("BEGIN;" + twoRowsSQL("outbox", "order") + "ROLLBACK")
 }
 
+// consentOn14 adds --allow-missing to the flags of a recovery that Postgres 14's statistics cannot show to be exact.
+func consentOn14(r *Rig, flags ...string) []string {
+	if r.Postgres.Major < 15 {
+		return append(flags, "--allow-missing")
+	}
+	return flags
+}
+
 func mustNeedAllowMissing(r *Rig, reason string) {
 	r.T.Helper()
 	refusal := []string{reason, RecoverHint + " --allow-missing"}
@@ -77,7 +85,7 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 	r.MustRun("release")
 	rollBackInsert(r)
 	want = append(want, insertKept(r, 2)...)
-	r.MustRecover(2)
+	r.MustRecover(2, consentOn14(r)...)
 
 	// Nor does it hide the next one.
 	r.Exec("DELETE FROM outbox WHERE id = $1", want[1].ID)
@@ -95,6 +103,9 @@ func TestOldRowsDeletedDuringAGapSayNothingAgainstIt(t *testing.T) {
 	r.Exec("DELETE FROM outbox")
 	rollBackInsert(r)
 	r.InsertMany(Load{Rows: 4})
+	if r.Postgres.Major < 15 {
+		mustNeedAllowMissing(r, "rows have been deleted")
+	}
 	r.StartRelay("--on-slot-loss", "recover").Stop()
 	r.Delivered(append(want, r.Outbox()...))
 }
@@ -106,14 +117,18 @@ func TestTruncateInAGapNeedsConsentAndARewriteDoesNot(t *testing.T) {
 	rollBackInsert(r)
 	r.InsertMany(Load{Rows: 2})
 	r.Exec("ALTER TABLE outbox ALTER payload TYPE text")
-	if doubts := r.MustRecover(2).InDoubt; doubts.Count != 0 {
+	if doubts := r.MustRecover(2, consentOn14(r)...).InDoubt; doubts.Count != 0 {
 		t.Errorf("a rewrite left %+v in doubt", doubts)
 	}
 
 	r.DropSlot()
 	r.InsertMany(Load{Rows: 2})
 	r.Exec("TRUNCATE outbox;" + twoRowsSQL("outbox", "order"))
-	mustNeedAllowMissing(r, "may have been truncated")
+	reason := "may have been truncated"
+	if r.Postgres.Major < 15 {
+		reason = "rows have been deleted" // The sequence shows it first.
+	}
+	mustNeedAllowMissing(r, reason)
 }
 
 func TestRewriteOfAnEmptiedPartitionThatTookNoInsertNeedsNoConsent(t *testing.T) {
@@ -128,7 +143,7 @@ func TestRewriteOfAnEmptiedPartitionThatTookNoInsertNeedsNoConsent(t *testing.T)
 	rollBackInsert(r)
 	r.InsertMany(Load{Rows: 2})
 	r.Exec("ALTER TABLE outbox ALTER payload TYPE text")
-	r.MustRecover(2)
+	r.MustRecover(2, consentOn14(r)...)
 }
 
 const dailyOutboxSQL = `CREATE TABLE outbox (id uuid NOT NULL DEFAULT gen_random_uuid(), seq bigserial, aggregatetype text NOT NULL,
@@ -161,7 +176,7 @@ func TestDroppingAnOldPartitionLeavesRecoveryUnattended(t *testing.T) {
 			rollBackInsert(r)
 			insertKept(r, 2)
 			r.Exec("DROP TABLE IF EXISTS old")
-			r.MustRecover(2)
+			r.MustRecover(2, consentOn14(r)...)
 			relay.Stop()
 
 			r.DropSlot()

@@ -151,7 +151,10 @@ func TestRowsWrittenDuringAConcurrentDetachArrive(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	want := detachDuringSlowInsert(r)
-	r.Exec(rowsSQL("late", "late", 5)) // These were never in the outbox.
+	// Postgres 14 goes on streaming a detached table as the outbox, until the stream is restarted.
+	if r.Postgres.Major >= 15 {
+		r.Exec(rowsSQL("late", "late", 5)) // These were never in the outbox.
+	}
 	r.MustRun("verify", "--wait", "80s")
 	relay.Stop()
 	r.Delivered(want)
@@ -170,10 +173,13 @@ func TestRelayNamesADetachedTableThatItMayNotRead(t *testing.T) {
 	relay.WaitLog("reconciled")
 
 	want = append(want, detachDuringSlowInsert(r)...)
-	relay.MustFail(Patience, "public.late was detached", "GRANT SELECT ON public.late")
-	r.MustExit(1, []string{"not proven"}, "verify")
-	r.Exec("GRANT SELECT ON late TO " + role)
-	r.StartRelay()
+	// Postgres 14 streams all of those rows, so the table need not be read.
+	if r.Postgres.Major >= 15 {
+		relay.MustFail(Patience, "public.late was detached", "GRANT SELECT ON public.late")
+		r.MustExit(1, []string{"not proven"}, "verify")
+		r.Exec("GRANT SELECT ON late TO " + role)
+		r.StartRelay()
+	}
 	r.Delivered(want)
 }
 
@@ -184,7 +190,7 @@ func TestRecoverPublishesFromAPartitionThatLeftDuringTheGap(t *testing.T) {
 	r.InsertMany(Load{Rows: 4})
 	want := r.Outbox()
 	r.Exec("ALTER TABLE outbox DETACH PARTITION orders")
-	r.MustRecover(4)
+	r.MustRecover(4, consentOn14(r)...)
 	r.Delivered(want)
 }
 
@@ -330,7 +336,12 @@ func TestReconciliationGivesWayToAMigration(t *testing.T) {
 func TestPartitionThatOnlyTheStreamHasSeenIsCompared(t *testing.T) {
 	t.Parallel()
 	r := partitionedRig(t, Options{})
-	r.Exec(createLateSQL + "INSERT INTO late (aggregatetype, aggregateid, payload) VALUES ('late', 'before', '{}');" + attachLateSQL)
+	r.Exec(createLateSQL + "INSERT INTO late (aggregatetype, aggregateid, payload) VALUES ('late', 'before', '{}')")
+	// A stream of Postgres 14 that has seen that insert would leave the table out for good.
+	if r.Postgres.Major < 15 {
+		r.MustRecover(0)
+	}
+	r.Exec(attachLateSQL)
 	r.Insert("late", "after", "{}")
 	want := r.Outbox()
 	r.Exec("ALTER TABLE outbox DETACH PARTITION late")
@@ -357,7 +368,7 @@ func TestReusedIDsAreFoundAfterOtherChanges(t *testing.T) {
 			if c.change == "" {
 				r.MustExit(1, []string{"1 in the outbox"}, "teardown", "--yes")
 			}
-			if doubts := r.MustRecover(0, "--header", "kind=type", "--allow-changed").InDoubt; doubts.Count != 1 {
+			if doubts := r.MustRecover(0, consentOn14(r, "--header", "kind=type", "--allow-changed")...).InDoubt; doubts.Count != 1 {
 				t.Errorf("recover names %+v", doubts)
 			}
 		})
