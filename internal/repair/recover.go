@@ -113,6 +113,10 @@ func (r *recovery) run(ctx context.Context) error {
 	}
 	onlyClusterChanged := func() bool { return r.result.NewKafkaCluster != "" && len(r.gaps) == 0 }
 	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
+		// Weighing the evidence takes seconds, in which an operator's recovery may have ended the gap.
+		if r.Unattended && r.examine(ctx) == nil && len(r.gaps) == 0 {
+			return nil
+		}
 		return err
 	}
 
