@@ -90,8 +90,12 @@ func (d *dialer) probe(ctx context.Context, address string) *problem.Error {
 		if code != sarama.ErrUnsupportedSASLMechanism || d.Security.Mechanism != "" {
 			return nil
 		}
-		if _, err := d.exchange(ctx, address, d.Security.TLS, metadataProbe); err == nil || ctx.Err() != nil {
-			return nil
+		// A listener that wants a login hangs up every time. One lost connection proves nothing.
+		const tries = 8
+		for range tries {
+			if _, err := d.exchange(ctx, address, d.Security.TLS, metadataProbe); err == nil || ctx.Err() != nil {
+				return nil
+			}
 		}
 		return problem.New(problem.Setup, "the broker at %s requires a SASL login", address).
 			WithFix("set --kafka-sasl, --kafka-username and --kafka-password-file")
