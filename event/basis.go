@@ -28,6 +28,7 @@ func (r *Record) Receipt() Receipt {
 	return Receipt{
 		ID: r.ID, Position: r.Position, CommitTime: r.CommitTime, Topic: r.Topic,
 		Checksum: r.Checksum, PayloadChecksum: r.PayloadChecksum, Basis: r.Basis, Placement: r.Placement(),
+		KeyHash: r.KeyHash, Location: r.Location,
 	}
 }
 

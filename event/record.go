@@ -29,6 +29,9 @@ type Record struct {
 	// PayloadChecksum covers the text of the key and payload columns alone, so formats, topics and headers do not change it.
 	PayloadChecksum uint32
 	Basis           Basis
+	KeyHash         KeyHash
+	// Location is set by the publisher, and holds once it has reported the record as acknowledged.
+	Location Location
 	// Fault is set when routing already knows that the record cannot be sent.
 	Fault *Fault
 }

@@ -26,6 +26,8 @@ type Receipt struct {
 	Checksum, PayloadChecksum uint32
 	Basis                     Basis
 	Placement                 Placement
+	KeyHash                   KeyHash
+	Location                  Location
 }
 
 // Progress says exactly which positions of the stream are settled: those below Next that Unsettled does not list.

@@ -18,7 +18,7 @@ import (
 type Publisher interface {
 	// Enqueue adds a record behind the others of its key. The record must not change until it has been reported or
 	// withdrawn. A record whose Fault is set is never sent: it is refused when its turn comes.
-	// The publisher may set Fault itself, on a record that it is going to refuse.
+	// The publisher may set Fault itself, on a record that it is going to refuse. It sets Location on those that it sends.
 	Enqueue(record *event.Record)
 	// Send starts sending whatever can go now.
 	Send()

@@ -4,30 +4,27 @@ package route
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 
 	"cdcrelay/event"
 )
 
-// maxScratch is the largest buffer that the router keeps, so that one huge row does not hold memory for ever.
-const maxScratch = 64 << 10
-
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Router routes rows under one set of settings. It keeps caches, so only one goroutine may use it.
 type Router struct {
-	settings Settings
-	template []templatePart
-	allowed  Patterns
-	source   []byte
-	eras     event.Eras
-	uses     []ColumnUse
-	history  History
-	plans    map[*event.Layout]*plan
-	topics   map[string]string
-	scratch  []byte
+	settings  Settings
+	template  []templatePart
+	allowed   Patterns
+	source    []byte
+	eras      event.Eras
+	uses      []ColumnUse
+	history   History
+	plans     map[*event.Layout]*plan
+	topics    map[string]string
+	scratch   []byte
+	checksums event.Checksummer
 
 	defs         columnDefs
 	rewrite      *rewrite
@@ -92,33 +89,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
 	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, extrasFault, headersFault)
-	record.Checksum = r.checksum(record)
+	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(columns.key.text(e.Values))
 	record.PayloadChecksum, record.Basis = contentChecksum(columns, e.Values), columns.basis
 	return record, nil
-}
-
-// checksum computes Record.Checksum. The ledger stores it, so the bytes that it covers must never change. Each field
-// follows its length. The small fields are copied into one buffer first, because CRC-32C is fast only on long runs.
-func (r *Router) checksum(record *event.Record) uint32 {
-	framed := binary.AppendUvarint(r.scratch[:0], uint64(len(record.Topic)))
-	framed = append(framed, record.Topic...)
-	framed = append(appendLength(framed, record.Key), record.Key...)
-	framed = binary.AppendUvarint(framed, uint64(len(record.Headers)))
-	for _, header := range record.Headers {
-		framed = append(appendLength(framed, header.Key), header.Key...)
-		framed = append(appendLength(framed, header.Value), header.Value...)
-	}
-	framed = appendLength(framed, record.Value)
-	if cap(framed) <= maxScratch {
-		r.scratch = framed
-	}
-	return crc32.Update(crc32.Checksum(framed, castagnoli), castagnoli, record.Value)
-}
-
-// appendLength writes 0 for null, and otherwise one more than the length.
-func appendLength(framed, value []byte) []byte {
-	if value == nil {
-		return append(framed, 0)
-	}
-	return binary.AppendUvarint(framed, uint64(len(value))+1)
 }

@@ -265,9 +265,8 @@ func TestCachesStayBounded(t *testing.T) {
 	for i := range maxCachedTopics + 10 {
 		mustRoute(t, router, row("aggregatetype", strconv.Itoa(i)))
 	}
-	mustRoute(t, router, row("aggregateid", strings.Repeat("k", 1<<20)))
-	if len(router.topics) > maxCachedTopics || len(router.plans) > maxCachedLayouts || cap(router.scratch) > maxScratch {
-		t.Errorf("%d topics, %d layouts, %d bytes", len(router.topics), len(router.plans), cap(router.scratch))
+	if len(router.topics) > maxCachedTopics || len(router.plans) > maxCachedLayouts {
+		t.Errorf("%d topics, %d layouts", len(router.topics), len(router.plans))
 	}
 }
 

@@ -127,19 +127,13 @@ func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 
 // shortenEntry cuts an entry down to the lines at these places, which count from 1.
 func (s *Store) shortenEntry(ctx context.Context, seq int64, places []int32) error {
+	const shortened = `%[1]s = CASE WHEN cardinality(%[1]s) > 0 THEN ARRAY(
+		SELECT element FROM unnest(%[1]s) WITH ORDINALITY line (element, place) WHERE place IN (SELECT unnest($3::integer[])) ORDER BY place
+	) ELSE %[1]s END`
 	_, err := s.conn.Exec(ctx, `
-		UPDATE cdcrelay.ledger l SET (ids, lsns, indexes, commit_times, topic_numbers, checksums, payload_checksums, placements,
-			min_lsn, max_lsn, min_commit, max_commit) = (
-			SELECT array_agg(id), array_agg(lsn) FILTER (WHERE lsn IS NOT NULL), array_agg(index) FILTER (WHERE lsn IS NOT NULL),
-			       array_agg(committed) FILTER (WHERE lsn IS NOT NULL), array_agg(topic) FILTER (WHERE lsn IS NOT NULL),
-			       array_agg(checksum) FILTER (WHERE lsn IS NOT NULL), array_agg(payload) FILTER (WHERE payload IS NOT NULL),
-			       coalesce(array_agg(placement) FILTER (WHERE placement IS NOT NULL), l.placements),
-			       '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
-			FROM (
-				SELECT * FROM unnest(l.ids, l.lsns, l.indexes, l.commit_times, l.topic_numbers, l.checksums, l.payload_checksums, l.placements)
-				WITH ORDINALITY line (id, lsn, index, committed, topic, checksum, payload, placement, place)
-				WHERE place IN (SELECT unnest($3::integer[])) ORDER BY place
-			) staying)
+		UPDATE cdcrelay.ledger SET `+joinColumns(lineColumns, shortened)+`, (min_lsn, max_lsn, min_commit, max_commit) = (
+			SELECT '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
+			FROM unnest(lsns, commit_times) WITH ORDINALITY line (lsn, committed, place) WHERE place IN (SELECT unnest($3::integer[])))
 		WHERE slot = $1 AND seq = $2`, s.slot, seq, places)
 	return err
 }

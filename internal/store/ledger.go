@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"cdcrelay/event"
 )
@@ -73,50 +72,22 @@ func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receip
 }
 
 func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts []event.Receipt) error {
-	n := len(receipts)
-	var (
-		ids          = make([]string, n)
-		lsns         = make([]int64, n)
-		indexes      = make([]int64, n)
-		commitTimes  = make([]time.Time, n)
-		topicNumbers = make([]int32, n)
-		checksums    = make([]int32, n)
-		payloadSums  = make([]int32, n)
-		topics       []string
-		numberOf     = map[string]int32{}
-	)
-	for i, receipt := range receipts {
-		if numberOf[receipt.Topic] == 0 {
-			topics = append(topics, receipt.Topic)
-			numberOf[receipt.Topic] = int32(len(topics))
-		}
-		ids[i], lsns[i], indexes[i] = receipt.ID, int64(receipt.Position.LSN), int64(receipt.Position.Index)
-		commitTimes[i], topicNumbers[i], checksums[i] = receipt.CommitTime, numberOf[receipt.Topic], int32(receipt.Checksum)
-		payloadSums[i] = int32(receipt.PayloadChecksum)
-	}
-	// A new line for an id ends any doubt about its row.
-	_, err := s.conn.Exec(ctx, `
-		WITH settled AS (
-			DELETE FROM cdcrelay.doubts WHERE slot = $1 AND event_id = ANY (CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1) THEN $9::text[] END)
-		)
-		INSERT INTO cdcrelay.ledger (slot, outcome, epoch, min_lsn, max_lsn, min_commit, max_commit,
-			topics, ids, lsns, indexes, commit_times, topic_numbers, checksums, placements, payload_checksums, routing_checksum, payload_type)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)`,
-		s.slot, outcome, receipts[0].Position.Epoch, event.LSN(slices.Min(lsns)), event.LSN(slices.Max(lsns)),
-		slices.MinFunc(commitTimes, time.Time.Compare), slices.MaxFunc(commitTimes, time.Time.Compare),
-		topics, ids, lsns, indexes, commitTimes, topicNumbers, checksums, placementsOf(receipts), payloadSums,
-		int32(receipts[0].Basis.Routing), receipts[0].Basis.PayloadType)
+	values := entryColumns(receipts)
+	values["slot"], values["outcome"] = s.slot, outcome
+	_, err := s.conn.Exec(ctx, appendEntrySQL, values)
 	return err
 }
 
-// placementsOf returns an entry's placements column. It is empty in the usual case, in which no row sets a partition or a timestamp.
-func placementsOf(receipts []event.Receipt) []int32 {
-	if !slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Placement != event.NotPlaced }) {
-		return []int32{}
-	}
-	placements := make([]int32, len(receipts))
-	for i, receipt := range receipts {
-		placements[i] = int32(receipt.Placement)
-	}
-	return placements
-}
+// appendEntrySQL also ends any doubt about the rows whose ids get a new line.
+var appendEntrySQL = func() string {
+	columns := append([]string{
+		"slot", "outcome", "epoch", "min_lsn", "max_lsn", "min_commit", "max_commit", "routing_checksum", "payload_type",
+		"topics", "topic_ids", "topic_clusters",
+	}, lineColumns...)
+	return `
+		WITH settled AS (
+			DELETE FROM cdcrelay.doubts WHERE slot = @slot
+			AND event_id = ANY (CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = @slot) THEN @ids::text[] END)
+		)
+		INSERT INTO cdcrelay.ledger (` + joinColumns(columns, "%s") + `) VALUES (` + joinColumns(columns, "@%s") + `)`
+}()

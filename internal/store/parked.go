@@ -66,11 +66,11 @@ func (s *Store) queuePark(batch *pgx.Batch, record *event.Record) {
 	at := record.Position
 	batch.Queue(`
 		INSERT INTO cdcrelay.dead_letters (slot, epoch, lsn, index, event_id, committed_at, cause, detail,
-			topic, key, size, column_names, column_types, row_values, column_modifiers, table_oid)
+			topic, key, size, column_names, column_types, row_values, column_modifiers, table_oid, key_hash)
 		VALUES ($1, $2, $3, $4, nullif($5, ''), $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-			coalesce(nullif($16::oid, 0), (SELECT table_oid FROM cdcrelay.head WHERE slot = $1)))`,
+			coalesce(nullif($16::oid, 0), (SELECT table_oid FROM cdcrelay.head WHERE slot = $1)), $17)`,
 		s.slot, at.Epoch, at.LSN, at.Index, record.ID, record.CommitTime, record.Fault.Cause, record.Fault.Detail,
-		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table)
+		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table, record.KeyHash)
 }
 
 func (s *Store) queueRetryFailure(batch *pgx.Batch, failure event.RetryFailure) {
@@ -83,9 +83,9 @@ func (s *Store) queueRetryFailure(batch *pgx.Batch, failure event.RetryFailure) 
 func (s *Store) discard(ctx context.Context, positions []event.Position) error {
 	at := columnsOf(positions)
 	rows, _ := s.conn.Query(ctx, "DELETE FROM cdcrelay.dead_letters WHERE "+atPositionsSQL+
-		" RETURNING coalesce(event_id, ''), epoch, lsn, index, committed_at, topic", s.slot, at.epochs, at.lsns, at.indexes)
+		" RETURNING coalesce(event_id, ''), epoch, lsn, index, committed_at, topic, coalesce(key_hash, 0)", s.slot, at.epochs, at.lsns, at.indexes)
 	receipts, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r event.Receipt, err error) {
-		err = row.Scan(&r.ID, &r.Position.Epoch, &r.Position.LSN, &r.Position.Index, &r.CommitTime, &r.Topic)
+		err = row.Scan(&r.ID, &r.Position.Epoch, &r.Position.LSN, &r.Position.Index, &r.CommitTime, &r.Topic, &r.KeyHash)
 		return r, err
 	})
 	if err != nil {
@@ -150,8 +150,8 @@ func (s *Store) Reroute(ctx context.Context, records []*event.Record) error {
 			return err
 		}
 		return sendInBatches(ctx, s.conn, records, func(batch *pgx.Batch, record *event.Record) {
-			batch.Queue("UPDATE cdcrelay.dead_letters SET topic = $5, key = $6 WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)",
-				s.slot, record.Position.Epoch, record.Position.LSN, record.Position.Index, record.Topic, record.Key)
+			batch.Queue("UPDATE cdcrelay.dead_letters SET topic = $5, key = $6, key_hash = $7 WHERE (slot, epoch, lsn, index) = ($1, $2, $3, $4)",
+				s.slot, record.Position.Epoch, record.Position.LSN, record.Position.Index, record.Topic, record.Key, record.KeyHash)
 		})
 	})
 }

@@ -47,6 +47,9 @@ func newRound(tb testing.TB) func() {
 		if report, err := p.Handle(request); err != nil || len(report.Acknowledged) != roundRecords {
 			tb.Fatalf("%d acknowledged, error %v", len(report.Acknowledged), err)
 		}
+		for _, block := range accepted.Blocks[orders] {
+			block.Offset += roundRecords
+		}
 	}
 }
 

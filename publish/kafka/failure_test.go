@@ -62,6 +62,7 @@ func TestResentBatchThatIsCalledADuplicateIsAcknowledged(t *testing.T) {
 	equal(t, "duplicate answers", duplicate.Hits(), 1)
 	d.add(orders, "a", 1)
 	d.drain()
+	equal(t, "locations", locations(d.acknowledged), "0@-1 0@1")
 	f.wantIDs(orders, "0 1")
 }
 

@@ -273,6 +273,7 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 	if len(t.partitions) == 0 {
 		p.auditor.note(t.name)
 	}
+	t.identify(p.clusterID, found.Uuid)
 	p.updateLeaders(t, found, brokers, now)
 	// A broker is often behind for a moment after an election, which deserves no warning.
 	if !t.staleSince.IsZero() && now.Sub(t.staleSince) >= p.timing.creation {

@@ -48,6 +48,8 @@ type partition struct {
 	// sequence is Kafka's sequence number for the queue's first record.
 	sequence int32
 	sealed   batch
+	// endOffset follows the last record that the broker has acknowledged.
+	endOffset int64
 	// tries is how often the sealed batch has been sent, and hangUps how often the broker hung up on it alone.
 	tries, hangUps int
 	// recordLimit halves on a refusal until the record at fault is alone, and doubles on success.

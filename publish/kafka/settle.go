@@ -46,6 +46,7 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 			}
 			p.handleBatchError(part, block.Err, now)
 		} else {
+			p.locate(part, rest[:out.count], block, now)
 			acknowledged = append(acknowledged, rest[:out.count]...)
 			part.topic.batchLimit.grow(out.bytes, now)
 			part.advance()

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"maps"
 	"slices"
 
 	"cdcrelay/event"
@@ -22,21 +23,19 @@ type staging struct {
 	reportedEntries, tombstones publish.TopicEntries
 
 	// recovered are the events that an earlier process committed to Kafka, and may not have recorded in the ledger.
-	recovered        map[listedEvent]struct{}
+	recovered        map[listedEvent]event.Location
 	recoveredEntries publish.TopicEntries
 	recoveryDone     bool
 }
 
-func (s *staging) recoverEntries(found map[string][]byte) error {
-	s.recovered = map[listedEvent]struct{}{}
+func (s *staging) recoverEntries(found map[string][]byte, cluster string) error {
+	s.recovered = map[listedEvent]event.Location{}
 	for key, value := range found {
-		events, err := decodeEntry(value)
+		events, err := decodeEntry(value, cluster)
 		if err != nil {
 			return err
 		}
-		for _, listed := range events {
-			s.recovered[listed] = struct{}{}
-		}
+		maps.Copy(s.recovered, events)
 		s.recoveredEntries = append(s.recoveredEntries, key)
 	}
 	s.recoveryDone = true
@@ -55,8 +54,9 @@ func (s *staging) takeReady() []*event.Record {
 	}
 	return slices.DeleteFunc(records, func(record *event.Record) bool {
 		listed := listedEventOf(record)
-		_, committed := s.recovered[listed]
+		location, committed := s.recovered[listed]
 		if committed {
+			record.Location = location
 			delete(s.recovered, listed)
 			s.done = append(s.done, record)
 		}

@@ -15,6 +15,8 @@ import (
 type topic struct {
 	name string
 	id   sarama.Uuid
+	// instance goes into the locations of the records that are acknowledged.
+	instance *event.TopicInstance
 	// unplaced holds the records until the partitions are known.
 	unplaced   queue
 	partitions []*partition

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"unicode/utf8"
 
 	"cdcrelay/event"
@@ -44,36 +45,71 @@ type topicEntry struct {
 	Format    int      `json:"format"`
 	IDs       []string `json:"ids"`
 	Checksums []uint32 `json:"checksums"`
+	// The events' locations, which the first release did not write. TopicNumbers are indexes of TopicIDs.
+	TopicIDs     [][]byte `json:"topic_ids,omitempty"`
+	TopicNumbers []int    `json:"topic_numbers,omitempty"`
+	Partitions   []int32  `json:"partitions,omitempty"`
+	Offsets      []int64  `json:"offsets,omitempty"`
 }
 
-// encodeEntry lists as many of the records as fit in about byteLimit, and at least one. It returns how many.
+// encodeEntry lists as many of the acknowledged records as fit in about byteLimit, and at least one. It returns how many.
 func encodeEntry(records []*event.Record, byteLimit int) (value []byte, count int) {
-	// eventFraming is a checksum's digits, with the quotes and commas.
-	const eventFraming = 14
+	// eventFraming is the digits of an event's numbers, with the quotes and commas. topicFraming is an id in base64.
+	const eventFraming, topicFraming = 36, 27
 	most := min(len(records), maxEntryEvents)
-	e := topicEntry{Format: entryFormat, IDs: make([]string, 0, most), Checksums: make([]uint32, 0, most)}
+	e := topicEntry{
+		Format: entryFormat, IDs: make([]string, 0, most), Checksums: make([]uint32, 0, most),
+		TopicNumbers: make([]int, 0, most), Partitions: make([]int32, 0, most), Offsets: make([]int64, 0, most),
+	}
+	numbers := map[*event.TopicInstance]int{}
 	for _, record := range records[:most] {
-		listed := listedEventOf(record)
+		listed, at := listedEventOf(record), record.Location
+		number, numbered := numbers[at.Instance]
+		if !numbered {
+			byteLimit -= topicFraming
+		}
 		if byteLimit -= eventFraming + len(listed.id); byteLimit < 0 && len(e.IDs) > 0 {
 			break
 		}
+		if !numbered {
+			number = len(e.TopicIDs)
+			numbers[at.Instance], e.TopicIDs = number, append(e.TopicIDs, at.Instance.ID[:])
+		}
 		e.IDs, e.Checksums = append(e.IDs, listed.id), append(e.Checksums, listed.checksum)
+		e.TopicNumbers, e.Partitions, e.Offsets = append(e.TopicNumbers, number), append(e.Partitions, at.Partition), append(e.Offsets, at.Offset)
 	}
 	value, _ = json.Marshal(e) // Strings and numbers always marshal.
 	return value, len(e.IDs)
 }
 
-func decodeEntry(value []byte) ([]listedEvent, error) {
+// decodeEntry returns the events that a topic entry of this cluster lists, with their locations where it has them.
+func decodeEntry(value []byte, cluster string) (map[listedEvent]event.Location, error) {
 	var e topicEntry
-	if err := json.Unmarshal(value, &e); err != nil || len(e.IDs) != len(e.Checksums) {
+	if err := json.Unmarshal(value, &e); err != nil || !e.wellFormed() {
 		return nil, fmt.Errorf("a record of %d bytes is not a ledger entry", len(value))
 	}
 	if e.Format != entryFormat {
 		return nil, fmt.Errorf("an entry has format %d, and this release knows format %d", e.Format, entryFormat)
 	}
-	events := make([]listedEvent, len(e.IDs))
+	instances := make([]event.TopicInstance, len(e.TopicIDs))
+	for i, id := range e.TopicIDs {
+		instances[i].Cluster = cluster
+		copy(instances[i].ID[:], id)
+	}
+	events := make(map[listedEvent]event.Location, len(e.IDs))
 	for i, id := range e.IDs {
-		events[i] = listedEvent{id: id, checksum: e.Checksums[i]}
+		var at event.Location
+		if len(e.Offsets) > 0 {
+			at = event.Location{Instance: &instances[e.TopicNumbers[i]], Partition: e.Partitions[i], Offset: e.Offsets[i], Recovered: true}
+		}
+		events[listedEvent{id: id, checksum: e.Checksums[i]}] = at
 	}
 	return events, nil
+}
+
+func (e *topicEntry) wellFormed() bool {
+	located := len(e.Offsets)
+	return len(e.Checksums) == len(e.IDs) && (located == 0 || located == len(e.IDs)) &&
+		len(e.Partitions) == located && len(e.TopicNumbers) == located &&
+		!slices.ContainsFunc(e.TopicNumbers, func(number int) bool { return number < 0 || number >= len(e.TopicIDs) })
 }

@@ -142,7 +142,7 @@ func (txn *transactor) clearMembers() {
 func (p transactional) ResumeAfterFence() {
 	txn := p.txn
 	if !txn.recoveryDone {
-		if err := txn.recoverEntries(txn.found); err != nil {
+		if err := txn.recoverEntries(txn.found, p.clusterID); err != nil {
 			p.fail(problem.New(problem.Setup, "the ledger topic %s cannot be read: %v", p.Transactions.Topic, err).
 				WithFix("use the release of cdcrelay that wrote it, and let nothing else write to it"))
 			p.wake()

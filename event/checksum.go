@@ -1,0 +1,42 @@
+package event
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// maxScratch is the largest buffer that a Checksummer keeps, so that one huge row does not hold memory for ever.
+const maxScratch = 64 << 10
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Checksummer computes Record.Checksum, for a record that is to be sent or one that was read back from Kafka. It reuses a
+// buffer, so only one goroutine may use it.
+type Checksummer struct{ scratch []byte }
+
+// Sum covers the record's topic, key, headers and value. The ledger stores it, so the bytes that it covers must never
+// change. Each field follows its length. The small fields are copied into one buffer first, because CRC-32C is fast only on
+// long runs.
+func (c *Checksummer) Sum(record *Record) uint32 {
+	framed := binary.AppendUvarint(c.scratch[:0], uint64(len(record.Topic)))
+	framed = append(framed, record.Topic...)
+	framed = append(appendLength(framed, record.Key), record.Key...)
+	framed = binary.AppendUvarint(framed, uint64(len(record.Headers)))
+	for _, header := range record.Headers {
+		framed = append(appendLength(framed, header.Key), header.Key...)
+		framed = append(appendLength(framed, header.Value), header.Value...)
+	}
+	framed = appendLength(framed, record.Value)
+	if cap(framed) <= maxScratch {
+		c.scratch = framed
+	}
+	return crc32.Update(crc32.Checksum(framed, castagnoli), castagnoli, record.Value)
+}
+
+// appendLength writes 0 for null, and otherwise one more than the length.
+func appendLength(framed, value []byte) []byte {
+	if value == nil {
+		return append(framed, 0)
+	}
+	return binary.AppendUvarint(framed, uint64(len(value))+1)
+}

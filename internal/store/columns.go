@@ -1,0 +1,116 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"cdcrelay/event"
+)
+
+// lineColumns are the ledger's arrays that have one element for each event. Writing an entry and shortening one both go by
+// this list, so a new array needs only its name here and its values in entryColumns. An entry that lacks an array has NULL
+// or an empty one.
+var lineColumns = []string{
+	"ids", "lsns", "indexes", "commit_times", "topic_numbers", "checksums", "payload_checksums", "placements",
+	"partitions", "offsets", "key_hashes",
+}
+
+// joinColumns formats each column's name, which the format calls %[1]s, and puts commas between the results.
+func joinColumns(columns []string, format string) string {
+	parts := make([]string, len(columns))
+	for i, column := range columns {
+		parts[i] = fmt.Sprintf(format, column)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// noPartition stands in the partitions column for a location that is not known.
+const noPartition = -1
+
+// entryColumns returns the values of the entry that lists these receipts, by column.
+func entryColumns(receipts []event.Receipt) pgx.StrictNamedArgs {
+	n := len(receipts)
+	var (
+		ids          = make([]string, n)
+		lsns         = make([]int64, n)
+		indexes      = make([]int64, n)
+		commitTimes  = make([]time.Time, n)
+		topicNumbers = make([]int32, n)
+		checksums    = make([]int32, n)
+		payloadSums  = make([]int32, n)
+		partitions   = make([]int32, n)
+		offsets      = make([]int64, n)
+		keyHashes    = make([]int64, n)
+		topics       topicList
+	)
+	for i := range receipts {
+		r := &receipts[i]
+		ids[i], lsns[i], indexes[i], commitTimes[i] = r.ID, int64(r.Position.LSN), int64(r.Position.Index), r.CommitTime
+		checksums[i], payloadSums[i], keyHashes[i] = int32(r.Checksum), int32(r.PayloadChecksum), int64(r.KeyHash)
+		topicNumbers[i] = topics.number(r.Topic, r.Location)
+		partitions[i], offsets[i] = storedLocation(r.Location)
+	}
+	return pgx.StrictNamedArgs{
+		"epoch": receipts[0].Position.Epoch, "min_lsn": event.LSN(slices.Min(lsns)), "max_lsn": event.LSN(slices.Max(lsns)),
+		"min_commit": slices.MinFunc(commitTimes, time.Time.Compare), "max_commit": slices.MaxFunc(commitTimes, time.Time.Compare),
+		"routing_checksum": int32(receipts[0].Basis.Routing), "payload_type": receipts[0].Basis.PayloadType,
+		"topics": topics.names, "topic_ids": topics.ids, "topic_clusters": topics.clusters,
+
+		"ids": ids, "lsns": lsns, "indexes": indexes, "commit_times": commitTimes, "topic_numbers": topicNumbers,
+		"checksums": checksums, "payload_checksums": payloadSums, "placements": placementsOf(receipts),
+		"partitions": partitions, "offsets": offsets, "key_hashes": keyHashes,
+	}
+}
+
+func storedLocation(location event.Location) (partition int32, offset int64) {
+	if !location.Known() {
+		return noPartition, event.NoOffset
+	}
+	return location.Partition, location.Offset
+}
+
+// placementsOf returns an entry's placements column. It is empty in the usual case, in which no row sets a partition or a timestamp.
+func placementsOf(receipts []event.Receipt) []int32 {
+	if !slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Placement != event.NotPlaced }) {
+		return []int32{}
+	}
+	placements := make([]int32, len(receipts))
+	for i, receipt := range receipts {
+		placements[i] = int32(receipt.Placement)
+	}
+	return placements
+}
+
+// topicList builds an entry's columns topics, topic_ids and topic_clusters, which have one element for each topic.
+type topicList struct {
+	names, clusters []string
+	ids             [][16]byte
+	numbers         map[namedTopic]int32
+}
+
+type namedTopic struct {
+	name string
+	event.TopicInstance
+}
+
+// number returns the topic's subscript, and lists the topic if it is new.
+func (l *topicList) number(name string, location event.Location) int32 {
+	topic := namedTopic{name: name}
+	if location.Known() {
+		topic.TopicInstance = *location.Instance
+	}
+	number, listed := l.numbers[topic]
+	if !listed {
+		if l.numbers == nil {
+			l.numbers = map[namedTopic]int32{}
+		}
+		l.names, l.clusters, l.ids = append(l.names, name), append(l.clusters, topic.Cluster), append(l.ids, topic.ID)
+		number = int32(len(l.names))
+		l.numbers[topic] = number
+	}
+	return number
+}
