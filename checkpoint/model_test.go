@@ -42,6 +42,7 @@ type world struct {
 	end event.LSN
 	// topicLimit may be below the three topics that rows have.
 	topicLimit int
+	archive    archiveModel
 
 	// What survives a restart.
 	progress  event.Progress
@@ -70,6 +71,7 @@ func newWorld(t *rapid.T) *world {
 		discarded: map[event.Position]bool{},
 	}
 	w.topicLimit = rapid.SampledFrom([]int{1, 2, 3, 3}).Draw(t, "topic limit")
+	w.archive.limit = rapid.SampledFrom([]int{0, 2000}).Draw(t, "archive limit")
 	for range rapid.IntRange(1, 15).Draw(t, "transactions") {
 		// A commit may start exactly where the one before it ended.
 		commit := w.end + event.LSN(rapid.IntRange(0, 1).Draw(t, "gap"))
@@ -108,6 +110,7 @@ func (w *world) storedPositions() []event.Position {
 func (w *world) restart(*rapid.T) {
 	limits := modelLimits
 	limits.Topics = w.topicLimit
+	limits.ArchiveBytes, w.archive.held = w.archive.limit, 0
 	w.state = checkpoint.New(w.progress, limits)
 	w.queue, w.committing, w.fetching = nil, nil, nil
 	for _, position := range w.storedPositions() {
@@ -133,6 +136,7 @@ func (w *world) read(t *rapid.T) {
 		if w.state.Backpressure(record) != checkpoint.NoBackpressure {
 			return
 		}
+		w.archive.checkAdmission(t)
 		if w.state.Admit(record) {
 			w.queue = append(w.queue, record)
 		}
@@ -183,6 +187,7 @@ func (w *world) deliver(t *rapid.T, record *event.Record) {
 		}
 	}
 	w.inKafka[record.Position] = true
+	w.archive.held += delivered.size
 	w.state.Acknowledge(record)
 }
 
@@ -234,6 +239,7 @@ func (w *world) finishCommit(t *rapid.T) {
 	}
 	for _, receipt := range changes.Published {
 		w.outcomes[receipt.Position] = event.Published
+		w.archive.commit(t, receipt, w.rowAt(receipt.Position))
 	}
 	for _, position := range changes.Unparked {
 		delete(w.parked, position)

@@ -24,6 +24,8 @@ type Limits struct {
 	RetryBytes int
 	// Unrecorded is how many published events may wait for the ledger.
 	Unrecorded int
+	// ArchiveBytes covers the rows of those events, which are kept for the archive. It is 0 if there is no archive.
+	ArchiveBytes int
 	// Parked and ParkedBytes cap the number and the size of parked events.
 	Parked      int
 	ParkedBytes int
@@ -65,6 +67,7 @@ type State struct {
 	budget  Budget
 	parking parking
 	topics  topicsInUse
+	rows    heldRows
 
 	changes event.Changes
 	// A parked record stays in memory until its copy has committed. parkedCost is the budget that changes.Parked holds, and
@@ -84,6 +87,7 @@ func New(progress event.Progress, limits Limits) *State {
 		budget:      NewBudget(limits.Bytes),
 		parking:     newParking(limits.RetryBytes),
 		topics:      newTopicsInUse(limits.Topics),
+		rows:        heldRows{limit: limits.ArchiveBytes},
 		stuckTopics: map[string]bool{},
 	}
 }
@@ -103,7 +107,7 @@ func (s *State) Backpressure(record *event.Record) Backpressure {
 	case !s.budget.Fits(Cost(record)):
 		s.waitingCost = Cost(record)
 		return BudgetFull
-	case len(s.changes.Published) >= s.limits.Unrecorded:
+	case len(s.changes.Published) >= s.limits.Unrecorded, s.rows.full():
 		return LedgerBehind
 	case s.parking.busy():
 		return Retrying
@@ -152,7 +156,7 @@ func (s *State) Acknowledge(record *event.Record) {
 		s.window.settle(record.Position)
 		s.budget.Free(Cost(record))
 	}
-	s.changes.Published = append(s.changes.Published, record.Receipt())
+	s.changes.Published = append(s.changes.Published, s.rows.receiptOf(record))
 
 	delete(s.stuckTopics, record.Topic)
 	s.parking.markAvailable(record.Topic)
@@ -231,11 +235,12 @@ func (s *State) TakeChanges() event.Changes {
 	taken.Progress = s.window.progress()
 	s.changes = event.Changes{Published: make([]event.Receipt, 0, len(taken.Published))}
 	s.committingCost, s.parkedCost = s.parkedCost, 0
+	s.rows.committing, s.rows.waiting = s.rows.waiting, 0
 	return taken
 }
 
 // Committed notes that the changes last taken are durable.
 func (s *State) Committed() {
 	s.budget.Free(s.committingCost)
-	s.committingCost = 0
+	s.committingCost, s.rows.committing = 0, 0
 }

@@ -22,6 +22,8 @@ type Receipt struct {
 	Position   Position
 	CommitTime time.Time
 	Topic      string
+	// Row is set on a receipt's way to the ledger if the archive is to keep a copy of the event.
+	Row *Event
 	// The rest is copied from the Record, where it is described.
 	Checksum, PayloadChecksum uint32
 	Basis                     Basis

@@ -52,7 +52,7 @@ func (l *loop) nextRequest() request {
 	if urgent := l.guarantee.urgentRequest(exiting); urgent != nil {
 		return urgent
 	}
-	if l.state.ParkingChanged() || l.state.Unrecorded() >= store.EntrySize || (ticked || exiting) && l.worthCommitting() {
+	if l.state.ParkingChanged() || l.state.Unrecorded() >= store.EntrySize || l.state.ArchiveDue() || (ticked || exiting) && l.worthCommitting() {
 		return l.newCommit()
 	}
 	if exiting {
