@@ -27,7 +27,9 @@ const (
 // app holds what the commands share. Its config is empty until load has run, just before a command's RunE.
 type app struct {
 	config config.Config
-	log    *slog.Logger
+	// fleet is loaded in place of config if the command was given --fleet.
+	fleet []config.Member
+	log   *slog.Logger
 
 	logLevel slog.LevelVar
 	// parsed is set once cobra has accepted the command line. Any earlier error is one of usage.
@@ -107,6 +109,9 @@ func (a *app) load(cmd *cobra.Command) (err error) {
 	a.parsed = true
 	if path := strings.Fields(cmd.CommandPath()); len(path) > 1 && slices.Contains(commandsWithoutSettings, path[1]) {
 		return nil
+	}
+	if cmd.Flags().Changed("fleet") {
+		return a.loadFleet(cmd)
 	}
 	if a.config, err = config.Load(cmd.Root().PersistentFlags(), os.Environ()); err != nil {
 		return err

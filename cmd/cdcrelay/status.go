@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -28,16 +29,26 @@ func newStatusCommand(app *app) *cobra.Command {
 		Long: `Show whether a relay is active, what delivery waits for, the lag, the WAL that the slot holds,
 the range that can be replayed, and the parked events.
 
-It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active or delivery is stalled.`,
-		Example: "  cdcrelay status\n  cdcrelay status --watch\n  cdcrelay status --json",
+It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active or delivery is stalled.
+
+With --fleet it prints a line for each relay, the worst first, and exits 1 if any needs attention.`,
+		Example: "  cdcrelay status\n  cdcrelay status --watch\n  cdcrelay status --json\n  cdcrelay status --fleet /etc/cdcrelay/fleet",
 		Args:    cobra.NoArgs,
 	}
 	watch := cmd.Flags().BoolP("watch", "w", false, "refresh every 2 seconds, until Ctrl-C")
+	wait := addFleetFlags(cmd)
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if app.fleet != nil {
+			return showFleet(cmd, app, output, *wait, *watch)
+		}
 		if *watch {
-			return watchStatus(cmd, app, output)
+			var latest inspect.Status
+			return watchReport(cmd, app, output, func(ctx context.Context) (_ inspect.Status, err error) {
+				latest, err = inspect.ReadStatus(ctx, app.config, &latest)
+				return latest, err
+			}, printStatus)
 		}
 		status, err := inspect.ReadStatus(cmd.Context(), app.config, nil)
 		if err != nil {
@@ -51,13 +62,12 @@ It asks Postgres alone, so it works with the relay down. It exits 1 if no relay 
 	return cmd
 }
 
-// watchStatus prints the status again and again until Ctrl-C. It reports a failed read and carries on,
+// watchReport reads and prints a report again and again until Ctrl-C. It reports a failed read and carries on,
 // because people watch the status most during an outage.
-func watchStatus(cmd *cobra.Command, app *app, output *output) error {
+func watchReport[T any](cmd *cobra.Command, app *app, output *output, read func(context.Context) (T, error), text func(io.Writer, T)) error {
 	ctx := cmd.Context()
-	var earlier *inspect.Status
 	for {
-		status, err := inspect.ReadStatus(ctx, app.config, earlier)
+		report, err := read(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -68,10 +78,9 @@ func watchStatus(cmd *cobra.Command, app *app, output *output) error {
 		}
 		if err != nil {
 			app.report(err)
-		} else if err := output.print(status, func(w io.Writer) { printStatus(w, status); fmt.Fprintln(w) }); err != nil {
+		} else if err := output.print(report, func(w io.Writer) { text(w, report); fmt.Fprintln(w) }); err != nil {
 			return err
 		}
-		earlier = &status
 		select {
 		case <-time.After(watchInterval):
 		case <-ctx.Done():

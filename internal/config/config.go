@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -55,6 +56,9 @@ type Config struct {
 	Listen   string
 	LogLevel slog.Level
 	Explicit Explicit
+
+	// kafkaAdmitted is set for a relay of a fleet, which must not share the process's with the others.
+	kafkaAdmitted *atomic.Bool
 }
 
 // Explicit says which settings the user gave, for those whose default is treated differently from
@@ -105,7 +109,11 @@ func Load(flags *pflag.FlagSet, environ []string) (Config, error) {
 		maps.Copy(inFile, given)
 		given = inFile
 	}
+	return fromValues(given)
+}
 
+// fromValues checks what the user gave, and fills in the defaults.
+func fromValues(given values) (Config, error) {
 	has := func(name string) bool { return given[name] != value{} }
 	config := Config{Explicit: Explicit{
 		Table: has("table"), Publication: has("publication"), Delivery: has("delivery"),

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"log/slog"
 	"sync/atomic"
 
@@ -14,7 +15,7 @@ var kafkaAdmitted atomic.Bool
 // KafkaOptions say how to reach the cluster with this id, or any cluster if the id is empty.
 func (c Config) KafkaOptions(log *slog.Logger, clusterID string) kafka.Options {
 	return kafka.Options{
-		Brokers: c.Brokers, Security: c.Kafka, Admitted: &kafkaAdmitted,
+		Brokers: c.Brokers, Security: c.Kafka, Admitted: cmp.Or(c.kafkaAdmitted, &kafkaAdmitted),
 		Compression: c.Compression, Log: log, ClusterID: clusterID,
 	}
 }

@@ -99,10 +99,4 @@ func flagSpelling(name string) string {
 	return strings.ReplaceAll(strings.ToLower(name), "_", "-")
 }
 
-func settingNames() []string {
-	names := make([]string, len(settings))
-	for i, setting := range settings {
-		names[i] = setting.name
-	}
-	return names
-}
+func settingNames() []string { return namesOf(settings) }

@@ -32,11 +32,16 @@ const (
 
 // watchDelivery observes the relay and classifies it. It observes again while a wait could be either momentary or a standstill.
 func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) (observation, error) {
+	// A caller with little time gets the verdict so far, and not a timeout.
+	limit := suspicionLimit
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/2)
+	}
 	first, err := observe(ctx, ledger, cfg)
 	for now := first; err == nil; now, err = observe(ctx, ledger, cfg) {
 		var certain bool
 		now.state, now.wait, certain = classify(cfg.Slot, first, now)
-		if certain || now.wal.At.Sub(first.wal.At) >= suspicionLimit {
+		if certain || now.wal.At.Sub(first.wal.At) >= limit {
 			return now, nil
 		}
 		if err := poll.Sleep(ctx, pollInterval); err != nil {
