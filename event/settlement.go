@@ -49,6 +49,9 @@ type RetryFailure struct {
 
 // Changes is all that one ledger transaction writes.
 type Changes struct {
+	// WriteID is a random number that the head keeps. It shows later whether the transaction committed.
+	WriteID int64
+
 	Progress  Progress
 	Published []Receipt
 	// Parked records go into the dead_letters table. Each has its Fault.

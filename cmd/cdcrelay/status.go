@@ -94,7 +94,9 @@ func printStatus(w io.Writer, s inspect.Status) {
 		fmt.Fprintf(w, "%-14s %s\n", label, printable(fmt.Sprintf(format, args...)))
 	}
 	row("Relay:", "%s, for %s in %s", s.Slot, s.Table, s.Database)
-	if s.Active {
+	if s.Partial {
+		row("State:", "%s", s.State)
+	} else if s.Active {
 		row("State:", "%s; a relay is active (Postgres process %d)", s.State, s.PID)
 	} else {
 		row("State:", "%s; no relay is active", s.State)
@@ -106,6 +108,10 @@ func printStatus(w io.Writer, s inspect.Status) {
 		}
 		row("Waiting for:", "%s: %s%s", wait.For, wait.Detail, lasted)
 		row("Fix:", "%s", wait.Fix)
+	}
+	if s.Partial {
+		row("WAL held:", "%s; the rest cannot be read while that lock is held", display.FormatBytes(s.WALHeldBytes))
+		return
 	}
 	if s.LastProgress == nil {
 		row("Last progress:", "none yet")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/pipeline"
@@ -24,6 +25,7 @@ const (
 	frozenAfter = 10 * time.Second
 	// suspicionLimit is how long a standstill that only Postgres shows is watched before it counts.
 	suspicionLimit = 5 * time.Second
+	reconnectTime  = 300 * time.Millisecond
 	pollInterval   = 100 * time.Millisecond
 	// unreadWAL is well over what an idle relay leaves unrecorded. unreadAfter allows for the decoding of a large transaction.
 	unreadWAL   = 1 << 20
@@ -41,7 +43,9 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 	for now := first; err == nil; now, err = observe(ctx, ledger, cfg) {
 		var certain bool
 		now.state, now.wait, certain = classify(cfg.Slot, first, now)
-		if certain || now.wal.At.Sub(first.wal.At) >= limit {
+		watched := now.wal.At.Sub(first.wal.At)
+		// A relay that cannot write its ledger has no session for a moment after each try.
+		if certain && (now.streaming() || now.writeFault != nil || watched >= reconnectTime) || watched >= limit {
 			return now, nil
 		}
 		if err := poll.Sleep(ctx, pollInterval); err != nil {
@@ -55,6 +59,11 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 // moves after the first observation. The causes that Postgres shows come first, because the relay's own report may be only
 // their effect.
 func classify(slotName string, first, now observation) (state State, wait *Wait, certain bool) {
+	if fault := now.writeFault; fault != nil && !now.streaming() {
+		// Between two tries the relay waits for no lock, so its holder is not known at each moment.
+		obstacle := fault.Obstacle()
+		return Stalled, waitOf(pipeline.ForLedger, obstacle), obstacle.Cause != event.LedgerLocked || fault.Blocker != 0
+	}
 	if !now.streaming() {
 		state, wait = classifyInactive(slotName, now)
 		// A relay takes the lock a moment before the slot, and lets go of it a moment sooner.
@@ -181,12 +190,13 @@ func standstill(first, now observation) *Wait {
 			Fix: "start the standby, or take it off synchronous_standby_names",
 		}
 	case len(now.holder.Blockers) > 0:
-		return &Wait{
-			For: string(pipeline.ForLedger), Detail: fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", now.holder.Blockers[0]),
-			Fix: fmt.Sprintf("end that transaction: SELECT pg_terminate_backend(%d);", now.holder.Blockers[0]),
-		}
+		return waitOf(pipeline.ForLedger, store.WriteFault{Blocker: now.holder.Blockers[0]}.Obstacle())
 	}
 	return nil
+}
+
+func waitOf(on pipeline.Wait, obstacle event.Obstacle) *Wait {
+	return &Wait{For: string(on), Cause: obstacle.Cause, Detail: obstacle.Detail, Fix: obstacle.Fix}
 }
 
 // reportedWait puts what the relay has left in the head into words.

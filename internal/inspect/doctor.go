@@ -122,7 +122,7 @@ func (d *doctor) run(ctx context.Context, name string, check func(context.Contex
 	d.check = name
 	before := len(d.findings)
 	if passed, err := check(ctx); err != nil {
-		d.fail(database.Explain(err))
+		d.fail(database.Explain(d.explainLock(ctx, err)))
 	} else if len(d.findings) == before {
 		d.note(Passed, passed, "")
 	}

@@ -19,6 +19,8 @@ type observation struct {
 	// holder is the session that has the relay's lock. Its PID is 0 if there is none.
 	holder  replication.Session
 	awaited []replication.AwaitedSlot
+	// writeFault is set if an instance shows that it cannot write the ledger.
+	writeFault *store.WriteFault
 
 	// state and wait are set by watchDelivery.
 	state State
@@ -51,6 +53,9 @@ func observe(ctx context.Context, ledger *store.Store, cfg config.Config) (s obs
 		return s, err
 	}
 	if s.holder, err = replication.InspectSession(ctx, db, pid); err != nil {
+		return s, err
+	}
+	if s.writeFault, err = ledger.ShownWriteFault(ctx); err != nil {
 		return s, err
 	}
 	if s.wal, err = ledger.WALUse(ctx); err != nil {

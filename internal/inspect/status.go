@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/display"
@@ -39,9 +40,11 @@ const (
 // Wait is what delivery is waiting for.
 type Wait struct {
 	// For is kafka, topic, backlog, parking, ledger, standby, postgres, frozen_relay, relay or recover.
-	For    string `json:"for"`
-	Detail string `json:"detail"`
-	Fix    string `json:"fix,omitempty"`
+	For string `json:"for"`
+	// Cause says more exactly why, where there is more to say. The metric cdcrelay_waiting has the same two names.
+	Cause  event.WaitCause `json:"cause,omitempty"`
+	Detail string          `json:"detail"`
+	Fix    string          `json:"fix,omitempty"`
 	// Seconds is how long nothing has moved, or 0 if that is not known.
 	Seconds float64 `json:"seconds,omitempty"`
 }
@@ -83,6 +86,8 @@ type Status struct {
 	ParkedGroups []store.ParkedGroup `json:"parked_groups"`
 	// InDoubt counts the rows that wait for an operator's decision, as of the last comparison with the ledger.
 	InDoubt int64 `json:"in_doubt"`
+	// Partial is set if a lock kept the schema from being read. The replayable range and the counts of events are then unknown.
+	Partial bool `json:"partial,omitempty"`
 
 	rangeReadAt time.Time
 }
@@ -109,7 +114,11 @@ func ReadStatus(ctx context.Context, cfg config.Config, earlier *Status) (Status
 		return Status{}, err
 	}
 	defer database.Close(conn)
-	status, err := readStatus(ctx, store.New(conn, cfg.Slot), cfg, earlier)
+	ledger := store.New(conn, cfg.Slot)
+	status, err := readStatus(ctx, ledger, cfg, earlier)
+	if wait := lockedOut(ctx, ledger, err); wait != nil {
+		return lockedStatus(ctx, ledger, cfg, wait)
+	}
 	return status, database.Explain(err)
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/relay"
 )
@@ -32,7 +33,7 @@ func (p page) instance(now relay.Activity) {
 	p.gauge("active", "1 on the instance that streams, and 0 on every other.", flag(now.Role == relay.Active))
 	oneOf(p, "state", "1 for what this instance is doing.", "state", relay.Roles, now.Role)
 	oneOf(p, "blocked", "1 for where the problem lies that blocks this instance.", "cause", relay.BlockReasons, now.Block)
-	oneOf(p, "waiting", "1 for what delivery has been waiting for.", "on", pipeline.Waits, now.WaitingFor)
+	p.waiting(now.WaitingFor, now.Cause)
 
 	p.counter("events_published_total", "Events that Kafka has acknowledged.", now.Published)
 	p.counter("events_parked_total", "Events that have become dead letters.", now.Parked)
@@ -45,6 +46,18 @@ func (p page) instance(now relay.Activity) {
 	}
 	p.gauge("unsettled_events", "Events that have been read, and are neither acknowledged nor parked.", float64(now.Unsettled))
 	p.gauge("oldest_unsettled_age_seconds", "Time since the oldest unsettled event committed, or 0 with none.", age.Seconds())
+}
+
+// waiting exports one series for each kind of wait. Only the one that is 1 has a cause.
+func (p page) waiting(on pipeline.Wait, cause event.WaitCause) {
+	description := describe("waiting", "1 for what delivery has been waiting for.", "on", "cause")
+	for _, wait := range pipeline.Waits {
+		if wait == on {
+			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 1, string(wait), string(cause))
+		} else {
+			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 0, string(wait), "")
+		}
+	}
 }
 
 // newLatency returns the one metric that the relay updates itself, for each event that Kafka acknowledges.

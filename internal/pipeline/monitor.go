@@ -13,6 +13,8 @@ type Delivery struct {
 	At time.Time
 	// WaitingFor is one of Waits. It is empty while events flow, or there are none.
 	WaitingFor Wait
+	// Cause says more exactly why. It is empty if there is no wait, or only a backlog.
+	Cause event.WaitCause
 	// Unsettled events have been read, and are neither acknowledged nor parked.
 	Unsettled int
 	// Oldest is the commit time of the first of them, by the database's clock, or zero.

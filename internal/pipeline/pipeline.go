@@ -112,13 +112,14 @@ type Pipeline struct {
 
 // Run returns nil once the Source has ended and all its events are in the ledger. It also sends the parked events that
 // may be retried. When ctx ends, it stops reading, settles what it can within Timeouts.Stop, and returns ctx's cause.
+// If the broker has acknowledged events that the ledger may lack, the error is an *Unrecorded.
 func (p Pipeline) Run(ctx context.Context, job Job) error {
 	job.Monitor = cmp.Or(job.Monitor, new(Monitor))
 	defer job.Monitor.setDelivery(Delivery{})
 	var goroutines sync.WaitGroup
 	// work outlives ctx, so that a stop can still write the ledger.
 	work, abort := context.WithCancel(context.WithoutCancel(ctx))
-	defer func() {
+	shutDown := sync.OnceFunc(func() {
 		// The publisher closes in the background so that the stream can close at once. When the SQL connection has
 		// died because Postgres is shutting down, that shutdown is waiting for the stream.
 		goroutines.Go(p.Publisher.Close)
@@ -127,7 +128,8 @@ func (p Pipeline) Run(ctx context.Context, job Job) error {
 			job.Reader.Close()
 		}
 		goroutines.Wait()
-	}()
+	})
+	defer shutDown()
 
 	shared := new(barrierStatus)
 	writer, err := newLedgerWriter(ctx, p, job, shared)
@@ -151,7 +153,12 @@ func (p Pipeline) Run(ctx context.Context, job Job) error {
 		loop.sourceEnded <- feed.run(work, job.Source)
 	})
 	goroutines.Go(func() { writer.run(work, loop.requests, loop.responses) })
-	return loop.run(ctx)
+	if err = loop.run(ctx); err == nil {
+		return nil
+	}
+	last := loop.lastCommit()
+	shutDown()
+	return writer.keepUnrecorded(err, loop.requests, last, job.Monitor)
 }
 
 // debugLog returns nil unless debug messages are wanted. Callers check for that, so they build no arguments in vain.

@@ -94,7 +94,7 @@ type commitRequest struct {
 
 // newCommit takes everything that has settled since the last commit.
 func (l *loop) newCommit() commitRequest {
-	commit := commitRequest{changes: l.state.TakeChanges()}
+	commit := commitRequest{changes: withWriteID(l.state.TakeChanges())}
 	if l.clusterID == "" {
 		l.clusterID = l.publisher.ClusterID()
 		commit.newCluster = l.clusterID
@@ -105,7 +105,7 @@ func (l *loop) newCommit() commitRequest {
 }
 
 func (r commitRequest) perform(ctx context.Context, w *ledgerWriter) (result, error) {
-	return r, w.commit(ctx, r.changes, r.newCluster)
+	return r, w.commit(ctx, r)
 }
 
 func (r commitRequest) apply(l *loop) {

@@ -40,6 +40,10 @@ type ledgerWriter struct {
 	standbys           replication.Standbys
 	flushedAtHeartbeat event.LSN
 	slotCheckedAt      time.Time
+	// head follows this writer's commits, and unfinished is one that failed. With serverStarted they make an Unrecorded.
+	head          store.Head
+	unfinished    *commitRequest
+	serverStarted time.Time
 	// finished stops the heartbeats. One that was cancelled halfway would close the connection, which the caller owns.
 	finished bool
 }
@@ -48,7 +52,7 @@ func newLedgerWriter(ctx context.Context, p Pipeline, job Job, barrier *barrierS
 	w := &ledgerWriter{
 		ledger: p.Ledger, server: p.Server, gate: confirmGate{recorded: p.Head.Progress.Confirmable}, barrier: barrier,
 		mode: job.Mode, preemptible: job.Preemptible, timeouts: p.Timeouts, debug: debugLog(p.Log),
-		signals: p.Head.Signals, slotCheckedAt: time.Now(),
+		signals: p.Head.Signals, slotCheckedAt: time.Now(), head: *p.Head,
 	}
 	if job.Mode != Backfill {
 		w.slot = job.Reader.stream
@@ -58,6 +62,7 @@ func newLedgerWriter(ctx context.Context, p Pipeline, job Job, barrier *barrierS
 		return nil, err
 	}
 	barrier.standbys.Store(&standbys)
+	w.serverStarted = standbys.ServerStarted
 	w.router, err = p.NewRouter()
 	return w, err
 }
@@ -86,27 +91,13 @@ func (w *ledgerWriter) run(ctx context.Context, requests <-chan request, respons
 }
 
 // commit writes the changes and the head in one transaction. Only when that has succeeded does it confirm the slot.
-func (w *ledgerWriter) commit(ctx context.Context, changes event.Changes, newCluster string) error {
-	began, parkedBytes := time.Now(), 0
-	for _, record := range changes.Parked {
-		parkedBytes += record.Size()
+func (w *ledgerWriter) commit(ctx context.Context, commit commitRequest) error {
+	began, changes := time.Now(), commit.changes
+	if err := commit.write(ctx, w.ledger, w.mode, w.timeouts.Statement); err != nil {
+		w.unfinished = &commit
+		return FailedWrite(err)
 	}
-	// Allow a second more for each megabyte, so that a huge event can be parked over a slow link.
-	ctx, cancel := context.WithTimeout(ctx, w.timeouts.Statement+time.Duration(parkedBytes>>20)*time.Second)
-	defer cancel()
-
-	if newCluster != "" {
-		if err := w.ledger.SetCluster(ctx, newCluster); err != nil {
-			return err
-		}
-	}
-	write := w.ledger.Commit
-	if w.mode == Backfill {
-		write = w.ledger.Append
-	}
-	if err := write(ctx, changes); err != nil {
-		return err
-	}
+	commit.applyTo(&w.head, w.mode)
 	if w.server.WaitWasCancelled() {
 		// A promotion could still undo this write, so nothing may rely on it.
 		return errors.New("the ledger's wait for the synchronous standby was cancelled")
@@ -116,6 +107,8 @@ func (w *ledgerWriter) commit(ctx context.Context, changes event.Changes, newClu
 			"discarded", len(changes.Discarded), "confirmable", changes.Progress.Confirmable, "took", time.Since(began).String())
 	}
 	w.gate.recorded = changes.Progress.Confirmable
+	ctx, cancel := context.WithTimeout(ctx, w.timeouts.Statement)
+	defer cancel()
 	return w.confirm(ctx)
 }
 

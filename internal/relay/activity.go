@@ -3,6 +3,7 @@ package relay
 import (
 	"sync"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/pipeline"
 )
 
@@ -57,6 +58,8 @@ type Monitor struct {
 
 	mu  sync.Mutex
 	now Activity
+	// ledgerCause is set while no pipeline runs because the ledger cannot be written.
+	ledgerCause event.WaitCause
 }
 
 // Activity returns the latest figures. It never waits for I/O.
@@ -65,6 +68,9 @@ func (m *Monitor) Activity() Activity {
 	defer m.mu.Unlock()
 	now := m.now
 	now.Delivery, now.Counts = m.Pipeline.Snapshot()
+	if m.ledgerCause != "" {
+		now.WaitingFor, now.Cause = pipeline.ForLedger, m.ledgerCause
+	}
 	// A blocked instance goes through the other roles each time that it tries again.
 	if now.Block != "" {
 		now.Role = Blocked
@@ -82,4 +88,10 @@ func (m *Monitor) update(change func(*Activity)) {
 
 func (m *Monitor) become(role Role) {
 	m.update(func(a *Activity) { a.Role = role })
+}
+
+func (m *Monitor) waitForLedger(cause event.WaitCause) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ledgerCause = cause
 }

@@ -137,6 +137,9 @@ func (r *Relay) recoverFrom(ctx context.Context, gap error) error {
 		r.Log.Info("recovery ended", "published", result.Published, "parked", result.Parked)
 		reconcile.LogDoubts(r.Log, result.InDoubt.Count)
 	}
+	if r.keepUnrecorded(err) {
+		return err
+	}
 	if err = database.Explain(err); problem.KindOf(err) == 0 || errors.Is(err, database.ErrRejected) {
 		return err
 	}

@@ -33,6 +33,11 @@ type Relay struct {
 	// blocked is nil unless the relay is blocked, and refusal unless its last unattended recovery failed.
 	blocked *blockedState
 	refusal *refusal
+	// unrecorded is what the last pipeline could not write, or nil. outage is nil unless the ledger cannot be written.
+	unrecorded *pipeline.Unrecorded
+	outage     *ledgerOutage
+	// role is the one that the last session logged in as.
+	role string
 	// repeats holds the messages that have been logged since the relay was blocked, and is nil otherwise.
 	repeats atomic.Pointer[sync.Map]
 }
@@ -53,11 +58,19 @@ func (r *Relay) Run(ctx context.Context) error {
 		r.Log.Debug("the session ended", "streamed", streamed, "lasted", time.Since(began).String())
 		r.Monitor.become(Connecting)
 		if ctx.Err() != nil {
+			if r.keepUnrecorded(err); r.unrecorded != nil && r.unrecorded.Events() > 0 {
+				r.Log.Warn("the ledger lacks some acknowledged events, which the next start may send again", "events", r.unrecorded.Events())
+			}
 			r.Log.Info("stopped")
 			return nil
 		}
+		if r.noteLedgerFailure(err, streamed) {
+			continue // The next session begins with a pause.
+		}
+		// A problem that left events unrecorded is met again by the next session, once that has recorded them.
+		_, unrecorded := errors.AsType[*pipeline.Unrecorded](err)
 		// A login that has worked before and is rejected now counts as transient: its secret may be in rotation.
-		if found, ok := errors.AsType[*problem.Error](err); ok && (!r.memory.LoggedIn || !errors.Is(err, database.ErrRejected)) {
+		if found, ok := errors.AsType[*problem.Error](err); ok && !unrecorded && (!r.memory.LoggedIn || !errors.Is(err, database.ErrRejected)) {
 			if !r.mayStayUp(found, err) {
 				return err
 			}
@@ -95,6 +108,9 @@ func (r *Relay) runSession(ctx context.Context) (streamed bool, err error) {
 	}
 	isFirst, err := r.lockAndRun(ctx, s)
 	unblocking.Wait()
+	if r.keepUnrecorded(err) {
+		return streamed, err
+	}
 	err = database.Explain(err)
 	if problem.KindOf(err) == problem.Gap && ctx.Err() == nil && (r.Config.RecoverOnSlotLoss || isFirst) {
 		err = r.recoverFrom(ctx, err)
@@ -111,6 +127,9 @@ func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst boo
 	}
 	defer database.Close(conn)
 	s.Ledger = store.New(conn, r.Config.Slot)
+	if err := r.pauseForLedger(ctx, s.Ledger); err != nil {
+		return false, err
+	}
 
 	// A schema of an earlier format is migrated only if the relay's role may do that, and its settings are right.
 	from, err := s.Ledger.Migrate(ctx, func() error { return s.Open(ctx) })
@@ -121,6 +140,9 @@ func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst boo
 		return false, err
 	}
 	if err := r.standBy(ctx, s); err != nil {
+		return false, err
+	}
+	if err := r.prepareLedger(ctx, s); err != nil {
 		return false, err
 	}
 	s.Reclaim = r.blockedWhileStreaming()

@@ -44,6 +44,9 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 			return s.Open(ctx)
 		}
 		r.memory.LoggedIn = true
+		if err := r.leaveLedgerOutage(ctx, s.Ledger); err != nil {
+			return err
+		}
 		if announced == "" {
 			loginCheck.Go(func() { r.checkKafkaLogin(checking, refused) })
 		}

@@ -20,7 +20,7 @@ func (s *Store) SkipTo(ctx context.Context, progress event.Progress, lsn event.L
 		progress.Next = event.Position{Epoch: progress.Next.Epoch, LSN: lsn}
 	}
 	progress.Unsettled = slices.DeleteFunc(slices.Clone(progress.Unsettled), func(p event.Position) bool { return p.LSN < lsn })
-	return s.setProgress(ctx, progress, 0)
+	return s.setProgress(ctx, progress, 0, 0)
 }
 
 // RememberUnlisted copies the ids of the unlisted rows, except those of some tables, for FinishAdoption on the same

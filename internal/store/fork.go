@@ -40,7 +40,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server replication
 		start := head.aboveListed(fork.At)
 		if fork.NewEpoch {
 			start = event.Position{Epoch: head.Epoch() + 1}
-			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0), s.BeginRecovery(ctx)); err != nil {
+			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0, 0), s.BeginRecovery(ctx)); err != nil {
 				return err
 			}
 		}

@@ -73,6 +73,8 @@ type Head struct {
 
 	Progress     event.Progress
 	ProgressedAt *time.Time
+	// LastWrite is the WriteID of the latest ledger transaction.
+	LastWrite int64
 }
 
 // Epoch returns the epoch of the positions that the stream gives today.
@@ -89,13 +91,13 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	next := &h.Progress.Next
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
-		SELECT relay_id, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
+		SELECT relay_id, last_write, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
 		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
-		&h.RelayID, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
+		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,
@@ -160,12 +162,12 @@ func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
 		c.Table.Schema, c.Table.Name, c.TableOID, c.PublicationMark, c.PublicationOwner)
 }
 
-func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int) error {
+func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int, writeID int64) error {
 	// A position that came from the table is not stored, because the stream will not send that row. A reconciliation finds it again.
 	unsettled := columnsOf(slices.DeleteFunc(slices.Clone(progress.Unsettled), event.Position.FromTable))
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
-		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9`,
-		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents)
+		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9, last_write = $10`,
+		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents, writeID)
 }
 
 // positionColumns is a list of positions, as SQL takes it.

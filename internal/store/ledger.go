@@ -19,13 +19,13 @@ func (s *Store) WaitForStandbys() {
 
 // Commit writes the changes and their progress in one transaction, unless the claim is stale.
 func (s *Store) Commit(ctx context.Context, changes event.Changes) error {
-	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress, newEvents(changes)) })
+	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress, newEvents(changes), changes.WriteID) })
 }
 
 // Append is Commit for events that did not come from the stream. It leaves the head's position where it is.
 func (s *Store) Append(ctx context.Context, changes event.Changes) error {
 	return s.commit(ctx, changes, func() error {
-		return s.updateHead(ctx, "progressed_at = clock_timestamp(), inserts_known = inserts_known + $3", newEvents(changes))
+		return s.updateHead(ctx, "progressed_at = clock_timestamp(), inserts_known = inserts_known + $3, last_write = $4", newEvents(changes), changes.WriteID)
 	})
 }
 
