@@ -40,3 +40,8 @@ func appendLength(framed, value []byte) []byte {
 	}
 	return binary.AppendUvarint(framed, uint64(len(value))+1)
 }
+
+// PayloadChecksum computes Record.PayloadChecksum from the key and the payload as Postgres prints them.
+func PayloadChecksum(key, payload []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli)+uint32(len(key)), castagnoli, payload)
+}

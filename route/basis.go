@@ -29,9 +29,3 @@ func basisOf(settings Settings, columns *binding) event.Basis {
 	// The lowest bit is set because 0 stands for a basis that is not known.
 	return event.Basis{Routing: crc32.Checksum(text, castagnoli) | 1, PayloadType: columns.payload.Type}
 }
-
-// contentChecksum covers the key and the payload as Postgres prints them, so formats, topics and headers do not change it.
-func contentChecksum(columns *binding, values [][]byte) uint32 {
-	key := columns.key.text(values)
-	return crc32.Update(crc32.Checksum(key, castagnoli)+uint32(len(key)), castagnoli, columns.payload.text(values))
-}

@@ -89,7 +89,8 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
 	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, extrasFault, headersFault)
-	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(columns.key.text(e.Values))
-	record.PayloadChecksum, record.Basis = contentChecksum(columns, e.Values), columns.basis
+	key := columns.key.text(e.Values)
+	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(key)
+	record.PayloadChecksum, record.Basis = event.PayloadChecksum(key, columns.payload.text(e.Values)), columns.basis
 	return record, nil
 }

@@ -39,6 +39,7 @@ var objects = []object{
 	{functionKind, "trace", 1, execute},
 	{tableKind, "doubts", 2, readWrite},
 	{functionKind, "count_unlisted", 2, execute},
+	{functionKind, "locate", 2, execute},
 }
 
 // String names the object for GRANT, ALTER or DROP, such as "TABLE cdcrelay.head".

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -72,30 +71,6 @@ func (v *Snapshot) Totals(ctx context.Context, named int) (t Totals, err error) 
 		FROM cdcrelay.ledger WHERE slot = $1`, v.slot, named).
 		Scan(&t.Published, &t.Skipped, &t.Discarded.Count, &t.Discarded.IDs, &t.Parked.Count, &t.Parked.IDs)
 	return t, err
-}
-
-// TraceResult is a row of the function cdcrelay.trace.
-type TraceResult struct {
-	ID string `json:"id"`
-	// Status is published, discarded, skipped, parked, pending or unknown.
-	Status      string     `json:"status"`
-	LSN         *string    `json:"lsn"`
-	CommittedAt *time.Time `json:"committed_at"`
-	RecordedAt  *time.Time `json:"recorded_at"`
-	Topic       *string    `json:"topic"`
-	Detail      *string    `json:"detail"`
-}
-
-// Trace says what became of an event.
-func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
-	rows, _ := s.conn.Query(ctx, "SELECT id, status, lsn::text, committed_at, recorded_at, topic, detail FROM cdcrelay.trace($1, $2)", id, s.slot)
-	fate, err := pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[TraceResult])
-	if err != nil {
-		return fate, err
-	}
-	err = s.conn.QueryRow(ctx, "SELECT coalesce((SELECT $3 FROM cdcrelay.doubts WHERE slot = $1 AND event_id = $2), $4)", s.slot, fate.ID,
-		"the row that has this id now is in doubt, and may not have been sent; see cdcrelay verify", fate.Detail).Scan(&fate.Detail)
-	return fate, err
 }
 
 // IDsStartedAfresh reports whether an outbox's integer ids have begun again: it has rows, and all are below an id in the ledger.

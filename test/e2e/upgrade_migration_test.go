@@ -108,7 +108,7 @@ func TestMigrationsBySuperusersTakeTurnsAndKeepOwnerAndGrants(t *testing.T) {
 	r.MustRun("teardown", "--yes", "--force")
 	r.ConnectAsRole(url.User("shop_owner"))
 	r.MustRun("init", "--no-slot", "--existing", "skip", "--grant-to", "shop_relay")
-	r.Exec(`GRANT EXECUTE ON FUNCTION cdcrelay.trace TO shop_service`)
+	r.Exec(`GRANT EXECUTE ON FUNCTION cdcrelay.trace, cdcrelay.locate TO shop_service`)
 	if fresh := schemaRights(r); !slices.Equal(migrated, fresh) {
 		t.Errorf("after the migration:\n%s\nafter a new init:\n%s", strings.Join(migrated, "\n"), strings.Join(fresh, "\n"))
 	}

@@ -90,7 +90,7 @@ func TestChaosCheckerKnowsNothingOfTheRelay(t *testing.T) {
 var schemaSQL = regexp.MustCompile(`(?i:\b(FROM|JOIN|INTO|UPDATE|TABLE|FUNCTION|LOCK|ON)\s+cdcrelay\.\w+)|\bSCHEMA cdcrelay\b|'cdcrelay\.\w+'`)
 
 // traceExample is shown in the help of cdcrelay trace, for users to run themselves.
-const traceExample = "SELECT * FROM cdcrelay.trace('ID');"
+const traceExample = "SELECT * FROM cdcrelay.locate('ID');"
 
 func TestOnlyTheStoreHasSQLOfTheSchema(t *testing.T) {
 	inStore := 0

@@ -1,0 +1,84 @@
+-- What became of an event and where Kafka has it, for one relay or each. It runs with its owner's rights, so that a service
+-- needs none on the ledger or the outbox, and with the stream's output settings, so that an id prints as it is listed.
+-- STABLE gives all its queries one snapshot: an event that moves between tables is never missed.
+CREATE FUNCTION cdcrelay.locate(event_id text, relay_slot text DEFAULT NULL)
+RETURNS TABLE (slot text, id text, status text, lsn pg_lsn, committed_at timestamptz, recorded_at timestamptz, topic text, detail text,
+  partition integer, "offset" bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off
+SET DateStyle = 'ISO,MDY' SET TimeZone = 'UTC' SET IntervalStyle = postgres
+SET bytea_output = hex SET extra_float_digits = 3 SET lc_monetary = 'C'
+AS $locate$
+DECLARE
+  head cdcrelay.head;
+  outbox regclass;
+  id_column record;
+  row_id text;
+  entry bigint;
+BEGIN
+  FOR head IN SELECT * FROM cdcrelay.head h WHERE relay_slot IS NULL OR h.slot = relay_slot ORDER BY h.slot LOOP
+    slot := head.slot;
+    id := locate.event_id;
+    row_id := NULL;
+    partition := NULL;
+    "offset" := NULL;
+    outbox := to_regclass(format('%I.%I', head.table_schema, head.table_name));
+    -- Reading a table can run its owner's code, so a role that writes the head must not get one of its own read.
+    SELECT attname AS name, format_type(atttypid, -1) AS type, typcategory = 'S' AS is_text INTO id_column
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid
+    WHERE attrelid = outbox AND relkind IN ('r', 'p') AND attname = head.routing ->> 'id_column'
+      AND (pg_has_role(relowner, current_user, 'MEMBER') OR NOT has_table_privilege(relowner, 'cdcrelay.head', 'UPDATE'));
+    IF FOUND THEN
+      BEGIN
+        EXECUTE format('SELECT concat($1::%1$s), (SELECT concat(o.%2$I) FROM %3$s o WHERE o.%2$I = $1::%1$s LIMIT 1)',
+          id_column.type, id_column.name, outbox)
+        INTO id, row_id USING CASE WHEN id_column.is_text THEN id ELSE btrim(id, E' \t\r\n') END;
+        id := coalesce(row_id, id);
+      EXCEPTION WHEN data_exception OR check_violation THEN NULL;  -- No row can have such an id.
+      END;
+    END IF;
+
+    SELECT 'parked', d.lsn, d.committed_at, d.parked_at, d.topic, d.cause || ': ' || d.detail
+    INTO status, lsn, committed_at, recorded_at, topic, detail
+    FROM cdcrelay.dead_letters d WHERE d.slot = head.slot AND d.event_id = locate.id ORDER BY d.epoch DESC, d.lsn DESC LIMIT 1;
+    IF NOT FOUND THEN
+      -- Newest first, stopping at the first that lists it.
+      SELECT seq INTO entry FROM (SELECT seq, ids FROM cdcrelay.ledger l WHERE l.slot = head.slot ORDER BY seq DESC OFFSET 0) newest
+      WHERE locate.id COLLATE "C" = ANY (ids) LIMIT 1;
+      SELECT outcome, '0/0'::pg_lsn + lsns[n], commit_times[n], l.recorded_at, topics[topic_numbers[n]], nullif(partitions[n], -1), nullif(offsets[n], -1)
+      INTO status, lsn, committed_at, recorded_at, topic, partition, "offset"
+      FROM cdcrelay.ledger l, array_position(ids, locate.id) n WHERE l.slot = head.slot AND seq = entry;
+    END IF;
+
+    IF status IS NULL AND row_id IS NOT NULL THEN
+      status := 'pending';
+      IF head.state <> 'ready' OR outbox <> head.table_oid OR NOT EXISTS (
+        SELECT FROM pg_replication_slots WHERE slot_name = head.slot AND wal_status <> 'lost' AND confirmed_flush_lsn IS NOT NULL
+      ) THEN
+        detail := 'the slot cannot deliver it; it waits for cdcrelay recover';
+      END IF;
+    ELSIF status IS NULL THEN
+      status := 'unknown';
+      detail := CASE WHEN head.pruned_commit IS NULL THEN 'never committed, or its row was deleted before the relay recorded it'
+        ELSE format('never committed, or its row was deleted: events committed up to %s have left the ledger with their rows', head.pruned_commit) END;
+    END IF;
+    RETURN NEXT;
+  END LOOP;
+END
+$locate$;
+REVOKE ALL ON FUNCTION cdcrelay.locate FROM PUBLIC;
+
+-- trace keeps its columns, because services read them with SELECT * and have views on them. Replacing it in place keeps
+-- those views and its grants. The location cannot be an overload either, since a GRANT names trace without its arguments.
+CREATE OR REPLACE FUNCTION cdcrelay.trace(event_id text, relay_slot text DEFAULT NULL)
+RETURNS TABLE (slot text, id text, status text, lsn pg_lsn, committed_at timestamptz, recorded_at timestamptz, topic text, detail text)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $trace$
+  SELECT l.slot, l.id, l.status, l.lsn, l.committed_at, l.recorded_at, l.topic,
+         coalesce(l.detail, 'partition ' || l.partition || coalesce(', offset ' || l.offset, ''))
+  FROM cdcrelay.locate(event_id, relay_slot) l
+$trace$;
+
+-- Whoever may call trace may call locate.
+EXECUTE (SELECT coalesce(string_agg(format('GRANT EXECUTE ON FUNCTION cdcrelay.locate TO %s;', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC')), ' '), '')
+  FROM pg_proc, aclexplode(proacl) WHERE oid = 'cdcrelay.trace'::regproc AND grantee <> proowner);

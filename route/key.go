@@ -1,0 +1,28 @@
+package route
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+
+	"github.com/tidwall/gjson"
+)
+
+// KeyInColumn takes a record's key as a consumer prints it, and returns the key column's value that the JSON formats write
+// that way. It reports false if the format writes no JSON, or the text is no such key.
+func (s Settings) KeyInColumn(printed string, isBytea bool) (string, bool) {
+	if !s.KeyFormat.isJSON() || !gjson.Valid(printed) {
+		return "", false
+	}
+	value := gjson.Parse(printed)
+	if s.KeyFormat.hasSchema() && value.IsObject() {
+		value = value.Get(envelopePayload)
+	}
+	switch {
+	case value.Type == gjson.String && isBytea:
+		decoded, err := base64.StdEncoding.DecodeString(value.Str)
+		return `\x` + hex.EncodeToString(decoded), err == nil
+	case value.Type == gjson.String:
+		return value.Str, true
+	}
+	return value.Raw, value.Raw != printed && (value.Type == gjson.Number || value.IsBool())
+}
