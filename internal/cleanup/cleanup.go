@@ -1,4 +1,4 @@
-// Package cleanup deletes published rows at their retention, and takes deleted rows off the ledger.
+// Package cleanup deletes published rows at their retention, takes deleted rows off the ledger, and expires the archive.
 package cleanup
 
 import (
@@ -34,7 +34,7 @@ const (
 	warnInterval  = 10 * time.Minute
 )
 
-// Cleaner works beside one session of the relay, on a connection that it opens when it first has work.
+// Cleaner works beside one session of the relay, on a connection of its own.
 type Cleaner struct {
 	cfg    config.Config
 	log    *slog.Logger
@@ -45,6 +45,7 @@ type Cleaner struct {
 
 	expiry expiry
 	search search
+	copies copies
 	// warnings throttles each message by itself.
 	warnings map[string]*rate.Sometimes
 }
@@ -53,7 +54,7 @@ type Cleaner struct {
 func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox) *Cleaner {
 	return &Cleaner{
 		cfg: cfg, log: log, ledger: ledger.On(nil), box: box,
-		expiry: newExpiry(cfg.Retention), warnings: map[string]*rate.Sometimes{},
+		expiry: newExpiry(cfg.Retention), copies: copies{archiveAge: cfg.Archive}, warnings: map[string]*rate.Sometimes{},
 	}
 }
 
@@ -88,13 +89,26 @@ func (c *Cleaner) Run(ctx context.Context) {
 func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 	if entries := c.newEntries.Swap(0); entries > 0 {
 		c.expiry.noteEntries()
+		c.copies.noteEntries()
 		c.search.unseen += entries
-	}
-	if !c.expiry.due() && !c.search.due() {
-		return interval, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, roundLimit)
 	defer cancel()
+	if c.copies.due() {
+		if err := c.connect(ctx); err != nil {
+			return 0, err
+		}
+		if err := c.copies.run(ctx, c.ledger); err != nil {
+			return 0, err
+		}
+	}
+	if !c.expiry.due() && !c.search.due() {
+		if c.copies.due() {
+			return 0, nil
+		}
+		return interval, nil
+	}
+	c.copies.noteRetired()
 	pruner, err := c.prepare(ctx)
 	if err != nil {
 		return 0, err
@@ -112,7 +126,7 @@ func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 	switch {
 	case !pruner.Indexed:
 		return max(interval, unindexedRest*time.Since(began)), nil
-	case c.expiry.behind:
+	case c.expiry.behind, c.copies.due():
 		return 0, nil
 	}
 	return interval, nil
@@ -140,12 +154,8 @@ func (c *Cleaner) expire(ctx context.Context, pruner *store.Pruner) error {
 
 // prepare connects if need be, and returns a Pruner. It reads the catalog each time, so a new right or index needs no restart.
 func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
-	if c.ledger.Conn() == nil {
-		conn, err := database.Connect(ctx, c.cfg)
-		if err != nil {
-			return nil, err
-		}
-		c.ledger = c.ledger.On(conn)
+	if err := c.connect(ctx); err != nil {
+		return nil, err
 	}
 	pruner, err := c.ledger.Pruner(ctx, c.box.Rows)
 	if err != nil {
@@ -160,6 +170,17 @@ func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 			WithFix("GRANT DELETE ON %s TO %s;", c.box.Rows.Table, sqltext.Identifier(pruner.Role))
 	}
 	return pruner, nil
+}
+
+func (c *Cleaner) connect(ctx context.Context) error {
+	if c.ledger.Conn() != nil {
+		return nil
+	}
+	conn, err := database.Connect(ctx, c.cfg)
+	if err == nil {
+		c.ledger = c.ledger.On(conn)
+	}
+	return err
 }
 
 func (c *Cleaner) disconnect() {

@@ -49,6 +49,8 @@ type Config struct {
 	// Compression is none, gzip, snappy, lz4 or zstd.
 	Compression string
 	ExactlyOnce bool
+	// Archive is how long a copy of each published event is kept, or nil if none is made.
+	Archive *time.Duration
 	// Retention is nil when rows are never deleted.
 	Retention         *time.Duration
 	RecoverOnSlotLoss bool

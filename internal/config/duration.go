@@ -24,6 +24,15 @@ var (
 	errNotDuration = errors.New("not a number with a unit of ms, s, m, h, d or w")
 )
 
+// parseAgeOrNone returns nil for "none".
+func parseAgeOrNone(text string) (*time.Duration, error) {
+	if strings.EqualFold(text, "none") {
+		return nil, nil
+	}
+	age, err := ParseDuration(text)
+	return &age, err
+}
+
 // ParseDuration reads a length of time such as 7d, 12h, 0s, 1d12h or "30 days". A day is 24 hours.
 // Even 0 needs its unit, because many tools read a bare 0 as "never".
 func ParseDuration(text string) (time.Duration, error) {

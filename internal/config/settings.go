@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/sqltext"
@@ -70,14 +71,9 @@ var outboxSettings = []setting{
 	column("order-column", "seq", clearable, "the `column` that orders recovered rows, or '' for none",
 		func(c *Config) *string { return &c.OrderColumn }),
 	{name: "retention", byDefault: "none", usage: "the `age` at which published rows are deleted, such as 7d, 12h or 0s, or none",
-		apply: func(c *Config, text string) error {
-			if strings.EqualFold(text, "none") {
-				return nil
-			}
-			age, err := ParseDuration(text)
-			c.Retention = &age
-			return err
-		}},
+		apply: store(parseAgeOrNone, func(c *Config) **time.Duration { return &c.Retention })},
+	{name: "archive", byDefault: "none", usage: "the `age` up to which a copy of each published event is kept for replay, such as 7d, or none",
+		apply: store(parseAgeOrNone, func(c *Config) **time.Duration { return &c.Archive })},
 	{name: "on-slot-loss", byDefault: "stop", usage: "the `action` when the slot is lost: stop or recover",
 		apply: store(either("stop", "recover"), func(c *Config) *bool { return &c.RecoverOnSlotLoss })},
 }

@@ -27,6 +27,12 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 		ledger.WaitForStandbys()
 		limits.Bytes *= 2 // One Kafka transaction gathers while the one before it commits.
 	}
+	if cfg.Archive != nil && *cfg.Archive > 0 {
+		limits.ArchiveBytes = checkpoint.DefaultArchiveBytes
+	}
+	if err := recordForReplay(ctx, cfg, ledger, box); err != nil {
+		return err
+	}
 	publisher, err := kafka.New(options)
 	if err != nil {
 		return err
@@ -43,6 +49,18 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 			return connection{store.New(conn, cfg.Slot), cfg.Slot}, nil
 		},
 	}.Run(ctx, job)
+}
+
+// recordForReplay stores what the pipeline's events will be routed by, and how long their copies are kept.
+func recordForReplay(ctx context.Context, cfg config.Config, ledger *store.Store, box *preflight.Outbox) error {
+	ctx, cancel := context.WithTimeout(ctx, StatementLimit)
+	defer cancel()
+	if cfg.Archive != nil {
+		if err := ledger.SetArchiveAge(ctx, *cfg.Archive); err != nil {
+			return err
+		}
+	}
+	return ledger.RecordRouting(ctx, store.Routing{Settings: cfg.Routing, History: box.Columns.History, Declared: box.Declared})
 }
 
 // connection makes a Store's connection a pipeline.Server and a pipeline.BarrierConn.

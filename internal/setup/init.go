@@ -253,6 +253,13 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 	if err != nil {
 		return err
 	}
+	id, err := replication.InspectIDType(ctx, tx, table.Name, rows.IDColumn)
+	if err == nil {
+		err = id.CheckSearchable(rows.IDColumn)
+	}
+	if err != nil {
+		return err
+	}
 	if _, err := preflight.Declarations(ctx, tx, i.cfg); err != nil {
 		return err
 	}

@@ -250,6 +250,7 @@ func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, er
 			) line (id, committed, seq) WHERE id <> '' AND NOT EXISTS (SELECT FROM %s o WHERE %s = line.id)
 		), newest (committed) AS (
 			SELECT greatest((SELECT pruned_commit FROM head), max(max_commit), max(holes_max_commit),
+				(SELECT max(max_commit) FROM cdcrelay.retired WHERE slot = $1 AND gone_at IS NULL),
 				(SELECT max(committed_at) FROM cdcrelay.dead_letters WHERE slot = $1)) FROM cdcrelay.ledger WHERE slot = $1
 		)
 		SELECT (SELECT count(*) FROM gone), (SELECT count(*) FROM gone WHERE seq IS NULL OR seq > tally_seq),

@@ -125,16 +125,16 @@ func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 	return e, nil
 }
 
-// shortenEntry cuts an entry down to the lines at these places, which count from 1.
-func (s *Store) shortenEntry(ctx context.Context, seq int64, places []int32) error {
-	const shortened = `%[1]s = CASE WHEN cardinality(%[1]s) > 0 THEN ARRAY(
+// keepPlacesSQL is a SET clause that cuts an entry down to the lines at the places $3, which count from 1.
+var keepPlacesSQL = joinColumns(lineColumns, `%[1]s = CASE WHEN cardinality(%[1]s) > 0 THEN ARRAY(
 		SELECT element FROM unnest(%[1]s) WITH ORDINALITY line (element, place) WHERE place IN (SELECT unnest($3::integer[])) ORDER BY place
-	) ELSE %[1]s END`
-	_, err := s.conn.Exec(ctx, `
-		UPDATE cdcrelay.ledger SET `+joinColumns(lineColumns, shortened)+`, (min_lsn, max_lsn, min_commit, max_commit) = (
-			SELECT '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
-			FROM unnest(lsns, commit_times) WITH ORDINALITY line (lsn, committed, place) WHERE place IN (SELECT unnest($3::integer[])))
-		WHERE slot = $1 AND seq = $2`, s.slot, seq, places)
+	) ELSE %[1]s END`) + `, (min_lsn, max_lsn, min_commit, max_commit) = (
+		SELECT '0/0'::pg_lsn + min(lsn), '0/0'::pg_lsn + max(lsn), min(committed), max(committed)
+		FROM unnest(lsns, commit_times) WITH ORDINALITY line (lsn, committed, place) WHERE place IN (SELECT unnest($3::integer[])))`
+
+// shortenEntry cuts an entry down to the lines at these places.
+func (s *Store) shortenEntry(ctx context.Context, seq int64, places []int32) error {
+	_, err := s.conn.Exec(ctx, "UPDATE cdcrelay.ledger SET "+keepPlacesSQL+" WHERE slot = $1 AND seq = $2", s.slot, seq, places)
 	return err
 }
 

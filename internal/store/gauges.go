@@ -55,7 +55,10 @@ func (s *Store) ParkedVolume(ctx context.Context) (events, bytes int64, err erro
 // OthersExpireRows reports whether something other than the relay seems to delete the old rows. It must have deleted the
 // oldest published rows, and more than one: a single erasure does not keep the outbox from growing.
 func (s *Store) OthersExpireRows(ctx context.Context) (expire bool, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT pruned_commit IS NOT NULL AND cardinality(deleted_commits) > 1 FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&expire)
+	err = s.conn.QueryRow(ctx, `
+		SELECT cardinality(deleted_commits) > 1 AND (pruned_commit IS NOT NULL OR coalesce(
+			(SELECT part IS NOT NULL FROM cdcrelay.history WHERE slot = $1 AND outcome = 'published' ORDER BY seq, part NULLS FIRST LIMIT 1), false))
+		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(&expire)
 	return expire, err
 }
 

@@ -66,6 +66,9 @@ func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receip
 		if err := s.appendEntry(ctx, outcome, entry); err != nil {
 			return fmt.Errorf("writing the ledger: %w", err)
 		}
+		if err := s.archiveEntry(ctx, entry); err != nil {
+			return err
+		}
 		receipts = receipts[len(entry):]
 	}
 	return nil

@@ -5,15 +5,16 @@ import (
 	"strings"
 )
 
-// objectKind is the word by which GRANT, ALTER and DROP name a kind of object.
+// objectKind is the word by which DROP names a kind of object.
 type objectKind string
 
 const (
 	tableKind    objectKind = "TABLE"
+	viewKind     objectKind = "VIEW"
 	functionKind objectKind = "FUNCTION"
 )
 
-// object is a table or a function of the cdcrelay schema.
+// object is a table, a view or a function of the cdcrelay schema.
 type object struct {
 	kind objectKind
 	name string
@@ -40,10 +41,17 @@ var objects = []object{
 	{tableKind, "doubts", 2, readWrite},
 	{functionKind, "count_unlisted", 2, execute},
 	{functionKind, "locate", 2, execute},
+	{tableKind, "archive", 2, readWrite},
+	{tableKind, "retired", 2, readWrite},
+	{tableKind, "routings", 2, readWrite},
+	{viewKind, "history", 2, []string{"SELECT"}},
 }
 
-// String names the object for GRANT, ALTER or DROP, such as "TABLE cdcrelay.head".
+// String names the object for GRANT or ALTER, such as "TABLE cdcrelay.head". GRANT calls a view a table too.
 func (o object) String() string {
+	if o.kind == viewKind {
+		o.kind = tableKind
+	}
 	return string(o.kind) + " cdcrelay." + o.name
 }
 
@@ -66,7 +74,7 @@ func namesOf(matches func(object) bool) []string {
 // dropObjectsSQL drops the tables in one statement, so that keys between them need no order.
 func dropObjectsSQL() string {
 	var statements string
-	for _, kind := range []objectKind{functionKind, tableKind} {
+	for _, kind := range []objectKind{functionKind, viewKind, tableKind} {
 		names := namesOf(func(o object) bool { return o.kind == kind })
 		statements += "DROP " + string(kind) + " " + strings.Join(names, ", ") + ";"
 	}

@@ -137,8 +137,11 @@ var reconciledSQL = `(SELECT h.table_marks @> marks AND h.table_marks <@ marks A
 // So this is called again after rows have been found gone.
 func (p *Pruner) checkReconciled(ctx context.Context) error {
 	var same, reconciled bool
-	err := p.conn.QueryRow(ctx, "SELECT table_oid = c.oid, "+reconciledSQL+", relhasrules FROM cdcrelay.head h, pg_class c WHERE slot = $1 AND c.oid = to_regclass($2)",
-		p.slot, p.rows.Table.String()).Scan(&same, &reconciled, &p.hasRules)
+	// A change of the id's type since the Pruner was made would have it look for the wrong ids. The next Pruner has the new type.
+	err := p.conn.QueryRow(ctx, "SELECT table_oid = c.oid, "+reconciledSQL+`
+		AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = $3 AND atttypid = $4), relhasrules
+		FROM cdcrelay.head h, pg_class c WHERE slot = $1 AND c.oid = to_regclass($2)`,
+		p.slot, p.rows.Table.String(), p.rows.IDColumn, p.idType).Scan(&same, &reconciled, &p.hasRules)
 	switch {
 	case err != nil:
 		return err
@@ -154,7 +157,7 @@ func (p *Pruner) checkReconciled(ctx context.Context) error {
 func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present map[string]bool) (result Pruning, err error) {
 	var (
 		staying         []int32
-		byRelay, others extent
+		byRelay, others leaving
 		othersCommits   []time.Time
 	)
 	for i, line := range entry.lines {
@@ -165,9 +168,9 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 			staying = append(staying, int32(i+1))
 			result.Kept++
 		case deleted[line.ID]:
-			byRelay.add(extentOf(line))
+			byRelay.add(line, i+1)
 		default:
-			others.add(extentOf(line))
+			others.add(line, i+1)
 			othersCommits = append(othersCommits, line.CommitTime)
 		}
 	}
@@ -188,43 +191,50 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 	}
 	slices.SortFunc(othersCommits, func(a, b time.Time) int { return b.Compare(a) })
 	// The head is written last, because delivery writes it too and would wait for its row lock.
-	return result, p.updateHead(ctx, noteDeletesSQL+`,
-		pruned_lsn = CASE WHEN ($5::integer, $6::pg_lsn) > (pruned_epoch, pruned_lsn) THEN $6 ELSE pruned_lsn END,
-		pruned_epoch = greatest(pruned_epoch, $5), pruned_commit = greatest(pruned_commit, $7),
+	return result, p.updateHead(ctx, noteDeletesSQL+", "+notePrunedSQL(5)+`,
 		deletes_known = deletes_known + $8, deletes_matched = deletes_matched + $8 + CASE WHEN $3 > tally_seq THEN $9 ELSE 0 END`,
 		entry.Seq, append([]time.Time{}, othersCommits[:min(len(othersCommits), 2)]...),
 		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, others.count)
 }
 
-// removeLines shortens or drops the entry, and returns how far that has pruned the ledger.
-//
-// Retention takes the oldest events, so a replay is whole above the latest that it took. Others can delete any row.
-// Those events are counted as holes in the nearest entry that stays before them, and only once there is no such
-// entry do they move the start of what can be replayed.
-func (p *Pruner) removeLines(ctx context.Context, entry *entry, staying []int32, byRelay, others extent) (_ Pruned, err error) {
+// leaving are lines that are about to leave an entry.
+type leaving struct {
+	extent
+	// places count from 1.
+	places []int32
+}
+
+func (l *leaving) add(line Line, place int) {
+	l.extent.add(extentOf(line))
+	l.places = append(l.places, int32(place))
+}
+
+// removeLines moves the leaving lines to cdcrelay.retired, and returns how far that has pruned what can be replayed.
+// Events that the archive has can still be replayed, so they are counted only when their block expires.
+func (p *Pruner) removeLines(ctx context.Context, entry *entry, staying []int32, byRelay, others leaving) (_ Pruned, err error) {
 	if _, err := p.conn.Exec(ctx, "SET LOCAL lock_timeout = '2s'"); err != nil {
 		return Pruned{}, err
+	}
+	for _, lines := range []*leaving{&byRelay, &others} {
+		if lines.count == 0 {
+			continue
+		}
+		archived, err := p.retireLines(ctx, entry, lines.places, lines == &byRelay)
+		if err != nil {
+			return Pruned{}, err
+		}
+		if archived {
+			lines.extent = extent{}
+		}
 	}
 	if len(staying) > 0 {
 		err = p.shortenEntry(ctx, entry.Seq, staying)
 	} else {
-		others.add(entry.holes)
+		others.extent.add(entry.holes)
 		_, err = p.conn.Exec(ctx, "DELETE FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2", p.slot, entry.Seq)
 	}
 	if err != nil || entry.Outcome != event.Published {
 		return Pruned{}, err
 	}
-	if others.count > 0 {
-		counted, err := p.addHoles(ctx, entry.Seq, entry.epoch, others)
-		if err != nil {
-			return Pruned{}, err
-		}
-		if !counted {
-			byRelay.add(others)
-		}
-	}
-	if byRelay.count == 0 {
-		return Pruned{}, nil
-	}
-	return Pruned{Epoch: entry.epoch, LSN: byRelay.maxLSN, CommitTime: &byRelay.maxCommit}, nil
+	return p.countGone(ctx, entry.Seq, entry.epoch, byRelay.extent, others.extent)
 }

@@ -28,14 +28,24 @@ type Pruner struct {
 	MayDelete bool
 	Role      string
 	uniqueIDs bool
+	// idType is the OID of the id column's type.
+	idType uint32
 	// hasRules is read anew in each transaction, under the table's lock.
 	hasRules bool
 }
 
-// Pruner returns a Pruner for the outbox, after reading its indexes and the role's rights from the catalog.
+// Pruner returns a Pruner for the outbox, after reading its id's type, its indexes and the role's rights from the catalog.
 func (s *Store) Pruner(ctx context.Context, rows OutboxTable) (*Pruner, error) {
-	p := &Pruner{Store: s, rows: rows}
-	err := s.conn.QueryRow(ctx, `
+	id, err := replication.InspectIDType(ctx, s.conn, rows.Table, rows.IDColumn)
+	if err != nil {
+		return nil, err
+	}
+	if err := id.CheckSearchable(rows.IDColumn); err != nil {
+		return nil, err
+	}
+	rows.IDType, rows.IDEquals = id.BaseType, id.Equals
+	p := &Pruner{Store: s, rows: rows, idType: id.OID}
+	err = s.conn.QueryRow(ctx, `
 		SELECT count(*) > 0, coalesce(bool_or(indisunique AND indnkeyatts = 1), false),
 		       has_table_privilege($1::text::regclass, 'DELETE'), current_user
 		FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
@@ -90,7 +100,11 @@ func (p *Pruner) amongSQL(ids string) string {
 }
 
 func (p *Pruner) present(ctx context.Context, ids []string) (map[string]bool, error) {
-	return idSet(ctx, p.conn, fmt.Sprintf("SELECT %s FROM %s o WHERE %s", p.rows.idTextSQL(), p.rows.Table, p.amongSQL("$1")), p.rows.possibleIDs(ids))
+	ids, err := p.rows.castableIDs(ctx, p.conn, ids)
+	if err != nil {
+		return nil, err
+	}
+	return idSet(ctx, p.conn, fmt.Sprintf("SELECT %s FROM %s o WHERE %s", p.rows.idTextSQL(), p.rows.Table, p.amongSQL("$1")), ids)
 }
 
 // olderThanSQL holds for a row o that was written before a transaction id. Ages turn negative for transactions
@@ -136,7 +150,10 @@ func (p *Pruner) deleteRows(ctx context.Context, entry *entry) (d deletion, err 
 	if err != nil {
 		return d, err
 	}
-	ids := p.rows.possibleIDs(entry.ids())
+	ids, err := p.rows.castableIDs(ctx, p.conn, entry.ids())
+	if err != nil {
+		return d, err
+	}
 	spared, err := idSet(ctx, p.conn, `
 		WITH sharer AS MATERIALIZED (SELECT h.slot `+sharersSQL+`)
 		SELECT event_id FROM cdcrelay.dead_letters WHERE slot IN (TABLE sharer) AND event_id IN (SELECT unnest($2::text[]))
