@@ -12,7 +12,7 @@ import (
 	"cdcrelay/event"
 )
 
-var modelLimits = checkpoint.Limits{Bytes: 6000, RetryBytes: 3500, Unrecorded: 8, Parked: 12, ParkedBytes: 20_000, IdleProbes: 1}
+var modelLimits = checkpoint.Limits{Bytes: 6000, RetryBytes: 3500, BlockBytes: 2500, Unrecorded: 8, Parked: 12, ParkedBytes: 20_000, IdleProbes: 1}
 
 // row is an outbox insert in the model's WAL.
 type row struct {
@@ -50,13 +50,17 @@ type world struct {
 	parked    map[event.Position]*storedEvent
 	inKafka   map[event.Position]bool
 	discarded map[event.Position]bool // an operator asked, whether or not in time
+	blocks    []storedBlock
 
 	// What does not.
 	state      *checkpoint.State
 	cursor     int
+	waiting    event.Batch
 	queue      []*event.Record
 	committing *event.Changes
 	fetching   []event.Position
+	// reading is where the block that is being read back from the spool must reach past.
+	reading *event.Position
 	// topicsMended lets a route give a legal name to the rows of the topic "illegal".
 	topicsMended bool
 }
@@ -112,37 +116,55 @@ func (w *world) restart(*rapid.T) {
 	limits.Topics = w.topicLimit
 	limits.ArchiveBytes, w.archive.held = w.archive.limit, 0
 	w.state = checkpoint.New(w.progress, limits)
-	w.queue, w.committing, w.fetching = nil, nil, nil
+	w.waiting, w.queue, w.committing, w.fetching, w.reading = event.Batch{}, nil, nil, nil, nil
 	for _, position := range w.storedPositions() {
 		w.state.Restore(w.route(w.rowAt(position)), w.parked[position].fault)
 	}
 	w.applyRequests(nil)
 	w.cursor = 0
-	for w.cursor < len(w.wal) && w.wal[w.cursor].position.LSN < w.progress.Confirmable {
+	for w.cursor < len(w.wal) && w.wal[w.cursor].position.LSN < w.progress.Resume() {
 		w.cursor++
 	}
 }
 
+// read takes one row from the stream if there is room for it, and admits one event.
 func (w *world) read(t *rapid.T) {
-	if w.cursor == len(w.wal) {
-		return
-	}
-	next := w.wal[w.cursor]
-	if !w.state.Settled(next.position) {
-		if _, recorded := w.outcomes[next.position]; recorded {
-			t.Fatalf("%s is in the ledger and is taken again", next.position)
-		}
-		record := w.route(next)
-		if w.state.Backpressure(record) != checkpoint.NoBackpressure {
-			return
-		}
-		w.archive.checkAdmission(t)
-		if w.state.Admit(record) {
-			w.queue = append(w.queue, record)
+	if spooling := w.state.Spooling(); w.cursor < len(w.wal) && (spooling && !w.state.SpoolFull() || !spooling && len(w.waiting.Records) == 0) {
+		batch := event.Batch{Records: []*event.Record{w.route(w.wal[w.cursor])}, Reached: w.wal[w.cursor].end}
+		if w.cursor++; spooling {
+			w.state.Spool(batch)
+		} else {
+			w.waiting = batch
 		}
 	}
-	w.state.AdvanceTo(next.end)
-	w.cursor++
+	w.admit(t)
+}
+
+func (w *world) admit(t *rapid.T) {
+	if len(w.waiting.Records) == 0 {
+		w.waiting, _ = w.state.NextBatch()
+	}
+	if len(w.waiting.Records) > 0 {
+		if record := w.waiting.Records[0]; !w.state.Settled(record.Position) {
+			if _, recorded := w.outcomes[record.Position]; recorded {
+				t.Fatalf("%s is in the ledger and is taken again", record.Position)
+			}
+			if slices.ContainsFunc(w.queue, func(r *event.Record) bool { return r.Position == record.Position }) {
+				t.Fatalf("%s is admitted twice", record.Position)
+			}
+			if w.state.Backpressure(record) != checkpoint.NoBackpressure {
+				return
+			}
+			w.archive.checkAdmission(t)
+			if w.state.Admit(record) {
+				w.queue = append(w.queue, record)
+			}
+		}
+		w.waiting.Records = w.waiting.Records[1:]
+	}
+	if len(w.waiting.Records) == 0 {
+		w.state.AdvanceTo(w.waiting.Reached)
+	}
 }
 
 // takeFront removes the oldest queued record of the holdKey of the record at this index.
@@ -211,8 +233,12 @@ func (w *world) loseTopic(t *rapid.T) {
 	}
 }
 
+func (w *world) writerIdle() bool {
+	return w.committing == nil && w.fetching == nil && w.reading == nil
+}
+
 func (w *world) beginCommit(*rapid.T) {
-	if w.committing == nil && w.fetching == nil {
+	if w.writerIdle() {
 		changes := w.state.TakeChanges()
 		w.committing = &changes
 	}
@@ -254,12 +280,13 @@ func (w *world) finishCommit(t *rapid.T) {
 	if changes.Progress.Confirmable < w.progress.Confirmable {
 		t.Fatalf("confirmable went back to %s", changes.Progress.Confirmable)
 	}
+	w.commitSpool(t, *changes)
 	w.progress, w.committing = changes.Progress, nil
 	w.state.Committed()
 }
 
 func (w *world) beginFetch(*rapid.T) {
-	if w.committing == nil && w.fetching == nil && !w.state.ParkingChanged() {
+	if w.writerIdle() && !w.state.ParkingChanged() {
 		w.fetching = w.state.NextRetries()
 	}
 }
@@ -297,6 +324,7 @@ func (w *world) applyRequests(*rapid.T) {
 
 // check holds after every step.
 func (w *world) check(t *rapid.T) {
+	w.checkSpool(t)
 	parkedBytes := 0
 	for _, r := range w.wal {
 		outcome, recorded := w.outcomes[r.position]
@@ -340,7 +368,7 @@ func (w *world) queuedCost() (cost int) {
 // heal mends Kafka and the settings, retries what is refused, and lets everything run.
 func (w *world) heal(t *rapid.T) {
 	w.topicsMended = true
-	for range 3*len(w.wal) + 6 {
+	for range 4*len(w.wal) + 8 {
 		for _, stored := range w.parked {
 			if stored.request == "" && stored.fault.Cause != event.Held && !stored.fault.Cause.OfTopic() {
 				stored.request = event.Retry
@@ -348,12 +376,15 @@ func (w *world) heal(t *rapid.T) {
 		}
 		w.finishCommit(t)
 		w.finishFetch(t)
+		w.finishReadBack(t)
 		w.applyRequests(t)
 		w.state.Probe()
 		w.beginCommit(t)
 		w.finishCommit(t)
 		w.beginFetch(t)
 		w.finishFetch(t)
+		w.beginReadBack(t)
+		w.finishReadBack(t)
 		w.read(t)
 		for len(w.queue) > 0 {
 			w.deliver(t, w.takeFront(0))

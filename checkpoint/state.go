@@ -6,11 +6,13 @@
 //	Kafka:          Acknowledge, Refuse, Stuck
 //	the ledger:     TakeChanges, then Committed
 //	parked events:  NextRetries, then Resend for each
+//	the spool:      StartSpooling; then Spool and NextBatch before reading; NextBlock, then Fetched
 //
 // It rests on one promise from the publisher: for each topic and key, results come in the order of sending.
 package checkpoint
 
 import (
+	"slices"
 	"time"
 
 	"cdcrelay/event"
@@ -22,6 +24,8 @@ type Limits struct {
 	Bytes int
 	// RetryBytes covers parked events on their way to Kafka. It is apart from Bytes, so that new events cannot starve them.
 	RetryBytes int
+	// BlockBytes is the cost of the events in one block of the spool. Up to four blocks are in memory, apart from Bytes.
+	BlockBytes int
 	// Unrecorded is how many published events may wait for the ledger.
 	Unrecorded int
 	// ArchiveBytes covers the rows of those events, which are kept for the archive. It is 0 if there is no archive.
@@ -37,7 +41,7 @@ type Limits struct {
 // DefaultLimits keep the whole process under 64 MiB. A larger budget is slower: it leaves the garbage collector less room.
 func DefaultLimits() Limits {
 	return Limits{
-		Bytes: 4 << 20, RetryBytes: 1 << 20, Unrecorded: 16384, Parked: 100_000, ParkedBytes: 256 << 20,
+		Bytes: 4 << 20, RetryBytes: 1 << 20, BlockBytes: 2 << 20, Unrecorded: 16384, Parked: 100_000, ParkedBytes: 256 << 20,
 		// Four minutes of probes, by when the publisher has forgotten the topic too.
 		Topics: 10_000, IdleProbes: 80,
 	}
@@ -68,6 +72,7 @@ type State struct {
 	parking parking
 	topics  topicsInUse
 	rows    heldRows
+	spool   spool
 
 	changes event.Changes
 	// A parked record stays in memory until its copy has committed. parkedCost is the budget that changes.Parked holds, and
@@ -88,6 +93,7 @@ func New(progress event.Progress, limits Limits) *State {
 		parking:     newParking(limits.RetryBytes),
 		topics:      newTopicsInUse(limits.Topics),
 		rows:        heldRows{limit: limits.ArchiveBytes},
+		spool:       newSpool(progress),
 		stuckTopics: map[string]bool{},
 	}
 }
@@ -153,11 +159,12 @@ func (s *State) Acknowledge(record *event.Record) {
 	if s.parking.unpark(record) {
 		s.changes.Unparked = append(s.changes.Unparked, record.Position)
 	} else {
-		s.window.settle(record.Position)
+		s.settle(record.Position)
 		s.budget.Free(Cost(record))
 	}
 	s.changes.Published = append(s.changes.Published, s.rows.receiptOf(record))
 
+	s.spool.acknowledged = true
 	delete(s.stuckTopics, record.Topic)
 	s.parking.markAvailable(record.Topic)
 }
@@ -187,9 +194,14 @@ func (s *State) reject(record *event.Record, fault *event.Fault) {
 func (s *State) park(record *event.Record, fault *event.Fault) {
 	record.Fault = fault
 	s.parking.add(record, fault.Cause)
-	s.window.settle(record.Position)
+	s.settle(record.Position)
 	s.parkedCost += Cost(record)
 	s.changes.Parked = append(s.changes.Parked, record)
+}
+
+func (s *State) settle(position event.Position) {
+	s.window.settle(position)
+	s.spool.noteSettled(position)
 }
 
 // Outstanding is the number of records that the publisher still has to answer for.
@@ -205,6 +217,16 @@ func (s *State) Oldest() (event.Position, time.Time) {
 		}
 	}
 	return event.Position{}, time.Time{}
+}
+
+// Newest is the position of the last admitted event that is unsettled, or zero.
+func (s *State) Newest() event.Position {
+	for _, t := range slices.Backward(s.window.events) {
+		if t.state == unsettled {
+			return t.position
+		}
+	}
+	return event.Position{}
 }
 
 // Parked is the number of parked events.
@@ -223,7 +245,7 @@ func (s *State) ParkingChanged() bool {
 	return len(c.Parked)+len(c.FailedAgain)+len(c.Unparked)+len(c.Discarded) > 0
 }
 
-// Confirmable is how far the slot may move once the present changes have committed.
+// Confirmable is an LSN below which every event is settled. The slot may move there once the present changes have committed.
 func (s *State) Confirmable() event.LSN {
 	return s.window.confirmable()
 }
@@ -233,6 +255,7 @@ func (s *State) Confirmable() event.LSN {
 func (s *State) TakeChanges() event.Changes {
 	taken := s.changes
 	taken.Progress = s.window.progress()
+	s.takeSpooled(&taken)
 	s.changes = event.Changes{Published: make([]event.Receipt, 0, len(taken.Published))}
 	s.committingCost, s.parkedCost = s.parkedCost, 0
 	s.rows.committing, s.rows.waiting = s.rows.waiting, 0

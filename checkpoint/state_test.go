@@ -45,9 +45,12 @@ func TestNothingIsLostOrReorderedUnderAnyInterleaving(t *testing.T) {
 				w.finishCommit(t)
 				w.beginFetch(t)
 			},
-			"request": w.request,
-			"apply":   w.applyRequests,
-			"probe":   func(*rapid.T) { w.state.Probe() },
+			"start spooling":   w.startSpooling,
+			"begin read back":  w.beginReadBack,
+			"finish read back": w.finishReadBack,
+			"request":          w.request,
+			"apply":            w.applyRequests,
+			"probe":            func(*rapid.T) { w.state.Probe() },
 			"restart": func(t *rapid.T) {
 				if rapid.IntRange(0, 3).Draw(t, "really") == 0 {
 					w.restart(t)
@@ -56,7 +59,7 @@ func TestNothingIsLostOrReorderedUnderAnyInterleaving(t *testing.T) {
 		})
 
 		w.heal(t)
-		if w.progress.Confirmable != w.end || len(w.parked) > 0 || w.state.Outstanding() > 0 || w.state.Parked() > 0 {
+		if w.progress.Confirmable != w.end || len(w.parked) > 0 || len(w.blocks) > 0 || w.state.Outstanding() > 0 || w.state.Parked() > 0 {
 			t.Fatalf("the relay did not reach the end, %s: %s", w.end, w)
 		}
 		for _, r := range w.wal {

@@ -27,6 +27,8 @@ type trackedEvent struct {
 	// committed is in Unix microseconds, a third the size of a time.Time.
 	committed int64
 	state     eventState
+	// record is kept while the event is unsettled, in case it has to be spooled.
+	record *event.Record
 }
 
 // window tracks the unsettled events. Partitions answer at different speeds, so events settle out of order.
@@ -48,6 +50,9 @@ type window struct {
 
 func newWindow(progress event.Progress) window {
 	w := window{next: progress.Next, reached: progress.Confirmable, awaitingResend: len(progress.Unsettled)}
+	if progress.Spool.Events == 0 {
+		w.reached = progress.Resume()
+	}
 	for _, position := range progress.Unsettled {
 		w.events = append(w.events, trackedEvent{position: position, state: awaitingResend})
 	}
@@ -74,7 +79,7 @@ func (w *window) settled(position event.Position) bool {
 
 func (w *window) add(record *event.Record) {
 	added := trackedEvent{position: record.Position, safeLSN: w.reached, topic: record.Topic, size: record.Size(), cost: Cost(record), state: unsettled}
-	added.committed = record.CommitTime.UnixMicro()
+	added.committed, added.record = record.CommitTime.UnixMicro(), record
 	w.count++
 	w.bytes += added.size
 	if record.Position.Before(w.next) {
@@ -87,7 +92,7 @@ func (w *window) add(record *event.Record) {
 
 func (w *window) settle(position event.Position) {
 	found := w.find(position)
-	found.state = settled
+	found.state, found.record = settled, nil
 	w.count--
 	w.bytes -= found.size
 	if !position.Before(w.next) {
@@ -134,6 +139,15 @@ func (w *window) progress() event.Progress {
 		progress.Unsettled = append(progress.Unsettled, e.position)
 	}
 	return progress
+}
+
+func (w *window) unsettledRecords() (records []*event.Record) {
+	for i := range w.events {
+		if t := &w.events[i]; t.state == unsettled {
+			records = append(records, t.record)
+		}
+	}
+	return records
 }
 
 // costOf sums the budget that the unsettled events of these topics hold.

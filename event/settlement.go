@@ -1,6 +1,9 @@
 package event
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Outcome is what became of an event.
 type Outcome string
@@ -37,8 +40,29 @@ type Progress struct {
 	Next Position
 	// Unsettled is sorted. It is needed because partitions settle out of order. The memory budget bounds its length.
 	Unsettled []Position
-	// Confirmable is as far as the slot may move.
+	// Every event that committed below Confirmable is settled.
 	Confirmable LSN
+	Spool       SpoolProgress
+}
+
+// Resume is where the stream goes on after a restart, and so as far as the slot may move. It is beyond Confirmable only
+// if the events in between are in the spool.
+func (p Progress) Resume() LSN {
+	return max(p.Confirmable, p.Spool.Reached)
+}
+
+// FirstUnsettled is a position below which every event is settled.
+func (p Progress) FirstUnsettled() Position {
+	if len(p.Unsettled) > 0 {
+		return p.Unsettled[0]
+	}
+	return p.Next
+}
+
+// Settled reports whether the event at this position is published, parked or discarded.
+func (p Progress) Settled(position Position) bool {
+	_, listed := slices.BinarySearchFunc(p.Unsettled, position, Position.Compare)
+	return position.Before(p.Next) && !listed
 }
 
 // RetryFailure is the reason why a parked event failed when it was sent again.
@@ -62,6 +86,23 @@ type Changes struct {
 	Unparked []Position
 	// Discarded events were parked and have been given up. Their ids are known only to their rows in dead_letters.
 	Discarded []Position
+	// Spooled blocks go into the spool. SpoolShrank is set if spooled events have settled, and SpoolEnded once the relay
+	// no longer spools.
+	Spooled                 []SpoolBlock
+	SpoolShrank, SpoolEnded bool
+}
+
+// CopiedBytes is the size of the rows that the transaction parks or spools.
+func (c Changes) CopiedBytes() (size int) {
+	for _, record := range c.Parked {
+		size += record.Size()
+	}
+	for _, block := range c.Spooled {
+		for _, record := range block.Records {
+			size += record.Size()
+		}
+	}
+	return size
 }
 
 // Request is what an operator has asked the relay to do with a parked event. It is empty if there is no request.

@@ -14,14 +14,15 @@ import (
 func newReleaseCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "release",
-		Short:       "Drop the slot to free its WAL, and keep the ledger",
+		Short:       "Drop the slot before an upgrade of Postgres, and keep the ledger",
 		Annotations: showSettings("config", "database-url", "slot"),
-		Long: `Idle every instance and drop the slot, so that Postgres can remove the WAL that it holds.
+		Long: `Idle every instance, store the slot's unsent events in the spool, and drop the slot.
 
-Use it when Kafka is down and the disk is filling, and before a major upgrade of Postgres. Services keep
-writing. Nothing is relayed until "cdcrelay recover" publishes their rows from the table. It needs no Kafka.
+Use it before a major upgrade of Postgres. To free WAL while Kafka is down, use "cdcrelay spool" instead.
+Services can keep writing. Nothing is relayed until "cdcrelay recover" publishes the spool, and then their
+rows from the table. It needs no Kafka.
 
-If the slot holds events whose rows have been deleted, it refuses. With --allow-missing it parks them first.`,
+An event whose row is deleted while there is no slot is lost. So if services delete rows, it needs --allow-missing.`,
 		Example: "  cdcrelay release --config relay.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -30,7 +31,7 @@ If the slot holds events whose rows have been deleted, it refuses. With --allow-
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		result, err := repair.Release(cmd.Context(), app.config, consent)
+		result, err := repair.Release(cmd.Context(), app.config, app.log, consent)
 		if err != nil {
 			return database.Explain(err)
 		}
@@ -41,8 +42,8 @@ If the slot holds events whose rows have been deleted, it refuses. With --allow-
 			} else {
 				fmt.Fprintf(w, "The slot %s was gone already.\n", result.Slot)
 			}
-			if result.Parked > 0 {
-				fmt.Fprintf(w, "Parked %d events from the slot. The recovery publishes them first.\n", result.Parked)
+			if result.Spooled > 0 {
+				fmt.Fprintf(w, "Events in the spool: %d. The recovery publishes them first.\n", result.Spooled)
 			}
 			printInexact(w, result.Inexact)
 			resume := "cdcrelay recover"

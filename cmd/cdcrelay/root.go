@@ -71,6 +71,7 @@ in commit order for each key. It reads them by logical replication, and never po
 		newRunCommand(app),
 		newReplayCommand(app),
 		newRecoverCommand(app),
+		newSpoolCommand(app),
 		newReleaseCommand(app),
 		newDLQCommand(app),
 		newDoctorCommand(app),

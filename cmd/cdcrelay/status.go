@@ -119,6 +119,9 @@ func printStatus(w io.Writer, s inspect.Status) {
 		row("Last progress:", "%s ago (%s)", display.FormatDuration(s.At.Sub(*s.LastProgress)), s.LastProgress.UTC().Format(time.RFC3339))
 	}
 	row("Lag:", "%s of WAL; %s", display.FormatBytes(s.LagBytes), s.FormatLagTime())
+	if s.Spool.Events > 0 {
+		row("Spooled:", "%d events (%s) wait in Postgres, and are not published yet", s.Spool.Events, display.FormatBytes(s.Spool.Bytes))
+	}
 	row("WAL held:", "%s; the server writes %s/s", display.FormatBytes(s.WALHeldBytes), display.FormatBytes(int64(s.WALBytesPerSecond)))
 	row("Slot lost:", "%s", s.FormatSlotLoss())
 	if r := s.Replayable; r == nil {

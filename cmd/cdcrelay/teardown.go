@@ -16,10 +16,10 @@ func newTeardownCommand(app *app) *cobra.Command {
 		Use:         "teardown",
 		Short:       "Remove the slot, the publication and the relay's state",
 		Annotations: showSettings("config", "database-url", "slot"),
-		Long: `Remove the slot, the publication and this relay's ledger and dead letters. Running instances exit.
+		Long: `Remove the slot, the publication and this relay's ledger, dead letters and spool. Running instances exit.
 
 The outbox, other relays and a slot or publication that the relay adopted are left alone. The
-cdcrelay schema goes with its last relay. To free WAL and carry on later, use "cdcrelay release" instead.`,
+cdcrelay schema goes with its last relay. To free WAL and carry on later, use "cdcrelay spool" instead.`,
 		Example: "  cdcrelay teardown --dry-run\n  cdcrelay teardown --yes",
 		Args:    cobra.NoArgs,
 	}

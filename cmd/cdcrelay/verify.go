@@ -56,6 +56,9 @@ func explainUnfinished(cmd *cobra.Command, err error) error {
 
 func printVerdict(w io.Writer, v inspect.Verdict) {
 	fmt.Fprintf(w, "Published:  %d\nSkipped:    %d\nOn the way: %d\n", v.Published, v.Skipped, v.Pending)
+	if v.Spooled > 0 {
+		fmt.Fprintf(w, "Spooled:    %d\n", v.Spooled)
+	}
 	printListedIDs(w, "Discarded:", v.Discarded)
 	printListedIDs(w, "Parked:", v.Parked)
 	printListedIDs(w, "Missed:", v.Missed)

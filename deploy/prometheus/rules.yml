@@ -55,6 +55,14 @@ groups:
           summary: "The slot {{ $labels.slot }} of {{ $labels.database }} has used three quarters of max_slot_wal_keep_size"
           runbook_url: docs/operations.md#slot-nearly-lost
 
+      - alert: CdcrelaySpooling
+        expr: max by (namespace, job, database, slot) (cdcrelay_spooled_events) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} events of {{ $labels.database }} (slot {{ $labels.slot }}) wait in the spool, and are not published"
+          runbook_url: docs/operations.md#spooling
+
       - alert: CdcrelayDeadLetters
         expr: max by (namespace, job, database, slot) (cdcrelay_dead_letters) > 0
         for: 1m

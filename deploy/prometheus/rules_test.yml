@@ -166,6 +166,24 @@ tests:
       - eval_time: 8m
         alertname: CdcrelayDeadLetters
 
+  - name: spooled events are reported until they are published
+    interval: 1m
+    input_series:
+      - series: 'cdcrelay_spooled_events{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 0 40x9 0x5
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: CdcrelaySpooling
+      - eval_time: 8m
+        alertname: CdcrelaySpooling
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: critical}
+            exp_annotations:
+              summary: "40 events of shop (slot cdcrelay_shop) wait in the spool, and are not published"
+              runbook_url: docs/operations.md#spooling
+      - eval_time: 13m
+        alertname: CdcrelaySpooling
+
   - name: the figures are missed once no instance has them
     interval: 30s
     input_series:

@@ -54,6 +54,7 @@ type Config struct {
 	// Retention is nil when rows are never deleted.
 	Retention         *time.Duration
 	RecoverOnSlotLoss bool
+	SpoolAbove        SpoolAbove
 	// Listen is the address for metrics and health, or empty for none.
 	Listen   string
 	LogLevel slog.Level

@@ -74,6 +74,9 @@ var outboxSettings = []setting{
 		apply: store(parseAgeOrNone, func(c *Config) **time.Duration { return &c.Retention })},
 	{name: "archive", byDefault: "none", usage: "the `age` up to which a copy of each published event is kept for replay, such as 7d, or none",
 		apply: store(parseAgeOrNone, func(c *Config) **time.Duration { return &c.Archive })},
+	{name: "spool-above", byDefault: "auto",
+		usage: "the `size` of the slot's WAL, such as 10GB, above which events that cannot be published are stored in Postgres; auto, or never",
+		apply: store(parseSpoolAbove, func(c *Config) *SpoolAbove { return &c.SpoolAbove })},
 	{name: "on-slot-loss", byDefault: "stop", usage: "the `action` when the slot is lost: stop or recover",
 		apply: store(either("stop", "recover"), func(c *Config) *bool { return &c.RecoverOnSlotLoss })},
 }

@@ -19,8 +19,9 @@ type Gap struct {
 	Patient bool
 	// FindDoubts, if set, records the rows in doubt within a snapshot, which is then discarded.
 	FindDoubts func(context.Context, *store.Snapshot) error
-	// OnlyInSlot, if set, counts the unsent events below an LSN that the slot can still give, and whose rows the snapshot lacks.
-	OnlyInSlot func(context.Context, *store.Snapshot, event.LSN) (int64, error)
+	// OnlyInSlot, if set, counts the unsent events below an LSN that the slot or the spool can still give, and whose rows
+	// the snapshot lacks. It also says how many of those are in the spool.
+	OnlyInSlot func(context.Context, *store.Snapshot, event.LSN) (events, spooled int64, err error)
 }
 
 // inquiry is one attempt at a verdict.
@@ -43,7 +44,8 @@ type inquiry struct {
 	began     event.LSN
 	snapshot  *store.Snapshot
 	deletions store.Deletions
-	inSlot    int64
+	// inSlot is the result of OnlyInSlot. Those of its events that are inSpool are published ahead of the missed rows.
+	inSlot, inSpool int64
 
 	// readAgain brings now up to date, once the survey has been made.
 	readAgain func(context.Context) error

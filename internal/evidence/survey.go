@@ -33,7 +33,7 @@ func (q *inquiry) survey(ctx context.Context) (found findings, err error) {
 		return found, err
 	}
 	if q.OnlyInSlot != nil {
-		if q.inSlot, err = q.OnlyInSlot(ctx, q.snapshot, q.began); err != nil {
+		if q.inSlot, q.inSpool, err = q.OnlyInSlot(ctx, q.snapshot, q.began); err != nil {
 			return found, err
 		}
 	}

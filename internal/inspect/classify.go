@@ -93,6 +93,9 @@ func classify(slotName string, first, now observation) (state State, wait *Wait,
 	if reported != nil {
 		return Waiting, reported, true
 	}
+	if now.head.Progress.Spool.Events > 0 {
+		return Waiting, &Wait{For: string(pipeline.ForBacklog), Detail: "events wait in the spool", Fix: "none is needed while their number falls"}, true
+	}
 	if unmoved(first, now) && first.lagBytes() >= unreadWAL && (now.head.ProgressedAt == nil || now.wal.At.Sub(*now.head.ProgressedAt) >= unreadAfter) {
 		return Stalled, &Wait{
 			For:    "postgres",

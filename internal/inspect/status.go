@@ -79,6 +79,9 @@ type Status struct {
 	// HasSlot is false if the slot is missing or lost already.
 	HasSlot bool `json:"has_slot"`
 
+	// Spool holds events that the slot has passed, and that are not published yet. They count as lag.
+	Spool store.SpoolContents `json:"spool"`
+
 	Replayable *store.Replayable `json:"replayable"`
 	// Parked events have a cause of their own. Held ones wait behind them.
 	Parked       int64               `json:"parked"`
@@ -142,6 +145,9 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		State: seen.state, Active: seen.streaming(), PID: seen.holder.PID, WaitingFor: seen.wait, LastProgress: seen.head.ProgressedAt,
 		Replayable: earlier.Replayable, rangeReadAt: earlier.rangeReadAt,
 	}
+	if s.Spool, err = ledger.SpoolContents(ctx); err != nil {
+		return Status{}, err
+	}
 	s.measureLag(seen)
 	s.measureWAL(seen, earlier)
 
@@ -167,6 +173,8 @@ func (s *Status) measureLag(seen observation) {
 	case s.State == Healthy:
 	case s.Active && seen.delay.For != "" && !seen.delay.Oldest.IsZero():
 		s.LagSeconds = max(0, s.At.Sub(seen.delay.Oldest).Seconds())
+	case s.Spool.Oldest != nil:
+		s.LagSeconds = max(0, s.At.Sub(*s.Spool.Oldest).Seconds())
 	case s.LastProgress != nil:
 		s.LagSeconds, s.LagIsBound = max(0, s.At.Sub(*s.LastProgress).Seconds()), true
 	}

@@ -37,6 +37,8 @@ type Verdict struct {
 	InDoubt store.Listed `json:"in_doubt"`
 	// Pending rows are not listed yet, and the slot is sound.
 	Pending int64 `json:"pending"`
+	// Spooled events wait in Postgres, and are not published yet.
+	Spooled int64 `json:"spooled"`
 	// Unproven is why it could not be shown that every event from before the command has been published.
 	Unproven string `json:"unproven,omitempty"`
 	// Gap is why the slot cannot be trusted.
@@ -62,6 +64,10 @@ func (v Verdict) Problem() error {
 	if v.Unproven != "" {
 		causes = append(causes, "it is not proven that every event has been published: "+v.Unproven)
 		fixes = append(fixes, "see `cdcrelay status`, and run this again once the relay has caught up")
+	}
+	// Beside a relay that has passed the present, the spool can hold only later events.
+	if v.Spooled > 0 && (v.Unproven != "" || v.Gap != "") {
+		causes = append(causes, fmt.Sprintf("%d events wait in the spool", v.Spooled))
 	}
 	if v.Parked.Count > 0 {
 		causes, fixes = append(causes, fmt.Sprintf("%d events are parked", v.Parked.Count)), append(fixes, "see `cdcrelay dlq list`")
@@ -123,6 +129,9 @@ func (v verifier) run(ctx context.Context) (Verdict, error) {
 	}
 	if found.Gap == "" {
 		found.Unproven = unproven
+	}
+	if found.box != nil {
+		found.Spooled = found.box.Head.Progress.Spool.Events
 	}
 	found.OK = err == nil && found.Problem() == nil
 	return found.Verdict, err
@@ -292,8 +301,8 @@ func (v verifier) whatWaits(ctx context.Context) (string, error) {
 	if detached, err := v.ledger.Existing(ctx, changes.DepartedOIDs()); err != nil || len(detached) > 0 {
 		return "no relay is running, and a detached partition has not been compared with the ledger", err
 	}
-	if unsent, err := repair.HoldsUnsent(ctx, v.cfg, v.ledger.Conn(), box.Head, box.Table); err != nil || unsent {
-		return "no relay is running, and the slot holds events that have not been sent", err
+	if unsent, err := repair.HoldsUnsent(ctx, v.cfg, v.ledger, box.Head, box.Table); err != nil || unsent {
+		return "no relay is running, and the slot or the spool holds events that have not been sent", err
 	}
 	return unfinishedDetach(changes), nil
 }

@@ -73,6 +73,7 @@ func (p page) server(last sample, role relay.Role) {
 	p.gauge("database_up", "1 if the figures that come from the database are all at most 15 s old.", flag(hasWAL && hasParked))
 	if hasParked {
 		p.gauge("dead_letters", "Parked events, with those held behind them.", float64(last.parked))
+		p.gauge("spooled_events", "Events that wait in the spool, and are not published yet.", float64(last.spooled))
 	}
 	if !hasWAL {
 		return

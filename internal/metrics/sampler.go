@@ -28,9 +28,9 @@ type sample struct {
 	wal   store.WALUse
 	walAt time.Time
 	// behindFor is how long the server has had WAL that this instance, if it is active, has not settled.
-	behindFor time.Duration
-	parked    int64
-	parkedAt  time.Time
+	behindFor       time.Duration
+	parked, spooled int64
+	parkedAt        time.Time
 }
 
 // sampler reads the server's figures on a connection of its own, so that they outlast the relay's sessions,
@@ -79,6 +79,9 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	s.last.Store(new(next))
 
 	if next.parked, err = ledger.CountParked(ctx); err != nil {
+		return err
+	}
+	if next.spooled, err = ledger.CountSpooled(ctx); err != nil {
 		return err
 	}
 	next.parkedAt = now

@@ -53,12 +53,12 @@ func (e *exactlyOnce) beforeAdmit(record *event.Record) {
 // ledger write is about to free any. Such a transaction is published in parts.
 func (e *exactlyOnce) beforeSend() {
 	l := e.loop
-	if len(l.waiting.records) == 0 && l.waiting.reached > e.openTransaction {
+	if len(l.waiting.Records) == 0 && l.waiting.Reached > e.openTransaction {
 		e.openTransaction = 0
 	}
 	noRoom := l.backpressure == checkpoint.BudgetFull || l.backpressure == checkpoint.ParkingFull
 	tooLarge := noRoom && l.state.Outstanding() == e.withheld() && !l.state.ParkingChanged() && !l.writerBusy
-	if e.openTransaction == 0 || l.mode == Backfill || l.exhausted || tooLarge {
+	if e.openTransaction == 0 || l.mode == Backfill || l.exhausted() || tooLarge {
 		e.publisher.MarkBoundary()
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"cdcrelay/checkpoint"
 	"cdcrelay/decode"
 	"cdcrelay/event"
+	"cdcrelay/internal/block"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 	"cdcrelay/replication"
@@ -293,6 +294,11 @@ type fakePostgres struct {
 	delay    store.Delay
 	standbys replication.Standbys
 
+	spool     []event.SpoolBlock
+	retention replication.Retention
+	// restartPoints counts those that the pipeline has asked for.
+	restartPoints int
+
 	// outcome, if set, makes each write wait to be told how it ends.
 	outcome       chan error
 	lockLost      error
@@ -304,6 +310,8 @@ func (db *fakePostgres) Commit(ctx context.Context, changes event.Changes) error
 	defer db.lock()()
 	if err == nil {
 		db.progress = changes.Progress
+		db.spool = append(db.spool, changes.Spooled...)
+		db.signals.Spool = db.signals.Spool && !changes.SpoolEnded
 	}
 	return err
 }
@@ -343,6 +351,29 @@ func (db *fakePostgres) EachParkedAt(_ context.Context, positions []event.Positi
 		}
 	}
 	return err
+}
+
+func (db *fakePostgres) ReadSpool(_ context.Context, _ *block.Decoder, from event.Position) (events []event.Event, next event.Position, err error) {
+	defer db.lock()()
+	at := slices.IndexFunc(db.spool, func(b event.SpoolBlock) bool { return from.Before(b.Next()) })
+	if at < 0 {
+		return nil, next, &store.SpoolDamage{From: from, Next: db.progress.Spool.Next, Cause: "gone"}
+	}
+	for _, record := range db.spool[at].Records {
+		events = append(events, record.Event)
+	}
+	return events, db.spool[at].Next(), nil
+}
+
+func (db *fakePostgres) Retention(context.Context) (replication.Retention, error) {
+	defer db.lock()()
+	return db.retention, nil
+}
+
+func (db *fakePostgres) LogRestartPoint(context.Context) error {
+	defer db.lock()()
+	db.restartPoints++
+	return nil
 }
 
 func (db *fakePostgres) AnyParked(_ context.Context, ids []string, _ int) (bool, error) {

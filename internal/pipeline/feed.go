@@ -18,25 +18,19 @@ const (
 	quietInterval = 100 * time.Millisecond
 )
 
-// batch is what the source's goroutine hands to the loop. Waking the loop for each event would cost more than the event.
-type batch struct {
-	records []*event.Record
-	// With these records, the loop has had every transaction that committed below reached.
-	reached event.LSN
-}
-
 // Source gives its events to the Feed, in the order of their positions, until it has no more or ctx ends.
 type Source func(ctx context.Context, feed *Feed) error
 
 // Filter returns the records to publish. It may reuse the slice.
 type Filter func(ctx context.Context, records []*event.Record) ([]*event.Record, error)
 
-// Feed routes a Source's events and hands them to the loop. It blocks while the loop has no room.
+// Feed routes a Source's events and hands them to the loop in batches, because waking the loop for each event would cost
+// more than the event. It blocks while the loop has no room.
 type Feed struct {
 	router  *route.Router
 	filter  Filter
 	barrier *barrier
-	out     chan<- batch
+	out     chan<- event.Batch
 
 	batcher Batcher
 	// reached is how far the Source has come, and handedOver how far the loop has been told that it has come.
@@ -68,14 +62,14 @@ func (f *Feed) Add(ctx context.Context, e event.Event) error {
 
 // flush hands the batch to the loop, once the standbys have the commits of its events.
 func (f *Feed) flush(ctx context.Context) (err error) {
-	ready := batch{records: f.batcher.Take(), reached: f.reached}
+	ready := event.Batch{Records: f.batcher.Take(), Reached: f.reached}
 	f.handedOver = f.reached
-	if f.filter != nil && len(ready.records) > 0 {
-		if ready.records, err = f.filter(ctx, ready.records); err != nil {
+	if f.filter != nil && len(ready.Records) > 0 {
+		if ready.Records, err = f.filter(ctx, ready.Records); err != nil {
 			return err
 		}
 	}
-	if err := f.barrier.await(ctx, ready.records); err != nil {
+	if err := f.barrier.await(ctx, ready.Records); err != nil {
 		return err
 	}
 	select {

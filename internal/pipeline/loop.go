@@ -8,6 +8,7 @@ import (
 
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
+	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 	"cdcrelay/replication"
 )
@@ -27,13 +28,17 @@ type loop struct {
 	onRequest  func()
 
 	// These come from the source's goroutine. waiting is the rest of the latest batch, which has found no room yet.
-	batches      chan batch
+	batches      chan event.Batch
 	sourceEnded  chan error
 	barrier      *barrierStatus
-	waiting      batch
+	waiting      event.Batch
 	backpressure checkpoint.Backpressure
-	// exhausted is set once the Source has ended without an error.
-	exhausted bool
+	// sourceDone is set once the Source has ended without an error.
+	sourceDone bool
+
+	spoolOnly     bool
+	trigger       spoolTrigger
+	onSpoolDamage func(*store.SpoolDamage)
 
 	// The ledger writer takes one request at a time. writerBusy is set from then until its response.
 	requests   chan request
@@ -59,8 +64,8 @@ type loop struct {
 func newLoop(p Pipeline, job Job, barrier *barrierStatus) *loop {
 	l := &loop{
 		publisher: p.Publisher, mode: job.Mode, timeouts: p.Timeouts, log: p.Log, debug: debugLog(p.Log),
-		monitor: job.Monitor, onCommit: job.OnCommit, onRequest: job.OnRequest,
-		batches: make(chan batch), sourceEnded: make(chan error, 1), barrier: barrier,
+		monitor: job.Monitor, onCommit: job.OnCommit, onRequest: job.OnRequest, spoolOnly: job.SpoolOnly, onSpoolDamage: job.OnSpoolDamage,
+		batches: make(chan event.Batch), sourceEnded: make(chan error, 1), barrier: barrier,
 		requests: make(chan request, 1), responses: make(chan response), clusterID: p.Head.ClusterID,
 	}
 	if job.Mode != Backfill {
@@ -77,6 +82,9 @@ func (l *loop) run(ctx context.Context) error {
 	defer probe.Stop()
 	l.state.Probe()
 	l.report()
+	if l.state.Spooled() > 0 && !l.spoolOnly {
+		l.log.Info("publishing the spool first", "spooled", l.state.Spooled())
+	}
 
 	for cancelled := ctx.Done(); !l.done; {
 		l.admit()
@@ -87,16 +95,14 @@ func (l *loop) run(ctx context.Context) error {
 		l.submit()
 
 		batches, sourceEnded := l.batches, l.sourceEnded
-		if len(l.waiting.records) > 0 || l.stopCause != nil {
+		if !l.canReceive() || l.stopCause != nil {
 			batches, sourceEnded = nil, nil
 		}
 		select {
-		case l.waiting = <-batches:
-			if l.debug != nil && len(l.waiting.records) > 0 {
-				l.debug.Debug("read a batch", "events", len(l.waiting.records), "from", l.waiting.records[0].Position.LSN)
-			}
+		case batch := <-batches:
+			l.receive(batch)
 		case err := <-sourceEnded:
-			l.exhausted = err == nil
+			l.sourceDone = err == nil
 			l.stop(err)
 		case reply := <-l.publisher.Replies():
 			l.handleReply(reply)
@@ -124,29 +130,43 @@ func (l *loop) run(ctx context.Context) error {
 	return l.stopCause
 }
 
-// admit gives the waiting records to the publisher, for as long as there is room. It skips those that were settled
-// before a restart. The state parks, rather than admits, a record whose key is held.
+// admit gives the publisher the waiting records, and then those that are queued in the spool, for as long as there is room.
 func (l *loop) admit() {
-	if l.stopCause != nil {
-		return
+	for l.stopCause == nil && !l.spoolOnly && l.admitWaiting() {
+		next, ok := l.state.NextBatch()
+		if !ok {
+			return
+		}
+		l.waiting = next
 	}
-	for ; len(l.waiting.records) > 0; l.waiting.records = l.waiting.records[1:] {
-		record := l.waiting.records[0]
+}
+
+// admitWaiting reports whether there was room for all the waiting records. It skips those that were settled before a
+// restart. The state parks, rather than admits, a record whose key is held.
+func (l *loop) admitWaiting() bool {
+	for ; len(l.waiting.Records) > 0; l.waiting.Records = l.waiting.Records[1:] {
+		record := l.waiting.Records[0]
 		l.guarantee.beforeAdmit(record)
 		if !l.state.Settled(record.Position) {
 			if l.backpressure = l.state.Backpressure(record); l.backpressure != checkpoint.NoBackpressure {
-				return
+				return false
 			}
 			if l.state.Admit(record) {
 				l.publisher.Enqueue(record)
 			}
 		}
-		l.waiting.records[0] = nil
+		l.waiting.Records[0] = nil
 	}
-	l.state.AdvanceTo(l.waiting.reached)
+	l.state.AdvanceTo(l.waiting.Reached)
 	if position, missed := l.state.Missed(); missed && l.mode == Live {
 		l.stop(replication.GapProblem("the slot did not send the unsettled event at %s again", position))
 	}
+	return true
+}
+
+// exhausted reports whether no more records will be admitted, because the Source has ended and none is left over.
+func (l *loop) exhausted() bool {
+	return l.sourceDone && (l.spoolOnly || len(l.waiting.Records) == 0 && !l.state.Queued())
 }
 
 // handleReply tells the state what the broker has answered. The state keeps that for the next ledger write.
@@ -194,7 +214,7 @@ func (l *loop) stoppedFor() time.Duration {
 // readyToExit reports whether the pipeline is ending, and the broker has given all the answers worth waiting for.
 func (l *loop) readyToExit() bool {
 	if l.stopCause == nil {
-		return l.exhausted && l.state.Outstanding() == 0 && !l.state.Retrying()
+		return l.exhausted() && l.state.Outstanding() == 0 && !l.state.Retrying()
 	}
 	elapsed := l.stoppedFor()
 	return l.state.Outstanding() == l.guarantee.withheld() || elapsed >= l.timeouts.StopWaiting ||

@@ -12,6 +12,7 @@
 //
 // No event is lost because three things always happen in this order: the broker acknowledges the event, the ledger
 // commits it, and the slot is confirmed past it. A parked event skips the first, since the commit stores its copy.
+// So does a spooled one, which the loop later reads back in place of the stream (spool.go).
 // After a crash at any point the slot still has every event that the ledger lacks, and sends it again.
 package pipeline
 
@@ -48,7 +49,11 @@ const (
 	Drain
 	// Backfill is rows from the table. They are listed in the ledger, and neither the head's progress nor the slot moves.
 	Backfill
+	// Unspool has no events but those in the spool. The head's progress moves, and there may be no slot.
+	Unspool
 )
+
+func (m Mode) hasSlot() bool { return m == Live || m == Drain }
 
 // Job is what one run of a pipeline is to do.
 type Job struct {
@@ -56,16 +61,21 @@ type Job struct {
 	// Preemptible makes the pipeline stop with ErrHandover when a command asks for the lock.
 	Preemptible bool
 	Source      Source
-	// Reader is the stream that Source reads. The pipeline confirms its slot, and closes it. A Backfill has none.
+	// Reader is the stream that Source reads. The pipeline confirms its slot, and closes it. Only Live and Drain have one.
 	Reader *Reader
 
-	// The rest is optional. The loop calls the last three, so they must not block.
+	// SpoolOnly stores every event in the spool, and publishes nothing. The Publisher is then NoBroker.
+	SpoolOnly bool
+
+	// The rest is optional. The loop calls the last four, so they must not block.
 	Filter  Filter
 	Monitor *Monitor
 	// OnCommit is told of each ledger transaction.
 	OnCommit func(event.Changes)
 	// OnRequest is told when a command has left a request in the head.
 	OnRequest func()
+	// OnSpoolDamage is told of spooled events that cannot be read. If it is set, the pipeline goes on without them.
+	OnSpoolDamage func(*store.SpoolDamage)
 	// Reconciling reports whether rows may still come from the table.
 	Reconciling func() bool
 }
@@ -105,9 +115,11 @@ type Pipeline struct {
 	// ConnectBarrier is called only if events have to wait for a standby.
 	ConnectBarrier func(context.Context) (BarrierConn, error)
 
-	Limits   checkpoint.Limits
-	Timeouts Timeouts
-	Log      *slog.Logger
+	Limits checkpoint.Limits
+	// SpoolLimit may be nil, and then only a request starts the spooling.
+	SpoolLimit SpoolLimit
+	Timeouts   Timeouts
+	Log        *slog.Logger
 }
 
 // Run returns nil once the Source has ended and all its events are in the ledger. It also sends the parked events that
@@ -124,7 +136,7 @@ func (p Pipeline) Run(ctx context.Context, job Job) error {
 		// died because Postgres is shutting down, that shutdown is waiting for the stream.
 		goroutines.Go(p.Publisher.Close)
 		abort()
-		if job.Mode != Backfill {
+		if job.Mode.hasSlot() {
 			job.Reader.Close()
 		}
 		goroutines.Wait()
@@ -137,7 +149,9 @@ func (p Pipeline) Run(ctx context.Context, job Job) error {
 		return err
 	}
 	loop := newLoop(p, job, shared)
-	if err := writer.restoreParked(ctx, loop.state, p.Log); err != nil {
+	if job.SpoolOnly {
+		loop.state.StartSpooling(event.Batch{})
+	} else if err := writer.restoreParked(ctx, loop.state, p.Log); err != nil {
 		return err
 	}
 	router, err := p.NewRouter()

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/block"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -16,6 +17,7 @@ type Ledger interface {
 	Signals(ctx context.Context) (store.Signals, error)
 	Delay(ctx context.Context) (store.Delay, error)
 	SetDelay(ctx context.Context, delay store.Delay) error
+	ReadSpool(ctx context.Context, decoder *block.Decoder, from event.Position) ([]event.Event, event.Position, error)
 	DeadLetters
 }
 
@@ -33,6 +35,10 @@ type Server interface {
 	Standbys(ctx context.Context) (replication.Standbys, error)
 	// Slot returns the relay's slot, or nil if it is gone.
 	Slot(ctx context.Context) (*replication.Slot, error)
+	// Retention says how much WAL the relay's slot holds.
+	Retention(ctx context.Context) (replication.Retention, error)
+	// LogRestartPoint is replication.LogRestartPoint.
+	LogRestartPoint(ctx context.Context) error
 	// WaitsForStandby reports whether that process is in a commit that waits for a synchronous standby.
 	WaitsForStandby(ctx context.Context, pid int32) (bool, error)
 	// WaitWasCancelled reports whether this connection's last commit gave up such a wait. Postgres calls that a success.

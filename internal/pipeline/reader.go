@@ -34,7 +34,7 @@ type Reader struct {
 
 // OpenReader streams the inserts into these tables from where the head stands. It takes over the connection.
 func OpenReader(ctx context.Context, server *replication.Conn, slot string, head *store.Head, tables ...uint32) (*Reader, error) {
-	stream, err := server.Start(ctx, slot, head.Publication, head.Progress.Confirmable)
+	stream, err := server.Start(ctx, slot, head.Publication, head.Progress.Resume())
 	if err != nil {
 		return nil, err
 	}

@@ -44,8 +44,8 @@ func (l *loop) submit() {
 //  2. Commits are next, because they free memory and let the slot move. A change to the parked events is written at
 //     once, since their records hold the budget until then. So is a full entry. Anything less waits for the tick.
 //  3. The last request comes after the commits, so that a clean stop leaves nothing to be sent twice.
-//  4. The rest can wait, and a stop drops it. Fetching parked events must be below the commits, since it reads what
-//     they write. It is last because it can have work for a long time, and would starve the others.
+//  4. The rest can wait, and a stop drops it. Fetching spooled or parked events must be below the commits, since it
+//     reads what they write. The latter is last because it can have work for a long time, and would starve the others.
 func (l *loop) nextRequest() request {
 	ticked, exiting := l.ticked, l.readyToExit()
 	l.ticked = false
@@ -68,7 +68,11 @@ func (l *loop) nextRequest() request {
 		return nil
 	case l.stalls.hasNews(l.mode):
 		return delayRequest{l.stalls.takeNews()}
-	case l.state.Retrying():
+	}
+	if spool := l.spoolRequest(); spool != nil {
+		return spool
+	}
+	if l.state.Retrying() {
 		return fetchRequest{l.state.NextRetries()}
 	}
 	return nil
@@ -76,13 +80,18 @@ func (l *loop) nextRequest() request {
 
 // worthCommitting reports whether the head is far enough out of date to justify a write, which itself adds WAL.
 func (l *loop) worthCommitting() bool {
-	if l.state.Unrecorded() > 0 || l.publisher.ClusterID() != "" && l.clusterID == "" {
+	if l.state.Unrecorded() > 0 || l.state.Unspooled() || l.publisher.ClusterID() != "" && l.clusterID == "" {
 		return true
 	}
-	growth := l.state.Confirmable() - l.committed.Confirmable
+	head := l.committed
+	return l.worthMoving(head.Confirmable, l.state.Confirmable(), head.Next) || l.worthMoving(head.Resume(), l.state.SpoolReached(), head.Spool.Next)
+}
+
+// worthMoving reports whether one of the head's LSNs should be moved. next is just above the last event that it covers.
+func (l *loop) worthMoving(from, to event.LSN, next event.Position) bool {
 	// If the last write came between an event and the end of its transaction, the slot is still behind that event.
-	behindAnEvent := l.committed.Confirmable <= l.committed.Next.LSN && l.committed.Next.Index > 0
-	return growth >= idleGrowth || growth > 0 && (behindAnEvent || l.confirmWanted)
+	behindAnEvent := from <= next.LSN && next.Index > 0
+	return to > from && (to-from >= idleGrowth || behindAnEvent || l.confirmWanted)
 }
 
 // commitRequest writes one ledger transaction, and then confirms the slot. It is also its own result.
@@ -112,6 +121,9 @@ func (r commitRequest) apply(l *loop) {
 	l.state.Committed()
 	l.guarantee.afterCommit()
 	l.committed = r.changes.Progress
+	if r.changes.SpoolEnded {
+		l.log.Info("the spool is empty, and the broker takes events: no longer spooling")
+	}
 	l.parkingLog.note(l.log, r.changes)
 	l.monitor.committed(r.changes)
 	if l.onCommit != nil {

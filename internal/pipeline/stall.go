@@ -126,10 +126,10 @@ func (t *stallTracker) takeNews() store.Delay {
 
 // report tells the Monitor how delivery stands, and logs the waits that need a person. The loop calls it at each tick.
 func (l *loop) report() {
-	now := Delivery{At: time.Now(), Unsettled: l.state.Outstanding() + len(l.waiting.records), Settled: l.state.Confirmable()}
+	now := Delivery{At: time.Now(), Unsettled: l.state.Outstanding() + len(l.waiting.Records), Settled: l.state.Confirmable()}
 	oldest, committed := l.state.Oldest()
-	if now.Oldest = committed; committed.IsZero() && len(l.waiting.records) > 0 {
-		now.Oldest = l.waiting.records[0].CommitTime
+	if now.Oldest = committed; committed.IsZero() && len(l.waiting.Records) > 0 {
+		now.Oldest = l.waiting.Records[0].CommitTime
 	}
 	t := &l.stalls
 

@@ -80,12 +80,8 @@ func (u *Unrecorded) advance() {
 
 // write performs the ledger transaction.
 func (r commitRequest) write(ctx context.Context, ledger Ledger, mode Mode, limit time.Duration) error {
-	parkedBytes := 0
-	for _, record := range r.changes.Parked {
-		parkedBytes += record.Size()
-	}
-	// Allow a second more for each megabyte, so that a huge event can be parked over a slow link.
-	ctx, cancel := context.WithTimeout(ctx, limit+time.Duration(parkedBytes>>20)*time.Second)
+	// Allow a second more for each megabyte, so that a huge event can be parked or spooled over a slow link.
+	ctx, cancel := context.WithTimeout(ctx, limit+time.Duration(r.changes.CopiedBytes()>>20)*time.Second)
 	defer cancel()
 	if r.newCluster != "" {
 		if err := ledger.SetCluster(ctx, r.newCluster); err != nil {

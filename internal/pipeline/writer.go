@@ -7,32 +7,31 @@ import (
 	"time"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/block"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 	"cdcrelay/route"
 )
 
-const (
-	// Postgres logs a new point that a slot can restart from every 15 s, and takes it at the next confirmation.
-	restartPointInterval = 16 * time.Second
-	// walSegment is the least WAL that is worth a write to free.
-	walSegment = 16 << 20
-)
+// Postgres logs a new point that a slot can restart from every 15 s, and takes it at the next confirmation.
+const restartPointInterval = 16 * time.Second
 
 // ledgerWriter is the goroutine that owns the SQL connection with the relay's lock. It alone confirms the slot, and
 // only up to a position that it has already committed to the head.
 type ledgerWriter struct {
 	ledger Ledger
 	server Server
-	// slot is nil in a Backfill.
+	// slot is nil in a Mode without one.
 	slot    interface{ Confirm(event.LSN) }
 	gate    confirmGate
 	barrier *barrierStatus
 	router  *route.Router
+	blocks  block.Decoder
 
 	mode        Mode
 	preemptible bool
 	timeouts    Timeouts
+	spoolLimit  SpoolLimit
 	debug       *slog.Logger
 
 	// signals and standbys are the latest readings, and flushedAtHeartbeat is the end of the WAL at the last heartbeat.
@@ -50,11 +49,11 @@ type ledgerWriter struct {
 
 func newLedgerWriter(ctx context.Context, p Pipeline, job Job, barrier *barrierStatus) (*ledgerWriter, error) {
 	w := &ledgerWriter{
-		ledger: p.Ledger, server: p.Server, gate: confirmGate{recorded: p.Head.Progress.Confirmable}, barrier: barrier,
+		ledger: p.Ledger, server: p.Server, gate: confirmGate{recorded: p.Head.Progress.Resume()}, barrier: barrier,
 		mode: job.Mode, preemptible: job.Preemptible, timeouts: p.Timeouts, debug: debugLog(p.Log),
-		signals: p.Head.Signals, slotCheckedAt: time.Now(), head: *p.Head,
+		signals: p.Head.Signals, slotCheckedAt: time.Now(), head: *p.Head, spoolLimit: p.SpoolLimit,
 	}
-	if job.Mode != Backfill {
+	if job.Mode.hasSlot() {
 		w.slot = job.Reader.stream
 	}
 	standbys, err := w.server.Standbys(ctx)
@@ -106,7 +105,7 @@ func (w *ledgerWriter) commit(ctx context.Context, commit commitRequest) error {
 		w.debug.Debug("wrote the ledger", "published", len(changes.Published), "parked", len(changes.Parked),
 			"discarded", len(changes.Discarded), "confirmable", changes.Progress.Confirmable, "took", time.Since(began).String())
 	}
-	w.gate.recorded = changes.Progress.Confirmable
+	w.gate.recorded = changes.Progress.Resume()
 	ctx, cancel := context.WithTimeout(ctx, w.timeouts.Statement)
 	defer cancel()
 	return w.confirm(ctx)
@@ -119,7 +118,7 @@ func (w *ledgerWriter) confirm(ctx context.Context) error {
 		return err
 	}
 	w.barrier.standbys.Store(&standbys)
-	if w.mode == Backfill {
+	if !w.mode.hasSlot() {
 		return nil
 	}
 	if err := standbys.CheckNotSynchronous(); err != nil {
@@ -138,7 +137,7 @@ func (w *ledgerWriter) confirm(ctx context.Context) error {
 // If it does not, the slot holds a little more WAL until the next start, and nothing is sent twice.
 func (w *ledgerWriter) finish(ctx context.Context) error {
 	w.finished = true
-	if w.mode == Backfill {
+	if !w.mode.hasSlot() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, w.timeouts.Statement)
@@ -163,6 +162,7 @@ type heartbeatResult struct {
 	// standbyBehind is set if a slot in synchronized_standby_slots lacks WAL that is a heartbeat old.
 	standbyBehind   bool
 	slotHoldsOldWAL bool
+	pressure        walPressure
 }
 
 // heartbeat keeps the connection and its lock alive, and fails if they are not. It also picks up what commands have
@@ -187,6 +187,9 @@ func (w *ledgerWriter) heartbeat(ctx context.Context) (r heartbeatResult, err er
 		return r, err
 	}
 	r.standbyBehind, w.flushedAtHeartbeat = w.standbys.Replicated < w.flushedAtHeartbeat, w.standbys.Flushed
+	if r.pressure, err = w.checkWAL(ctx); err != nil {
+		return r, err
+	}
 	r.slotHoldsOldWAL, err = w.checkSlot(ctx)
 	return r, err
 }
@@ -201,6 +204,7 @@ func (r heartbeatResult) apply(l *loop) {
 			l.onRequest()
 		}
 	}
+	r.pressure.apply(l)
 	if r.handover {
 		l.stop(ErrHandover)
 	}
@@ -218,5 +222,5 @@ func (w *ledgerWriter) checkSlot(ctx context.Context) (holdsOldWAL bool, err err
 		// A stream that is not being read, or that allows a long silence, would not show this yet.
 		return false, errors.New("the server has dropped the replication stream")
 	}
-	return slot != nil && slot.Confirmed > slot.Restart+walSegment, err
+	return slot != nil && slot.Confirmed > slot.Restart+replication.WALSegment, err
 }

@@ -70,7 +70,7 @@ func (o *Outbox) CheckServer(server *replication.Conn) error {
 		return replication.GapProblem("the database has moved to another Postgres cluster, by a restore or an upgrade (system id %s, not %s)",
 			server.SystemID, known)
 	}
-	if confirmable := o.Head.Progress.Confirmable; confirmable > server.Flushed {
+	if confirmable := o.Head.Progress.Resume(); confirmable > server.Flushed {
 		return replication.GapProblem("the server's WAL ends at %s, below the ledger's %s: the database was restored", server.Flushed, confirmable)
 	}
 	return nil
@@ -81,7 +81,7 @@ func (o *Outbox) CheckSlot(name string, slot *replication.Slot) error {
 	if err := slot.CheckOwnership(); err != nil {
 		return err
 	}
-	switch confirmable := o.Head.Progress.Confirmable; {
+	switch confirmable := o.Head.Progress.Resume(); {
 	case slot == nil:
 		return replication.GapProblem("the slot %s is missing: it was dropped, or left behind by a failover", name)
 	case slot.Lost:

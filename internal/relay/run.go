@@ -74,7 +74,11 @@ func (r *Relay) Run(ctx context.Context) error {
 			if !r.mayStayUp(found, err) {
 				return err
 			}
-			r.retryAfter(ctx, r.block(found, reasonOf(err), streamed))
+			if pause := r.block(found, reasonOf(err), streamed); reasonOf(err) == ByKafka {
+				r.pauseSavingSlot(ctx, pause)
+			} else {
+				r.retryAfter(ctx, pause)
+			}
 			continue
 		}
 		if time.Since(began) > 10*time.Second {

@@ -44,8 +44,8 @@ func rowsDeleted(evidence string) Concession {
 }
 
 func onlyInSlot(events int64) Concession {
-	return Concession{flagAllowMissing, fmt.Sprintf("the slot holds the only copies of %d events, whose rows have been deleted. "+
-		"Those are parked before the slot is dropped, but any later event whose row is deleted before the recovery is lost", events)}
+	return Concession{flagAllowMissing, fmt.Sprintf("the slot or the spool holds the only copies of %d events, whose rows have been deleted. "+
+		"Those are spooled before the slot is dropped, but any later event whose row is deleted before the recovery is lost", events)}
 }
 
 // check names every concession that lacks consent, and the command that gives it.

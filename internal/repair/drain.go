@@ -3,6 +3,7 @@ package repair
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"cdcrelay/decode"
 	"cdcrelay/event"
@@ -19,7 +20,7 @@ func (r *recovery) drainAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if slot.Confirmed > r.Head.Progress.Confirmable {
+	if slot.Confirmed > r.Head.Progress.Resume() {
 		return errSlotChanged
 	}
 	reader, until, err := openSlot(ctx, r.cfg, box.Head, nil)
@@ -27,7 +28,7 @@ func (r *recovery) drainAll(ctx context.Context) error {
 		return err
 	}
 	defer reader.Close()
-	return r.publish(ctx, box, r.drainJob(reader, until))
+	return r.publish(ctx, box, drainJob(r.log, reader, until))
 }
 
 // drainOnlyCopies publishes the old slot's events below the cut that the cut's snapshot lacks.
@@ -47,7 +48,7 @@ func (r *recovery) drainOnlyCopies(ctx context.Context, at *cut) error {
 		return err
 	}
 	defer reader.Close()
-	job := r.drainJob(reader, at.start)
+	job := drainJob(r.log, reader, at.start)
 	job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
 		records, err := guard.onlyCopies(ctx, at.snapshot, records)
 		*at.baseline.Gone += int64(len(records))
@@ -70,12 +71,12 @@ func (r *recovery) awaitOldSlot(ctx context.Context) (*replication.Slot, *prefli
 }
 
 // drainJob ends early only where Postgres itself can decode no further. The evidence has covered what lies beyond.
-func (r *recovery) drainJob(reader *pipeline.Reader, until event.LSN) pipeline.Job {
+func drainJob(log *slog.Logger, reader *pipeline.Reader, until event.LSN) pipeline.Job {
 	fromSlot := pipeline.FromStream(reader, until, pipeline.StreamHooks{})
 	return pipeline.Job{Mode: pipeline.Drain, Reader: reader, Source: func(ctx context.Context, feed *pipeline.Feed) error {
 		err := fromSlot(ctx, feed)
 		if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
-			r.log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
+			log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
 			return nil
 		}
 		return err

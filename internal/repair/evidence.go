@@ -57,22 +57,26 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 	if !readSlot {
 		return gap
 	}
-	gap.OnlyInSlot = func(ctx context.Context, snapshot *store.Snapshot, below event.LSN) (count int64, err error) {
+	gap.OnlyInSlot = func(ctx context.Context, snapshot *store.Snapshot, below event.LSN) (count, spooled int64, err error) {
 		guard, err := newGuard(r.cfg, box)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
-		err = guard.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
+		err = guard.eachBatch(ctx, ledger, func(records []*event.Record) error {
 			records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Position.LSN >= below })
 			// The events of a table that was replaced are not in the new one's counters.
 			if r.oldTableLeft {
 				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })
 			}
 			records, err := guard.onlyCopies(ctx, snapshot, records)
-			count += int64(len(records))
+			for _, record := range records {
+				if count++; record.Position.Before(box.Head.Progress.Spool.Next) {
+					spooled++
+				}
+			}
 			return err
 		})
-		return count, err
+		return count, spooled, err
 	}
 	return gap
 }

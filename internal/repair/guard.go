@@ -10,16 +10,15 @@ import (
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
-	"cdcrelay/replication"
 	"cdcrelay/route"
 )
 
 // The slot may hold the only copy of an event, because many services delete each row as soon as they have inserted it.
-// So nothing moves the slot past an event, or drops it, unless the event is published, is parked, or still has its row.
+// So nothing moves the slot past an event, or drops it, unless the event is published, parked or spooled, or still has its row.
 // The running relay confirms only what the ledger lists. The commands go by these rules:
 //
 //   - recover gives the slot's events to a guard's onlyCopies, and publishes those before the slot moves on.
-//   - release, and a recovery that gives up, drop the slot only after a guard has found no such event, or parked them.
+//   - release, and a recovery that gives up, drop the slot only after a guard has found no such event, or spooled them.
 //   - teardown refuses while HoldsUnsent finds any event at all, unless it is forced.
 
 const (
@@ -85,10 +84,10 @@ func (g *guard) onlyCopies(ctx context.Context, snapshot *store.Snapshot, record
 	return slices.DeleteFunc(records, func(record *event.Record) bool { return inTable[record] || recovered[record.ID] }), err
 }
 
-// eachBatch routes the slot's unsent events, and visits them some at a time. The visitor may keep the slice.
-func (g *guard) eachBatch(ctx context.Context, db replication.Querier, visit func([]*event.Record) error) error {
+// eachBatch routes the unsent events of the spool and the slot, and visits them some at a time. The visitor may keep the slice.
+func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([]*event.Record) error) error {
 	batcher := pipeline.Batcher{MaxRecords: guardBatchEvents, MaxBytes: guardBatchBytes}
-	err := eachUnsent(ctx, g.cfg, db, g.box.Head, g.box.Table, func(e event.Event) error {
+	err := eachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, func(e event.Event) error {
 		record, err := g.router.Route(e)
 		if err != nil || !batcher.Add(record, record.Size()) {
 			return err
@@ -111,27 +110,14 @@ func (g *guard) onlyCopiesNow(ctx context.Context, ledger *store.Store, records 
 	return g.onlyCopies(ctx, snapshot, records)
 }
 
-// volume is a number of events, and the bytes in their rows.
-type volume struct{ events, bytes int64 }
-
-func (v *volume) add(records []*event.Record) {
-	for _, record := range records {
-		v.events, v.bytes = v.events+1, v.bytes+int64(record.Size())
-	}
-}
-
-// slotContents is what would go with the slot.
-type slotContents struct{ unsent, onlyCopies volume }
-
-// inspect reads the whole slot. The ledger's connection must be in no transaction.
-func (g *guard) inspect(ctx context.Context, ledger *store.Store) (contents slotContents, err error) {
-	err = g.eachBatch(ctx, ledger.Conn(), func(records []*event.Record) error {
-		contents.unsent.add(records)
+// countOnlyCopies reads the whole spool and slot. The ledger's connection must be in no transaction.
+func (g *guard) countOnlyCopies(ctx context.Context, ledger *store.Store) (events int64, err error) {
+	err = g.eachBatch(ctx, ledger, func(records []*event.Record) error {
 		records, err := g.onlyCopiesNow(ctx, ledger, records)
-		contents.onlyCopies.add(records)
+		events += int64(len(records))
 		return err
 	})
-	return contents, err
+	return events, err
 }
 
 // errOnlyCopies is why dropIfSafe has left the slot.
@@ -139,11 +125,11 @@ var errOnlyCopies = errors.New("it holds the only copies of events whose rows ha
 
 // dropIfSafe drops the slot unless that would lose an event. The caller holds the relay's lock.
 func (g *guard) dropIfSafe(ctx context.Context, ledger *store.Store) error {
-	contents, err := g.inspect(ctx, ledger)
+	onlyCopies, err := g.countOnlyCopies(ctx, ledger)
 	if err != nil {
 		return err
 	}
-	if contents.onlyCopies.events > 0 {
+	if onlyCopies > 0 {
 		return errOnlyCopies
 	}
 	return DropSlot(ctx, g.cfg)

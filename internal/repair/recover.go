@@ -243,6 +243,9 @@ func (r *recovery) lock(ctx context.Context) (bool, error) {
 
 // mend takes each step only once the one before it is durable.
 func (r *recovery) mend(ctx context.Context) error {
+	if err := r.publishSpool(ctx); err != nil {
+		return err
+	}
 	if err := r.followServer(ctx); err != nil {
 		return err
 	}

@@ -3,21 +3,18 @@ package repair
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 
-	"cdcrelay/checkpoint"
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/evidence"
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/problem"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
-
-// takenFromSlot is why `release` parks an event. Like any held event, it leaves by itself once nothing is ahead of it.
-var takenFromSlot = &event.Fault{Cause: event.Held, Detail: "`cdcrelay release` took it from the slot; `cdcrelay recover` publishes it"}
 
 // Released is what Release did.
 type Released struct {
@@ -26,8 +23,8 @@ type Released struct {
 	Dropped bool `json:"dropped"`
 	// WALBytes is what the slot held. Postgres removes it at its next checkpoint.
 	WALBytes uint64 `json:"wal_bytes"`
-	// Parked counts the events that were copied out of the slot, because the table no longer has them all.
-	Parked  int64        `json:"parked"`
+	// Spooled counts the events that wait in the spool for the recovery.
+	Spooled int64        `json:"spooled"`
 	Inexact []Concession `json:"inexact"`
 }
 
@@ -39,15 +36,17 @@ func (r Released) NeedsUnordered() bool {
 // release is one call of Release.
 type release struct {
 	cfg     config.Config
+	log     *slog.Logger
 	consent Consent
-	// ledger's connection holds the lock. reader's does all the work.
+	// ledger's connection holds the lock, and writes the spool. reader's does the rest.
 	ledger, reader *store.Store
 	result         Released
 }
 
-// Release idles every instance and drops the slot. It keeps the ledger, from which Recover carries on.
-func Release(ctx context.Context, cfg config.Config, consent Consent) (Released, error) {
-	r := &release{cfg: cfg, consent: consent, result: Released{Slot: cfg.Slot}}
+// Release idles every instance, spools the slot's events and drops the slot. It keeps the ledger and the spool, from which
+// Recover carries on.
+func Release(ctx context.Context, cfg config.Config, log *slog.Logger, consent Consent) (Released, error) {
+	r := &release{cfg: cfg, log: log, consent: consent, result: Released{Slot: cfg.Slot}}
 	for _, ledger := range []**store.Store{&r.ledger, &r.reader} {
 		conn, err := database.Connect(ctx, cfg)
 		if err != nil {
@@ -83,43 +82,87 @@ func (r *release) run(ctx context.Context) error {
 		return err
 	}
 	r.reader = r.ledger.On(r.reader.Conn())
+	use, err := r.reader.WALUse(ctx)
+	if err != nil {
+		return err
+	}
+	r.result.WALBytes = uint64(use.Retained)
+	if err := r.ledger.KeepLock(ctx, r.checkConsent); err != nil {
+		return err
+	}
+	if err := untilDescribed(func() error { return r.spool(ctx) }); err != nil {
+		return fmt.Errorf("the slot was kept, because its events could not be spooled: %w", err)
+	}
 	return r.ledger.KeepLock(ctx, r.dropSlot)
 }
 
-func (r *release) dropSlot(ctx context.Context) error {
+// checkConsent looks for events whose rows are gone. They are safe in the spool, but show that others would be lost
+// while there is no slot.
+func (r *release) checkConsent(ctx context.Context) error {
+	guard, err := r.openGuard(ctx)
+	if err != nil {
+		return err
+	}
+	onlyCopies, err := guard.countOnlyCopies(ctx, r.reader)
+	if err != nil {
+		return err
+	}
+	if onlyCopies > 0 {
+		r.result.Inexact = append([]Concession{onlyInSlot(onlyCopies)}, r.result.Inexact...)
+	}
+	return r.consent.check("cdcrelay release", r.result.Inexact)
+}
+
+func (r *release) openGuard(ctx context.Context) (*guard, error) {
 	box, err := preflight.Open(ctx, r.reader, r.cfg)
 	if err != nil {
+		return nil, err
+	}
+	return newGuard(r.cfg, box)
+}
+
+// spool stores what the slot holds. From a sound slot that is every unsent event, so that they keep their order, and
+// the relay can go on if this fails. A slot with a gap gives only the events whose rows are gone: the others have to come
+// from the table, in order with those that it missed, and a recovery may have published some already.
+func (r *release) spool(ctx context.Context) error {
+	if slot, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil || slot == nil || slot.Lost {
 		return err
 	}
-	guard, err := newGuard(r.cfg, box)
+	guard, err := r.openGuard(ctx)
 	if err != nil {
 		return err
 	}
-	contents, err := guard.inspect(ctx, r.reader)
+	box := guard.box
+	unsound := box.Check(ctx, r.reader.Conn(), nil).Err()
+	if unsound != nil && !isGap(unsound) {
+		return unsound
+	}
+	if unsound != nil {
+		// The slot is about to move past events that are not spooled, so no relay may stream from it again.
+		if err := r.ledger.MarkReleased(ctx); err != nil {
+			return err
+		}
+	}
+	reader, until, err := openSlot(ctx, r.cfg, box.Head, box.Table)
 	if err != nil {
 		return err
 	}
-	if contents.onlyCopies.events > 0 {
-		r.result.Inexact = append([]Concession{onlyInSlot(contents.onlyCopies.events)}, r.result.Inexact...)
+	defer reader.Close()
+	job := drainJob(r.log, reader, until)
+	if job.SpoolOnly = true; unsound != nil {
+		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
+			return guard.onlyCopiesNow(ctx, r.reader, records)
+		}
 	}
-	if err := r.consent.check("cdcrelay release", r.result.Inexact); err != nil {
-		return err
-	}
-	parkAll, err := r.checkRoom(ctx, contents)
-	if err != nil {
-		return err
-	}
+	return session.RunPipeline(ctx, r.cfg, r.log, r.ledger, box, job)
+}
+
+func (r *release) dropSlot(ctx context.Context) (err error) {
 	// The state comes first, or an instance with --on-slot-loss recover would make the slot again.
 	if err := r.reader.MarkReleased(ctx); err != nil {
 		return err
 	}
-	if contents.onlyCopies.events > 0 {
-		if err := r.park(ctx, guard, parkAll); err != nil {
-			return fmt.Errorf("the slot was kept, because its events could not be parked: %w", err)
-		}
-	}
-	use, err := r.reader.WALUse(ctx)
-	if err != nil {
+	if r.result.Spooled, err = r.reader.CountSpooled(ctx); err != nil {
 		return err
 	}
 	slot, err := replication.InspectSlot(ctx, r.reader.Conn(), r.cfg.Slot)
@@ -127,51 +170,8 @@ func (r *release) dropSlot(ctx context.Context) error {
 		return err
 	}
 	err = DropSlot(ctx, r.cfg)
-	r.result.WALBytes, r.result.Dropped = uint64(use.Retained), err == nil
+	r.result.Dropped = err == nil
 	return err
-}
-
-// checkRoom refuses if the events that only the slot holds cannot be parked. It reports whether all the unsent
-// ones can, which keeps them in commit order. Otherwise those that still have their rows come later, from the table.
-func (r *release) checkRoom(ctx context.Context, contents slotContents) (parkAll bool, err error) {
-	events, bytes, err := r.reader.ParkedVolume(ctx)
-	limits := checkpoint.DefaultLimits()
-	fits := func(more volume) bool {
-		return events+more.events <= int64(limits.Parked) && bytes+more.bytes <= int64(limits.ParkedBytes)
-	}
-	if err != nil || contents.onlyCopies.events == 0 || fits(contents.onlyCopies) {
-		return fits(contents.unsent), err
-	}
-	return false, problem.New(problem.Setup, "the slot was kept: it holds the only copies of %d events, which is more than can be parked", contents.onlyCopies.events).
-		WithFix("bring Kafka back, or give the database more disk; only `cdcrelay teardown --force` gives those events up")
-}
-
-// park copies the slot's events to the dead letters, and moves the head past them in the same transactions.
-func (r *release) park(ctx context.Context, guard *guard, all bool) error {
-	// A standby that is promoted after the slot has gone must have the copies.
-	r.reader.WaitForStandbys()
-	progress := guard.box.Head.Progress
-	return guard.eachBatch(ctx, r.reader.Conn(), func(records []*event.Record) (err error) {
-		last := records[len(records)-1].Position
-		if !last.Before(progress.Next) {
-			progress.Next = last.Successor()
-		}
-		for len(progress.Unsettled) > 0 && !last.Before(progress.Unsettled[0]) {
-			progress.Unsettled = progress.Unsettled[1:]
-		}
-		if !all {
-			if records, err = guard.onlyCopiesNow(ctx, r.reader, records); err != nil {
-				return err
-			}
-		}
-		for _, record := range records {
-			if record.Fault == nil {
-				record.Fault = takenFromSlot
-			}
-		}
-		r.result.Parked += int64(len(records))
-		return r.reader.Commit(ctx, event.Changes{Progress: progress, Parked: records})
-	})
 }
 
 // ConcessionsAfterSlotLoss says why a recovery might not be exact, if the slot were lost now.

@@ -53,10 +53,14 @@ func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *r
 	return reader, server.Flushed, err
 }
 
-// eachUnsent visits the events that have committed so far, that the slot holds and that the head has not settled.
-// It never moves the slot. It ends early, without an error, where Postgres can decode no further.
-func eachUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
-	visited := *head
+// eachUnsent visits the events that have committed so far, that the spool or the slot holds and that the head has not
+// settled. It never moves the slot. It ends early, without an error, where Postgres can decode no further.
+func eachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
+	if err := ledger.EachSpooled(ctx, head.Progress, visit); err != nil {
+		return err
+	}
+	visited, db := *head, ledger.Conn()
+	visited.Progress.Confirmable = head.Progress.Resume()
 	return untilDescribed(func() error {
 		slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
 		if err != nil || slot == nil || slot.Lost {
@@ -72,10 +76,13 @@ func eachUnsent(ctx context.Context, cfg config.Config, db replication.Querier, 
 	})
 }
 
-// HoldsUnsent reports whether eachUnsent would visit any event.
-func HoldsUnsent(ctx context.Context, cfg config.Config, db replication.Querier, head *store.Head, table *replication.Table) (bool, error) {
+// HoldsUnsent reports whether the spool or the slot holds any event that the head has not settled.
+func HoldsUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table) (bool, error) {
+	if head.Progress.Spool.Events > 0 {
+		return true, nil
+	}
 	found := errors.New("found")
-	err := eachUnsent(ctx, cfg, db, head, table, func(event.Event) error { return found })
+	err := eachUnsent(ctx, cfg, ledger, head, table, func(event.Event) error { return found })
 	if errors.Is(err, found) {
 		return true, nil
 	}
@@ -96,7 +103,7 @@ func readUnsent(reader *pipeline.Reader, progress *event.Progress, until event.L
 		progress.Confirmable = max(progress.Confirmable, step.Reached)
 		at := step.Event.Position
 		switch {
-		case !step.IsEvent:
+		case !step.IsEvent || at.Before(progress.Spool.Next):
 			continue
 		case !at.Before(progress.Next):
 			progress.Next = at.Successor()

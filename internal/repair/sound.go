@@ -60,7 +60,7 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 		return err
 	}
 	r.log.Info("no relay is running; streaming in its place, and comparing the outbox with the ledger")
-	err := r.streamUntilAnswered(ctx, number)
+	err := runSessions(ctx, session.Session{Config: r.cfg, Log: r.log, Ledger: r.ledger, Request: &session.Request{Number: number, OnCommit: r.count}})
 	if isGap(err) {
 		return errNotSound
 	}
@@ -73,14 +73,15 @@ func (r *recovery) answer(ctx context.Context, number int64) error {
 	return r.addAnswer(ctx, false)
 }
 
-// streamUntilAnswered runs sessions as `run` does, until the request is done.
-func (r *recovery) streamUntilAnswered(ctx context.Context, number int64) error {
-	for memory := new(session.Memory); ; {
+// runSessions runs one copy of a session after another, as `run` does, until one ends for any reason but a migration.
+// Its Ledger holds the lock.
+func runSessions(ctx context.Context, template session.Session) error {
+	for template.Memory = new(session.Memory); ; {
 		// This can wait on the lock's own connection, because its queries keep that alive.
-		if _, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil {
+		if _, err := AwaitIdleSlot(ctx, template.Ledger.Conn(), template.Config.Slot); err != nil {
 			return err
 		}
-		s := &session.Session{Config: r.cfg, Log: r.log, Ledger: r.ledger, Memory: memory, Request: &session.Request{Number: number, OnCommit: r.count}}
+		s := template
 		if err := s.Open(ctx); err != nil {
 			return err
 		}

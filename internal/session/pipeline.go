@@ -11,6 +11,7 @@ import (
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
+	"cdcrelay/publish"
 	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
 	"cdcrelay/route"
@@ -18,28 +19,26 @@ import (
 
 // RunPipeline runs a job on the real Postgres and Kafka. The ledger is locked and claimed, and box was read after that.
 func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, job pipeline.Job) error {
-	options, limits := cfg.KafkaOptions(log, box.Head.ClusterID), checkpoint.DefaultLimits()
-	if job.Mode == pipeline.Live {
-		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics)
-	}
+	limits := checkpoint.DefaultLimits()
 	if cfg.ExactlyOnce {
-		options.Transactions = kafka.TransactionsOf(box.Head.RelayID)
 		ledger.WaitForStandbys()
 		limits.Bytes *= 2 // One Kafka transaction gathers while the one before it commits.
 	}
 	if cfg.Archive != nil && *cfg.Archive > 0 {
 		limits.ArchiveBytes = checkpoint.DefaultArchiveBytes
 	}
-	if err := recordForReplay(ctx, cfg, ledger, box); err != nil {
-		return err
+	if !job.SpoolOnly {
+		if err := recordForReplay(ctx, cfg, ledger, box); err != nil {
+			return err
+		}
 	}
-	publisher, err := kafka.New(options)
+	publisher, err := newPublisher(cfg, log, box.Head, job)
 	if err != nil {
 		return err
 	}
 	return pipeline.Pipeline{
 		Ledger: ledger, Server: connection{ledger, cfg.Slot}, Head: box.Head, Publisher: publisher,
-		Limits: limits, Timeouts: pipeline.DefaultTimeouts(), Log: log,
+		Limits: limits, SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
 		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
 		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {
 			conn, err := database.Connect(ctx, cfg)
@@ -63,6 +62,20 @@ func recordForReplay(ctx context.Context, cfg config.Config, ledger *store.Store
 	return ledger.RecordRouting(ctx, store.Routing{Settings: cfg.Routing, History: box.Columns.History, Declared: box.Declared})
 }
 
+func newPublisher(cfg config.Config, log *slog.Logger, head *store.Head, job pipeline.Job) (publish.Publisher, error) {
+	if job.SpoolOnly {
+		return pipeline.NoBroker{}, nil
+	}
+	options := cfg.KafkaOptions(log, head.ClusterID)
+	if job.Mode == pipeline.Live {
+		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics)
+	}
+	if cfg.ExactlyOnce {
+		options.Transactions = kafka.TransactionsOf(head.RelayID)
+	}
+	return kafka.New(options)
+}
+
 // connection makes a Store's connection a pipeline.Server and a pipeline.BarrierConn.
 type connection struct {
 	*store.Store
@@ -75,6 +88,14 @@ func (c connection) Standbys(ctx context.Context) (replication.Standbys, error) 
 
 func (c connection) Slot(ctx context.Context) (*replication.Slot, error) {
 	return replication.InspectSlot(ctx, c.Conn(), c.slot)
+}
+
+func (c connection) Retention(ctx context.Context) (replication.Retention, error) {
+	return replication.InspectRetention(ctx, c.Conn(), c.slot)
+}
+
+func (c connection) LogRestartPoint(ctx context.Context) error {
+	return replication.LogRestartPoint(ctx, c.Conn())
 }
 
 func (c connection) WaitsForStandby(ctx context.Context, pid int32) (bool, error) {

@@ -57,7 +57,10 @@ type Session struct {
 
 	// The rest is optional.
 	Request *Request
-	Monitor *pipeline.Monitor
+	// SpoolOnly stores the events in the spool, and needs no broker. The session then runs no cleanup or reconciliation,
+	// and does not record its settings as the relay's.
+	SpoolOnly bool
+	Monitor   *pipeline.Monitor
 	// Reclaim takes up this process's last claim where it still stands, which saves a write. A blocked relay may try
 	// for days, and must not add to the WAL that its slot holds.
 	Reclaim bool
@@ -115,25 +118,27 @@ func (s *Session) stream(ctx context.Context) error {
 		s.OnStreaming(ctx)
 	}
 	head := s.Outbox.Head
-	s.Log.Info("streaming", "slot", s.Config.Slot, "table", head.Table.String(), "from", head.Progress.Confirmable)
+	s.Log.Info("streaming", "slot", s.Config.Slot, "table", head.Table.String(), "from", head.Progress.Resume())
 
 	// The background jobs get the claim without the connection, which belongs to the pipeline from here on.
 	claim := s.Ledger.On(nil)
 	reconciler := &reconcile.Reconciler{Config: s.Config, Log: s.Log, Ledger: claim, Wake: reader.Wake, RestartedFor: &s.Memory.restartedFor}
 	reconciler.Start(s.Outbox)
-	background.Go(func() { stop(reconciler.Run(ctx)) })
+	if !s.SpoolOnly {
+		background.Go(func() { stop(reconciler.Run(ctx)) })
+	}
 	watch := newCatalogWatch(s.Config, s.Outbox, reconciler)
 	background.Go(func() { stop(watch.run(ctx, claim)) })
 
 	hooks := pipeline.StreamHooks{Described: watch.whenDescribed, Partition: watch.awaitWith, TableRows: reconciler.Take}
 	job := pipeline.Job{
-		Mode: pipeline.Live, Preemptible: true, Reader: reader,
+		Mode: pipeline.Live, Preemptible: true, Reader: reader, SpoolOnly: s.SpoolOnly,
 		Monitor: s.Monitor, Reconciling: reconciler.Busy, OnRequest: watch.checkSoon,
 	}
 	if s.Request != nil {
 		job.OnCommit = s.Request.OnCommit
 		hooks.Done = func() bool { return reconciler.Answered() >= s.Request.Number }
-	} else {
+	} else if !s.SpoolOnly {
 		cleaner := cleanup.New(s.Config, s.Log, s.Ledger, s.Outbox)
 		background.Go(func() { cleaner.Run(ctx) })
 		job.OnCommit = cleaner.Note

@@ -76,20 +76,26 @@ func (s *Session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if err := recordServer(ctx, s.Log, s.Ledger, before, server); err != nil {
 		return err
 	}
-	if !before.Routing.Equal(s.Config.Routing) {
-		s.Log.Info("the routing settings have changed", "before", before.Routing, "now", s.Config.Routing)
-	}
-	if err := s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
-		return err
+	if !s.SpoolOnly {
+		if err := s.recordSettings(ctx, catalog); err != nil {
+			return err
+		}
 	}
 	head, err := preflight.RequireHead(ctx, s.Ledger, s.Config)
 	if err != nil {
 		return err
 	}
 	s.Outbox.Head = head
-	if s.Outbox.Head.Progress.Confirmable != before.Progress.Confirmable {
+	if s.Outbox.Head.Progress.Resume() != before.Progress.Resume() {
 		return store.ErrSuperseded
 	}
 	s.Memory.generation = s.Ledger.Generation()
 	return nil
+}
+
+func (s *Session) recordSettings(ctx context.Context, catalog store.Catalog) error {
+	if before := s.Outbox.Head.Routing; !before.Equal(s.Config.Routing) {
+		s.Log.Info("the routing settings have changed", "before", before, "now", s.Config.Routing)
+	}
+	return s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.Columns.History, s.Config.ExactlyOnce)
 }

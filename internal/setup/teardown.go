@@ -39,7 +39,8 @@ type Removal struct {
 	// SchemaKept is why the schema stayed, although this was its last relay.
 	SchemaKept string `json:"schema_kept,omitempty"`
 
-	Parked int64 `json:"parked"`
+	Parked  int64 `json:"parked"`
+	Spooled int64 `json:"spooled"`
 	// Unpublished counts outbox rows.
 	Unpublished int64 `json:"unpublished"`
 	// UnsentInSlot is set if the slot holds an event whose row is gone.
@@ -53,6 +54,9 @@ func (r Removal) Undelivered() string {
 	var kinds []string
 	if r.Parked > 0 {
 		kinds = append(kinds, fmt.Sprintf("%d parked", r.Parked))
+	}
+	if r.Spooled > 0 {
+		kinds = append(kinds, fmt.Sprintf("%d spooled", r.Spooled))
 	}
 	if r.Unpublished > 0 {
 		kinds = append(kinds, fmt.Sprintf("%d in the outbox and not published (the slot may hold others, whose rows are gone)", r.Unpublished))
@@ -91,7 +95,7 @@ func (t teardown) run(ctx context.Context) (Removal, error) {
 		return plan, err
 	}
 	// A running relay settles what it has in flight when it lets go, so its rows are counted again then.
-	if err := t.refuseLoss(plan); err != nil && (holder == 0 || plan.Parked > 0) {
+	if err := t.refuseLoss(plan); err != nil && (holder == 0 || plan.Parked+plan.Spooled > 0) {
 		return plan, err
 	}
 	if err := t.Confirm(plan); err != nil {
@@ -145,7 +149,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 			WithFix("stop the relay; as the publication's owner: DROP PUBLICATION %s; then run this again", sqltext.Identifier(head.Publication))
 	}
 	plan := Removal{
-		DryRun: t.DryRun, Slot: t.cfg.Slot, Publication: head.Publication, Parked: owned.Parked,
+		DryRun: t.DryRun, Slot: t.cfg.Slot, Publication: head.Publication, Parked: owned.Parked, Spooled: head.Progress.Spool.Events,
 		DropsSlot: slot != nil && slot.CheckOwnership() == nil, DropsPublication: owned.OwnsPublication, DropsSchema: owned.Last,
 	}
 	plan.KeepsPublication = head.PublicationAdopted
@@ -170,7 +174,7 @@ func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (R
 			return plan, err
 		}
 	}
-	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger.Conn(), head, box.Table)
+	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger, head, box.Table)
 	return plan, err
 }
 

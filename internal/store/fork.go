@@ -40,7 +40,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server replication
 		start := head.aboveListed(fork.At)
 		if fork.NewEpoch {
 			start = event.Position{Epoch: head.Epoch() + 1}
-			if err := cmp.Or(s.setProgress(ctx, event.Progress{Next: start}, 0, 0), s.BeginRecovery(ctx)); err != nil {
+			if err := cmp.Or(s.requireEmptySpool(ctx), s.setProgress(ctx, event.Progress{Next: start}, 0, 0), s.BeginRecovery(ctx)); err != nil {
 				return err
 			}
 		}
@@ -50,7 +50,7 @@ func (s *Store) FollowServer(ctx context.Context, head *Head, server replication
 
 func forkSince(head *Head, server replication.Identity) *Fork {
 	switch {
-	case head.SystemID != server.SystemID || head.Progress.Confirmable > server.Flushed:
+	case head.SystemID != server.SystemID || head.Progress.Resume() > server.Flushed:
 		return &Fork{NewEpoch: true}
 	case head.Timeline == server.Timeline:
 		return nil
@@ -67,7 +67,7 @@ func (s *Store) startEraIfSlotIsGone(ctx context.Context, head *Head, server rep
 		return err
 	case slot == nil || slot.Lost:
 		return s.startEra(ctx, head, head.aboveListed(server.Flushed))
-	case slot.Confirmed > head.Progress.Confirmable:
+	case slot.Confirmed > head.Progress.Resume():
 		return s.startEra(ctx, head, head.aboveListed(slot.Confirmed))
 	}
 	return nil

@@ -46,12 +46,6 @@ func (s *Store) WALUse(ctx context.Context) (use WALUse, err error) {
 	return use, err
 }
 
-// ParkedVolume is the number of parked events, and the bytes in their rows.
-func (s *Store) ParkedVolume(ctx context.Context) (events, bytes int64, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT count(*), coalesce(sum(size), 0) FROM cdcrelay.dead_letters WHERE slot = $1", s.slot).Scan(&events, &bytes)
-	return events, bytes, err
-}
-
 // OthersExpireRows reports whether something other than the relay seems to delete the old rows. It must have deleted the
 // oldest published rows, and more than one: a single erasure does not keep the outbox from growing.
 func (s *Store) OthersExpireRows(ctx context.Context) (expire bool, err error) {

@@ -24,9 +24,11 @@ type Catalog struct {
 	PublicationOwner uint32
 }
 
-// Signals are counters in the head that a command raises to get the attention of the active instance.
+// Signals are what a command changes in the head to get the attention of the active instance.
 type Signals struct {
 	Handovers, Requests int64
+	// Spool is set from `cdcrelay spool` until the broker takes events again.
+	Spool bool
 }
 
 // Pruned is the latest position and commit time of the published events that the ledger no longer lists.
@@ -88,19 +90,21 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 		return nil, err
 	}
 	h := &Head{}
-	next := &h.Progress.Next
+	next, spool := &h.Progress.Next, &h.Progress.Spool
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
 		SELECT relay_id, last_write, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
+		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked,
 		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
 		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,
+		&spool.Next.LSN, &spool.Next.Index, &spool.Reached, &spool.Events, &h.Spool,
 		&h.Reconciled.Detached, &h.Reconcile.Asked, &h.Reconcile.Done, &h.Reconcile.Doubts, &h.EarlierRouting, &h.EarlierPayloadType)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
@@ -108,6 +112,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the ledger's head: %w", err)
 	}
+	spool.Next.Epoch = next.Epoch
 	for i, lsn := range lsns {
 		h.Progress.Unsettled = append(h.Progress.Unsettled, event.Position{Epoch: next.Epoch, LSN: event.LSN(lsn), Index: uint32(indexes[i])})
 	}
@@ -126,8 +131,8 @@ func (s *Store) Claim(ctx context.Context) error {
 
 // Signals reads the counters. That also shows that the connection is alive, and it fails with ErrSuperseded if the claim is stale.
 func (s *Store) Signals(ctx context.Context) (signals Signals, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT handovers, requests FROM cdcrelay.head WHERE slot = $1 AND generation = $2", s.slot, s.generation).
-		Scan(&signals.Handovers, &signals.Requests)
+	err = s.conn.QueryRow(ctx, "SELECT handovers, requests, spool_asked FROM cdcrelay.head WHERE slot = $1 AND generation = $2", s.slot, s.generation).
+		Scan(&signals.Handovers, &signals.Requests, &signals.Spool)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return signals, ErrSuperseded
 	}
@@ -163,11 +168,18 @@ func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
 }
 
 func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int, writeID int64) error {
-	// A position that came from the table is not stored, because the stream will not send that row. A reconciliation finds it again.
-	unsettled := columnsOf(slices.DeleteFunc(slices.Clone(progress.Unsettled), event.Position.FromTable))
+	// A position that came from the table is stored only if it is spooled, because the stream will not send that row.
+	// Otherwise a reconciliation finds it again.
+	spool := progress.Spool
+	unsettled := columnsOf(slices.DeleteFunc(slices.Clone(progress.Unsettled), func(at event.Position) bool {
+		return at.FromTable() && !at.Before(spool.Next)
+	}))
+	// Storing events in the spool does not count as progress.
 	return s.updateHead(ctx, `epoch = $3, next_lsn = $4, next_index = $5, unsettled_lsns = $6, unsettled_indexes = $7,
-		confirmable = $8, progressed_at = clock_timestamp(), inserts_known = inserts_known + $9, last_write = $10`,
-		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents, writeID)
+		confirmable = $8, inserts_known = inserts_known + $9, spool_next_lsn = $10, spool_next_index = $11, spool_reached = $12, spool_events = $13,
+		last_write = $14, progressed_at = CASE WHEN $13::bigint > 0 AND $9::bigint = 0 THEN progressed_at ELSE clock_timestamp() END`,
+		progress.Next.Epoch, progress.Next.LSN, progress.Next.Index, unsettled.lsns, unsettled.indexes, progress.Confirmable, newEvents,
+		spool.Next.LSN, spool.Next.Index, spool.Reached, spool.Events, writeID)
 }
 
 // positionColumns is a list of positions, as SQL takes it.

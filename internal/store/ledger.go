@@ -19,7 +19,12 @@ func (s *Store) WaitForStandbys() {
 
 // Commit writes the changes and their progress in one transaction, unless the claim is stale.
 func (s *Store) Commit(ctx context.Context, changes event.Changes) error {
-	return s.commit(ctx, changes, func() error { return s.setProgress(ctx, changes.Progress, newEvents(changes), changes.WriteID) })
+	return s.commit(ctx, changes, func() error {
+		if err := s.setProgress(ctx, changes.Progress, newEvents(changes), changes.WriteID); err != nil {
+			return err
+		}
+		return s.changeSpool(ctx, changes)
+	})
 }
 
 // Append is Commit for events that did not come from the stream. It leaves the head's position where it is.

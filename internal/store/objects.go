@@ -39,6 +39,7 @@ var objects = []object{
 	{tableKind, "dead_letters", 1, readWrite},
 	{functionKind, "trace", 1, execute},
 	{tableKind, "doubts", 2, readWrite},
+	{tableKind, "spool", 2, readWrite},
 	{functionKind, "count_unlisted", 2, execute},
 	{functionKind, "locate", 2, execute},
 	{tableKind, "archive", 2, readWrite},

@@ -103,12 +103,16 @@ func (s *Store) Retire(ctx context.Context) error {
 // A baseline, if there is one, replaces what the head knew of the table before the gap.
 func (s *Store) Resume(ctx context.Context, start event.LSN, catalog Catalog, baseline *Baseline) error {
 	return s.atomically(ctx, func() error {
+		if err := s.requireEmptySpool(ctx); err != nil {
+			return err
+		}
 		if baseline != nil {
 			if err := s.SetBaseline(ctx, *baseline); err != nil {
 				return err
 			}
 		}
 		return cmp.Or(s.SetCatalog(ctx, catalog), s.changeState(ctx, StateReady, ""),
-			s.updateHead(ctx, "confirmable = $3, next_lsn = $3, next_index = 0, unsettled_lsns = '{}', unsettled_indexes = '{}'", start))
+			s.updateHead(ctx, `confirmable = $3, next_lsn = $3, next_index = 0, unsettled_lsns = '{}', unsettled_indexes = '{}',
+				spool_next_lsn = '0/0', spool_next_index = 0, spool_reached = '0/0', spool_asked = false`, start))
 	})
 }

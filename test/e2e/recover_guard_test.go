@@ -57,7 +57,7 @@ func TestReleaseKeepsTheEventsThatOnlyTheSlotHolds(t *testing.T) {
 				t.Fatal("release dropped the slot")
 			}
 			r.MustExit(1, []string{"not proven"}, "verify", "--wait", "1s")
-			r.MustExit(0, []string{"Parked 6 events"}, "release", "--allow-missing")
+			r.MustExit(0, []string{"Events in the spool: 6"}, "release", "--allow-missing")
 			want = append(want, insertKept(r, 2)...)
 			r.KafkaLink.Heal()
 			r.MustRecover(8)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 
 func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 	t.Parallel()
-	const section = "Kafka is down and the disk is filling"
+	const section = "Drop the slot on purpose"
 	r := NewWithHistory(t, Options{KafkaLink: true})
 	instances := []*Process{r.StartRelay("--on-slot-loss", "recover"), r.Start("run", "--on-slot-loss", "recover")}
 	instances[1].WaitLog("standing by")
@@ -22,10 +21,6 @@ func TestReleaseIdlesEveryInstanceUntilRecover(t *testing.T) {
 	r.InsertMany(Load{Rows: 100, Keys: 5})
 
 	book := r.Runbook("recovery.md", section)
-	if slots := book.Step(section).Stdout; !strings.Contains(slots, r.Slot) {
-		t.Errorf("the query does not show the slot:\n%s", slots)
-	}
-	book.Step(section)
 	book.Step(section)
 	r.KafkaLink.Heal()
 	instances = append(instances, r.Start("run", "--on-slot-loss", "recover"))

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"cdcrelay/internal/display"
+	"cdcrelay/internal/repair"
+)
+
+func newSpoolCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:         "spool",
+		Short:       "Store the unsent events in Postgres, to free the slot's WAL",
+		Annotations: showSettings("config", "database-url", "slot"),
+		Long: `Store the events that the slot holds in Postgres, and let the slot move on, so that its WAL can be removed.
+
+Use it when Kafka is down and the disk is filling. A running relay goes on spooling until Kafka is back,
+and then publishes the spooled events first, in commit order. With no relay running, this command spools
+what the slot holds now, and exits. It needs no Kafka, and loses no event even if services delete their rows.`,
+		Example: "  cdcrelay spool --config relay.yaml",
+		Args:    cobra.NoArgs,
+	}
+	output := addJSONFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		progress := newProgress("spooling", unknownTotal)
+		result, err := repair.Spool(cmd.Context(), app.config, app.log, progress.add)
+		progress.finish()
+		if err != nil {
+			return explainUnfinished(cmd, err)
+		}
+		return output.print(result, func(w io.Writer) { printSpooled(w, result) })
+	}
+	return cmd
+}
+
+func printSpooled(w io.Writer, result repair.Spooled) {
+	fmt.Fprintf(w, "Events in the spool: %d (%s).\n", result.Spool.Events, display.FormatBytes(result.Spool.Bytes))
+	fmt.Fprintf(w, "The slot %s held %s of WAL, and now holds %s. To free the rest now, run CHECKPOINT; in Postgres.\n",
+		result.Slot, display.FormatBytes(result.WALBytesBefore), display.FormatBytes(result.WALBytes))
+	if result.HeldByTransaction {
+		fmt.Fprintln(w, "The slot keeps the WAL since the oldest open transaction began. To find that: "+
+			"SELECT pid, xact_start FROM pg_stat_activity WHERE backend_xid IS NOT NULL ORDER BY xact_start;")
+	}
+	if result.ByRunningRelay {
+		fmt.Fprintln(w, "The relay goes on spooling until Kafka takes events, and then publishes the spooled ones first.")
+	} else {
+		fmt.Fprintln(w, "No relay was streaming, so the slot holds WAL again from now on. Next: cdcrelay run, which goes on spooling until Kafka takes events.")
+	}
+}
