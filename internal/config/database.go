@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/internal/credentials"
+	"cdcrelay/internal/libpq"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 )
@@ -72,7 +73,10 @@ func (c *Config) nameDatabase(databaseURL string) error {
 	if err := checkConnectionFiles(databaseURL); err != nil {
 		return err
 	}
-	connection, err := pgconn.ParseConfig(databaseURL)
+	connection, err := libpq.Parse(databaseURL)
+	if problem.KindOf(err) != 0 {
+		return err
+	}
 	if err != nil {
 		return problem.New(problem.Usage, "the connection settings, with any PG* variables, cannot be used: %s", safeReason(err)).
 			WithFix("write postgres://user:password@host:5432/database, with symbols in the password percent-encoded, or host=… dbname=…")

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/libpq"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
@@ -99,7 +100,10 @@ func parse(cfg config.Config) (*pgx.ConnConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, err := pgx.ParseConfig(url)
+	settings, err := libpq.Parse(url)
+	if problem.KindOf(err) != 0 {
+		return nil, err
+	}
 	if err != nil {
 		// pgx's message quotes the URL.
 		return nil, problem.New(problem.Usage, "--database-url or a PG* variable cannot be read").

@@ -2,6 +2,8 @@ package database
 
 import (
 	"errors"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
@@ -17,6 +19,11 @@ var ErrRejected = errors.New("login refused")
 
 // ErrMayNotReplicate marks a role that can log in, but not open a replication connection.
 var ErrMayNotReplicate = errors.New("the role may not replicate")
+
+var (
+	settingName     = regexp.MustCompile(`[\w.]+`)
+	inlinedFunction = regexp.MustCompile(`SQL function "(.+)" during inlining$`)
+)
 
 func rejected(cause *problem.Error) error {
 	return rejection{ErrRejected, cause}
@@ -49,14 +56,24 @@ func explainConnect(err error, settings *pgconn.Config) error {
 		return rejected(problem.New(problem.Setup, "%s", answer.Message).WithFix("%s", loginFix(answer, settings)))
 	case pgerrcode.InvalidCatalogName:
 		return problem.New(problem.Setup, "%s", answer.Message).WithFix("correct the database's name in --database-url")
-	case pgerrcode.UndefinedObject:
-		// Older servers do not know every pinned setting.
-		return problem.New(problem.Setup, "the server is older than PostgreSQL %d (%s)", oldestVersion, answer.Message).
-			WithFix("upgrade it to PostgreSQL %d or later", oldestVersion)
+	case pgerrcode.UndefinedObject, pgerrcode.InvalidParameterValue, pgerrcode.CantChangeRuntimeParam, pgerrcode.InvalidName, pgerrcode.SyntaxError:
+		return refusedSetting(answer)
 	case pgerrcode.ProtocolViolation:
 		return poolerProblem(answer)
 	}
 	return err
+}
+
+// refusedSetting explains a session setting that the server does not take: one of the user's, or else a pinned one that
+// an old server does not know.
+func refusedSetting(answer *pgconn.PgError) error {
+	isPinned := func(word string) bool { return pinned[word] != "" }
+	if answer.Code == pgerrcode.UndefinedObject && slices.ContainsFunc(settingName.FindAllString(answer.Message, -1), isPinned) {
+		return problem.New(problem.Setup, "the server is older than PostgreSQL %d (%s)", oldestVersion, answer.Message).
+			WithFix("upgrade it to PostgreSQL %d or later", oldestVersion)
+	}
+	return problem.New(problem.Usage, "Postgres refuses one of the connection's parameters (%s)", answer.Message).
+		WithFix("correct or remove it in --database-url, PGOPTIONS or the service file; a parameter that is not libpq's is sent as a server setting")
 }
 
 // explainReplication is explainConnect for a replication connection. It goes by the server's answer, and not by the role's
@@ -89,16 +106,17 @@ func Explain(err error) error {
 		return err
 	}
 	// To plan any query on a table, Postgres parses the SQL functions in its indexes and partition keys.
-	if pgerrcode.IsSyntaxErrororAccessRuleViolation(answer.Code) && strings.HasSuffix(answer.Where, "during inlining") {
+	if function := inlinedFunction.FindStringSubmatch(answer.Where); function != nil && pgerrcode.IsSyntaxErrororAccessRuleViolation(answer.Code) {
 		return problem.New(problem.Setup, "%s, in the %s", answer.Message, answer.Where).
-			WithFix("the relay's queries have only pg_catalog on the search path; as the function's owner: ALTER FUNCTION <name> SET search_path FROM CURRENT;")
+			WithFix("the relay's queries have only pg_catalog on the search path; as the function's owner, with its schema on your search path: "+
+				"ALTER FUNCTION %s SET search_path FROM CURRENT;", sqltext.Identifier(function[1]))
 	}
 	if answer.Code != pgerrcode.InsufficientPrivilege {
 		return err
 	}
 	if answer.Routine == "check_enable_rls" {
 		return problem.New(problem.Setup, "%s", answer.Message).
-			WithFix("let the relay's role see every row: ALTER ROLE <role> BYPASSRLS;")
+			WithFix("let the relay's role see every row, with BYPASSRLS; `cdcrelay doctor` prints the statement")
 	}
 	return problem.New(problem.Setup, "%s", err).WithFix("grant that right to the relay's role, or connect as one that has it")
 }

@@ -43,6 +43,13 @@ func explainTLS(err error, settings *pgconn.Config) error {
 		return rejected(problem.New(problem.Setup, "Postgres rejected the client certificate (%s)", alert).
 			WithFix("give a current one, signed by the CA in the server's ssl_ca_file, in sslcert and sslkey"))
 	}
+	// pgconn has no types for these errors. No retry makes the server offer another kind of login.
+	for parameter, text := range map[string]string{"require_auth": "authentication method requirement", "channel_binding": "channel binding", "sslcertmode": "SSL certificate"} {
+		if strings.Contains(err.Error(), text) && !strings.Contains(err.Error(), "dial error") {
+			return rejected(problem.New(problem.Setup, "Postgres does not offer the login that %s demands (%s)", parameter, problem.From(err, "").Cause).
+				WithFix("check that this is the right server; then change the role's method in pg_hba.conf, or %s in --database-url or its variable", parameter))
+		}
+	}
 	// pgconn has no type for this. Where plaintext is allowed too, the connection failed for another reason.
 	needsTLS := settings.TLSConfig != nil && !slices.ContainsFunc(settings.Fallbacks, isPlaintext)
 	if needsTLS && strings.Contains(err.Error(), "server refused TLS connection") {

@@ -42,6 +42,7 @@ func TestSecuredPostgres(t *testing.T) {
 	t.Run("variables and a pgpass file", p.variablesAndPassFile)
 	t.Run("a password file rotates", p.passwordFileRotates)
 	t.Run("a URL file and a client certificate rotate", p.certificateRotates)
+	t.Run("hostaddr leaves the name to be verified", p.hostaddrLeavesTheNameToBeVerified)
 	t.Run("each failure has its message", p.eachFailureHasItsMessage)
 }
 
