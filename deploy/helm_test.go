@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,12 +40,20 @@ type workload struct {
 			Spec struct {
 				Security securityContext `yaml:"securityContext"`
 				Volumes  []struct {
+					Name   string
+					Secret struct {
+						Name string `yaml:"secretName"`
+					}
 					Projected struct {
 						Sources []struct{ Secret struct{ Name string } }
 					}
 				}
 				Containers []struct {
-					Args      []string
+					Args   []string
+					Mounts []struct {
+						Name string
+						Path string `yaml:"mountPath"`
+					} `yaml:"volumeMounts"`
 					Env       []struct{ Name, Value string }
 					Security  securityContext `yaml:"securityContext"`
 					Liveness  probe           `yaml:"livenessProbe"`
@@ -70,6 +79,19 @@ func (w workload) secrets() (names []string) {
 		names = append(names, source.Secret.Name)
 	}
 	return names
+}
+
+// secretOf returns the one Secret that is mounted where the file lies, or "".
+func (w workload) secretOf(file string) string {
+	pod := w.Spec.Template.Spec
+	for _, mount := range pod.Containers[0].Mounts {
+		for _, volume := range pod.Volumes {
+			if volume.Name == mount.Name && mount.Path == path.Dir(file) {
+				return volume.Secret.Name
+			}
+		}
+	}
+	return ""
 }
 
 // withoutCAFile takes out the one file that loading the settings opens.
@@ -136,12 +158,27 @@ func TestChartRunsAHardenedPairAfterInit(t *testing.T) {
 	if settings := relay.settings(t); !settings.RecoverOnSlotLoss || len(settings.AllowTopics) != 2 || !strings.Contains(settings.DatabaseURL, "relay@") {
 		t.Errorf("the relay's settings are %+v", settings)
 	}
-	if !slices.Equal(relay.secrets(), []string{"shop-relay"}) || !slices.Contains(hook.secrets(), "shop-owner") {
+	if !slices.Equal(relay.secrets(), []string{"shop-relay", "postgres-ca", "kafka-relay"}) || !slices.Contains(hook.secrets(), "shop-owner") {
 		t.Errorf("the relay sees %q, and the hook %q", relay.secrets(), hook.secrets())
 	}
 	if hook.Metadata.Annotations["helm.sh/hook"] != "pre-install,pre-upgrade" || !strings.Contains(hook.settings(t).DatabaseURL, "shop_owner@") ||
 		!slices.Equal(hook.Spec.Template.Spec.Containers[0].Args, []string{"init", "--no-slot", "--grant-to", "relay"}) {
 		t.Errorf("the Job is %+v", hook)
+	}
+}
+
+func TestSecretsWithTheSameKeyAreAllUsable(t *testing.T) {
+	rendered := render(t)
+	for kind, want := range map[string][]string{"Deployment": {"shop-relay", "kafka-relay"}, "Job": {"shop-owner", "kafka-relay"}} {
+		var got []string
+		for _, variable := range rendered[kind].Spec.Template.Spec.Containers[0].Env {
+			if path.Base(variable.Value) == "password" {
+				got = append(got, rendered[kind].secretOf(variable.Value))
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("the %s reads its passwords from %q, want %q", kind, got, want)
+		}
 	}
 }
 

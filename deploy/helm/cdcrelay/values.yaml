@@ -9,11 +9,12 @@ retention: ""
 # Any of the relay's other settings, by its flag's name. brokers and the database are required.
 settings:
   on-slot-loss: recover
-  # database-url: postgres://relay@db/shop?sslmode=verify-full&sslrootcert=/secrets/postgres-ca.pem
-  # database-password-file: /secrets/postgres-password
+  # database-url: postgres://relay@db/shop?sslmode=verify-full&sslrootcert=/run/secrets/postgres-ca/ca.crt
+  # database-password-file: /run/secrets/shop-relay/password
   # brokers: [kafka-1:9093, kafka-2:9093]
 
-# The names of existing Secrets. Their keys become files in /secrets.
+# The names of existing Secrets. Each key becomes the file /run/secrets/SECRET/KEY.
+# It is also at /secrets/KEY, but there one Secret hides another that has the same key.
 secrets: []
 
 # Runs "cdcrelay init --no-slot" before each install and upgrade. Switch it off if a migration does that.
@@ -23,7 +24,7 @@ init:
   args: []
   # These replace the relay's settings, to connect as the outbox's owner.
   settings: {}
-  # Further Secrets in /secrets, which the relay's own pods never see.
+  # Further Secrets, which the relay's own pods never see.
   secrets: []
 
 # One is active, and the others stand by.

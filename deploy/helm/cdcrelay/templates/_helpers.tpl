@@ -71,6 +71,10 @@ volumes:
         {{- range uniq . }}
         - secret: {name: {{ quote . }}}
         {{- end }}
+  {{- range $i, $name := uniq . }}
+  - name: secret-{{ $i }}
+    secret: {secretName: {{ quote $name }}, defaultMode: 288}
+  {{- end }}
 {{- end }}
 containers:
   - name: cdcrelay
@@ -86,5 +90,8 @@ containers:
     {{- if .secrets }}
     volumeMounts:
       - {name: secrets, mountPath: /secrets, readOnly: true}
+      {{- range $i, $name := uniq .secrets }}
+      - {name: secret-{{ $i }}, mountPath: {{ printf "/run/secrets/%s" $name | quote }}, readOnly: true}
+      {{- end }}
     {{- end }}
 {{- end -}}
