@@ -87,5 +87,5 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	next.parkedAt = now
 	s.last.Store(&next)
 	s.warning = rate.Sometimes{}
-	return nil
+	return database.CheckShutdown(ctx, s.config, ledger.Conn())
 }

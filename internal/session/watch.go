@@ -106,6 +106,11 @@ func (w *catalogWatch) run(ctx context.Context, claim *store.Store) error {
 func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, partition uint32, periodic bool) error {
 	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
+	if periodic {
+		if err := database.CheckShutdown(ctx, w.config, ledger.Conn()); err != nil {
+			return err
+		}
+	}
 	if partition != 0 {
 		if err := ledger.NotePartition(ctx, partition); err != nil {
 			return err
