@@ -14,9 +14,9 @@ import (
 
 // This file holds the catalog and server queries that only `doctor` and `status` need.
 
-// Setting returns the value of a server setting, as SHOW prints it.
+// Setting returns the value of a server setting, as SHOW prints it, or "" if this version has no such setting.
 func Setting(ctx context.Context, db Querier, name string) (value string, err error) {
-	err = db.QueryRow(ctx, "SELECT current_setting($1)", name).Scan(&value)
+	err = db.QueryRow(ctx, "SELECT coalesce(current_setting($1, true), '')", name).Scan(&value)
 	return value, err
 }
 
@@ -43,12 +43,15 @@ func OtherSlots(ctx context.Context, db Querier, except string) ([]OtherSlot, er
 // Standby is a physical standby that is streaming now. Slot is empty if it uses none.
 type Standby struct{ Name, Slot string }
 
-// StreamingStandbys lists the physical standbys, which are the WAL senders without a database. It needs no pg_monitor.
+// streamingStandbysSQL follows FROM. It finds the WAL senders without a database, each with its slot.
+const streamingStandbysSQL = `pg_stat_replication r JOIN pg_stat_activity a USING (pid) LEFT JOIN pg_replication_slots ON active_pid = pid
+	WHERE a.datid IS NULL AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal')`
+
+// StreamingStandbys lists the physical standbys. It needs no pg_monitor.
 func StreamingStandbys(ctx context.Context, db Querier) ([]Standby, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT r.application_name, coalesce(slot_name, '')
-		FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) LEFT JOIN pg_replication_slots ON active_pid = pid
-		WHERE a.datid IS NULL AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal') ORDER BY 1, 2`)
+		FROM `+streamingStandbysSQL+` ORDER BY 1, 2`)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Standby])
 }
 

@@ -92,5 +92,5 @@ func (s Standbys) CheckNotSynchronous() error {
 	}
 	return problem.New(problem.Setup,
 		"synchronous_standby_names is '%s', which would make the relay a synchronous standby, and commits wait for it", s.synchronousNames).
-		WithFix("list only the real standbys, by name: ALTER SYSTEM SET synchronous_standby_names = '<standby>'; SELECT pg_reload_conf();")
+		WithFix("list only the real standbys, by name; `cdcrelay doctor` prints the statement. Under Patroni this ends when a standby is back")
 }

@@ -37,7 +37,9 @@ type Slot struct {
 	ActivePID          int32
 	Restart, Confirmed event.LSN
 	// Lost is set once Postgres has invalidated the slot.
-	Lost     bool
+	Lost bool
+	// LostBy is the invalidation_reason, which Postgres gives from version 17.
+	LostBy   string
 	Failover bool
 	// TwoPhase is set if the slot sends transactions when they are prepared.
 	TwoPhase bool
@@ -51,9 +53,9 @@ func InspectSlot(ctx context.Context, db Querier, name string) (*Slot, error) {
 		SELECT coalesce(plugin, ''), coalesce(database, ''), database IS NOT DISTINCT FROM current_database(),
 		       coalesce(active_pid, 0), restart_lsn, confirmed_flush_lsn,
 		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
-		       to_jsonb(s) @> '{"failover": true}', two_phase
+		       to_jsonb(s) @> '{"failover": true}', two_phase, coalesce(to_jsonb(s) ->> 'invalidation_reason', '')
 		FROM pg_replication_slots s WHERE slot_name = $1`, name).
-		Scan(&s.Plugin, &s.Database, &s.InThisDatabase, &s.ActivePID, &s.Restart, &s.Confirmed, &s.Lost, &s.Failover, &s.TwoPhase)
+		Scan(&s.Plugin, &s.Database, &s.InThisDatabase, &s.ActivePID, &s.Restart, &s.Confirmed, &s.Lost, &s.Failover, &s.TwoPhase, &s.LostBy)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}

@@ -71,6 +71,14 @@ groups:
           summary: "Parked events in {{ $labels.database }} (slot {{ $labels.slot }}): {{ $value }}"
           runbook_url: docs/operations.md#dead-letters
 
+      - alert: CdcrelaySettingsDiffer
+        expr: max by (namespace, job, database, slot) (cdcrelay_settings_differ) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The instances of {{ $labels.database }} (slot {{ $labels.slot }}) have different settings"
+          runbook_url: docs/operations.md#settings-differ
+
       - alert: CdcrelayDatabaseUnreadable
         expr: max by (namespace, job, database, slot) (cdcrelay_database_up) == 0
         for: 2m

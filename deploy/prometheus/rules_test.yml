@@ -184,6 +184,22 @@ tests:
       - eval_time: 13m
         alertname: CdcrelaySpooling
 
+  - name: different settings are reported once a rollout should have ended
+    interval: 1m
+    input_series:
+      - series: 'cdcrelay_settings_differ{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: CdcrelaySettingsDiffer
+      - eval_time: 17m
+        alertname: CdcrelaySettingsDiffer
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: warning}
+            exp_annotations:
+              summary: "The instances of shop (slot cdcrelay_shop) have different settings"
+              runbook_url: docs/operations.md#settings-differ
+
   - name: the figures are missed once no instance has them
     interval: 30s
     input_series:

@@ -163,7 +163,7 @@ func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 	}
 	if !pruner.Indexed {
 		c.warn("the outbox's id column has no index, so cleanup reads the whole table and may fall behind",
-			"fix", "CREATE INDEX ON "+c.box.Rows.Table.String()+" ("+sqltext.Identifier(c.box.Rows.IDColumn)+");")
+			"fix", c.box.Table.IndexAdvice(c.box.Rows.IDColumn))
 	}
 	if c.cfg.Retention != nil && !pruner.MayDelete {
 		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", c.box.Rows.Table).

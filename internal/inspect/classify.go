@@ -14,6 +14,7 @@ import (
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -160,7 +161,7 @@ func absentStandby(awaited []replication.AwaitedSlot) *Wait {
 	}
 	return &Wait{
 		For: string(pipeline.ForStandby), Detail: "Postgres sends no event before a standby in synchronized_standby_slots has it: " + listed(absent),
-		Fix: "start the standby; or, if it is gone for good: " + setAndReload("synchronized_standby_slots", strings.Join(present, ",")),
+		Fix: "start the standby; or, if it is gone for good: " + sqltext.SetAndReload("synchronized_standby_slots", strings.Join(present, ",")),
 	}
 }
 

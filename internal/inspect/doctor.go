@@ -56,6 +56,8 @@ type doctor struct {
 	// check is the name of the one that is running.
 	check string
 
+	refusesAlterSystem bool
+
 	db     *pgx.Conn
 	ledger *store.Store
 	server *replication.Conn
@@ -109,6 +111,7 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 		run("recent-events", d.checkRecentEvents)
 	}
 	if d.Head != nil {
+		run("settings", d.checkSettings)
 		run("delivery", d.checkDelivery)
 		run("dead-letters", d.checkDeadLetters)
 	}
@@ -134,6 +137,9 @@ func (d *doctor) run(ctx context.Context, name string, check func(context.Contex
 }
 
 func (d *doctor) note(severity Severity, what, fix string) {
+	if d.refusesAlterSystem && strings.Contains(fix, "ALTER SYSTEM") {
+		fix = "this server has allow_alter_system off, so make the following change in the configuration of whatever manages it: " + fix
+	}
 	d.findings = append(d.findings, Finding{Check: d.check, Severity: severity, What: what, Fix: fix})
 }
 
@@ -148,6 +154,12 @@ func (d *doctor) connect(ctx context.Context) (string, error) {
 		return "", err
 	}
 	d.db, d.ledger = conn, store.New(conn, d.cfg.Slot)
+	allowed, err := replication.Setting(ctx, conn, "allow_alter_system")
+	if err != nil {
+		database.Close(conn)
+		return "", err
+	}
+	d.refusesAlterSystem = allowed == "off"
 	version, _, _ := strings.Cut(conn.PgConn().ParameterStatus("server_version"), " ")
 	return fmt.Sprintf("connected to PostgreSQL %s as %s", version, conn.Config().User), nil
 }

@@ -12,7 +12,6 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
-	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -25,9 +24,11 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 		return "", problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
 	}
 	if d.Head != nil {
-		if _, err := preflight.Open(ctx, d.ledger, d.cfg); err != nil {
+		opened, err := preflight.Open(ctx, d.ledger, d.cfg)
+		if err != nil {
 			return "", err
 		}
+		d.Columns = opened.Columns
 	}
 	if d.Table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
 		return "", err
@@ -37,6 +38,9 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	}
 	if d.Rows, err = preflight.CheckNewTable(d.cfg, d.Table); err != nil {
 		return "", err
+	}
+	if missing := preflight.MissingTraceColumn(d.cfg, d.Table); missing != nil {
+		d.note(Warning, missing.Cause, missing.Fix)
 	}
 	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.Table.Name), nil
 }
@@ -90,6 +94,15 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 	if err := cmp.Or(d.Slot.CheckOwnership(), preflight.CheckSlotNameFree(d.Slot)); err != nil {
 		return err
 	}
+	others, err := d.ledger.OtherRelays(ctx)
+	if err != nil {
+		return err
+	}
+	if d.Table != nil && slices.ContainsFunc(others, func(other store.OtherRelay) bool { return other.Table == d.Table.Name }) {
+		found := preflight.OtherSlotProblem(d.cfg, others)
+		d.note(Warning, found.Cause, found.Fix)
+		return nil
+	}
 	fix := "run `cdcrelay init`"
 	if d.tableFits() {
 		// If the rows cannot be read, the check of the rights has said why.
@@ -141,7 +154,7 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 	}
 	if !pruner.Indexed {
 		d.note(Warning, "the outbox's id column has no index, so cleanup, replay and trace read the whole table",
-			fmt.Sprintf("CREATE INDEX ON %s (%s);", d.Table.Name, sqltext.Identifier(d.Rows.IDColumn)))
+			d.Table.IndexAdvice(d.Rows.IDColumn))
 	}
 	if d.cfg.Retention != nil {
 		return "published rows are deleted after " + display.FormatDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)

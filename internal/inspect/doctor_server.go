@@ -14,10 +14,6 @@ import (
 	"cdcrelay/replication"
 )
 
-func setAndReload(setting, value string) string {
-	return fmt.Sprintf("ALTER SYSTEM SET %s = %s; SELECT pg_reload_conf();", setting, sqltext.Literal(value))
-}
-
 func (d *doctor) checkWALLevel(ctx context.Context) (string, error) {
 	return "wal_level is logical", replication.CheckWALLevel(ctx, d.db)
 }
@@ -51,7 +47,15 @@ func (d *doctor) checkWALLimit(ctx context.Context) (string, error) {
 	limit, err := replication.Setting(ctx, d.db, "max_slot_wal_keep_size")
 	if limit == "-1" {
 		d.note(Warning, "max_slot_wal_keep_size is not set, so a long outage of the relay or Kafka can fill the database's disk",
-			"choose a size that the disk can spare: "+setAndReload("max_slot_wal_keep_size", "10GB"))
+			"choose a size that the disk can spare: "+sqltext.SetAndReload("max_slot_wal_keep_size", "10GB"))
+	}
+	if err != nil {
+		return "", err
+	}
+	idleLimit, err := replication.Setting(ctx, d.db, "idle_replication_slot_timeout")
+	if idleLimit != "" && idleLimit != "0" {
+		d.note(Warning, fmt.Sprintf("idle_replication_slot_timeout is %s, so Postgres invalidates the slot if no relay runs for that long", idleLimit),
+			"unless no outage will last that long, limit the WAL by its size alone: "+sqltext.SetAndReload("idle_replication_slot_timeout", "0"))
 	}
 	return "max_slot_wal_keep_size is " + limit, err
 }
@@ -92,7 +96,7 @@ func (d *doctor) checkNotSynchronous(ctx context.Context) (string, error) {
 	}
 	standbys, err := replication.StreamingStandbys(ctx, d.db)
 	d.note(Failure, problem.From(refusal, "").Cause, fmt.Sprintf("list only real standbys, of which %d stream now: %s",
-		len(standbys), setAndReload("synchronous_standby_names", synchronousNames(standbys))))
+		len(standbys), sqltext.SetAndReload("synchronous_standby_names", synchronousNames(standbys))))
 	return "", err
 }
 
@@ -115,13 +119,13 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 	if len(standbys) == 0 {
 		if synchronous != "" {
 			d.note(Warning, fmt.Sprintf("synchronous_standby_names is '%s' and no standby is connected, so commits and events wait", synchronous),
-				"start the standby; or, if it is gone for good: "+setAndReload("synchronous_standby_names", ""))
+				"start the standby; or, if it is gone for good: "+sqltext.SetAndReload("synchronous_standby_names", ""))
 		}
 		return "the server has no standby", nil
 	}
 	if synchronous == "" {
 		d.note(Warning, "no standby is synchronous, so a failover can lose commits, whether or not their events were published",
-			"if commits may wait for a standby: "+setAndReload("synchronous_standby_names", synchronousNames(standbys)))
+			"if commits may wait for a standby: "+sqltext.SetAndReload("synchronous_standby_names", synchronousNames(standbys)))
 	}
 	if !replication.CopiesSlots(d.db.PgConn()) {
 		if !d.cfg.RecoverOnSlotLoss {
@@ -141,7 +145,7 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 	if d.Slot != nil && !d.Slot.Failover {
 		d.note(Warning, "the slot is not copied to the standbys yet", "run `cdcrelay run`, which makes it a failover slot")
 	}
-	return "the stream waits for the standbys; each also needs sync_replication_slots and hot_standby_feedback on", nil
+	return "the stream waits for the standbys, and they synchronise slots", d.checkSlotSync(ctx, awaited)
 }
 
 // checkIDs warns of a sequence that a failover could take back, or may have.
@@ -182,5 +186,5 @@ func awaitStandbysFix(standbys []replication.Standby) string {
 	if len(slots) == 0 {
 		return "give each standby a physical slot (primary_slot_name), and list those in synchronized_standby_slots"
 	}
-	return setAndReload("synchronized_standby_slots", strings.Join(slots, ","))
+	return sqltext.SetAndReload("synchronized_standby_slots", strings.Join(slots, ","))
 }

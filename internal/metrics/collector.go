@@ -39,6 +39,8 @@ func (p page) instance(now relay.Activity) {
 	p.counter("events_parked_total", "Events that have become dead letters.", now.Parked)
 	p.counter("events_discarded_total", "Dead letters that an operator has given up.", now.Discarded)
 	p.counter("interruptions_total", "Sessions with Postgres that broke or could not start.", now.Interruptions)
+	p.gauge("settings_differ", "1 on a standby whose settings differ from those of the active instance.", flag(now.SettingsDiffer))
+	p.counter("settings_changes_total", "Times that this instance took over with other settings than the relay had.", now.SettingsChanges)
 
 	var age time.Duration
 	if !now.Oldest.IsZero() {

@@ -84,6 +84,12 @@ func (o *Outbox) CheckSlot(name string, slot *replication.Slot) error {
 	switch confirmable := o.Head.Progress.Resume(); {
 	case slot == nil:
 		return replication.GapProblem("the slot %s is missing: it was dropped, or left behind by a failover", name)
+	case slot.LostBy == "idle_timeout":
+		lost := replication.GapProblem("Postgres has invalidated the slot %s, because nothing read it for longer than idle_replication_slot_timeout", name)
+		return lost.WithFix("so that it does not happen again: %s Then %s", sqltext.SetAndReload("idle_replication_slot_timeout", "0"), lost.Fix)
+	case slot.Lost && slot.LostBy != "" && slot.LostBy != "wal_removed":
+		return replication.GapProblem("Postgres has invalidated the slot %s, with the reason %s "+
+			"(while the server was a standby, it needed hot_standby_feedback, and wal_level = logical on its primary)", name, slot.LostBy)
 	case slot.Lost:
 		return replication.GapProblem("Postgres has invalidated the slot %s, and the WAL that it held is gone (see max_slot_wal_keep_size)", name)
 	case slot.Confirmed > confirmable && o.Head.SlotAdopted:

@@ -35,14 +35,9 @@ type Outbox struct {
 func RequireHead(ctx context.Context, ledger *store.Store, cfg config.Config) (*store.Head, error) {
 	head, err := ledger.Head(ctx)
 	if err == nil && head == nil {
-		return nil, noRelay(cfg)
+		return nil, noRelay(ctx, ledger, cfg)
 	}
 	return head, err
-}
-
-func noRelay(cfg config.Config) error {
-	return problem.New(problem.Setup, "this database has no relay with the slot %s", cfg.Slot).
-		WithFix("run `cdcrelay init` with the same settings, or check --database-url and --slot")
 }
 
 // WithRelay is database.WithStore for work that needs a relay that `init` has made.
@@ -73,7 +68,7 @@ func ReadIfAny(ctx context.Context, ledger *store.Store, cfg config.Config) (*Ou
 func Read(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
 	o, err := ReadIfAny(ctx, ledger, cfg)
 	if err == nil && o.Head == nil {
-		err = noRelay(cfg)
+		err = noRelay(ctx, ledger, cfg)
 	}
 	return o, err
 }
@@ -179,16 +174,24 @@ func (u columnUse) check(table *replication.Table) error {
 		return missingColumn(table, u.name, u.flag)
 	case column != nil && column.Generated:
 		return problem.New(problem.Setup, "the column %q of %s (--%s) is generated, and Postgres leaves it out of the stream", u.name, table.Name, u.flag).
-			WithFix("point --%s at a stored column, or fill this one by a default or a trigger", u.flag)
+			WithFix("point --%s at a column that is not generated: %s. Or, if this one is STORED, have a BEFORE INSERT trigger set it, "+
+				"and then make it an ordinary column: ALTER TABLE %s ALTER COLUMN %s DROP EXPRESSION;", u.flag, streamedColumns(table), table.Name, sqltext.Identifier(u.name))
 	}
 	return nil
 }
 
 func missingColumn(table *replication.Table, name, flag string) error {
-	names := make([]string, len(table.Columns))
-	for i, column := range table.Columns {
-		names[i] = column.Name
-	}
 	return problem.New(problem.Setup, "the table %s has no column %q, which --%s needs", table.Name, name, flag).
-		WithFix("set --%s to use its columns: %s", flag, strings.Join(names, ", "))
+		WithFix("set --%s to use its columns: %s", flag, streamedColumns(table))
+}
+
+// streamedColumns lists the columns that a setting may name.
+func streamedColumns(table *replication.Table) string {
+	var names []string
+	for _, column := range table.Columns {
+		if !column.Generated {
+			names = append(names, column.Name)
+		}
+	}
+	return strings.Join(names, ", ")
 }

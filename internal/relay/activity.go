@@ -50,6 +50,10 @@ type Activity struct {
 	pipeline.Counts
 	// Interruptions counts the sessions that a transient failure ended or kept from starting.
 	Interruptions uint64
+	// SettingsDiffer is set while the instance stands by with other settings than the active one has.
+	// SettingsChanges counts the times that it has taken over with such settings.
+	SettingsDiffer  bool
+	SettingsChanges uint64
 }
 
 // Monitor lets other goroutines see a relay's Activity. The zero Monitor is ready for use.

@@ -119,7 +119,7 @@ func (r *Relay) pauseForLedger(ctx context.Context, ledger *store.Store) error {
 	if r.outage.fault.Obstacle().Cause == event.LedgerLocked {
 		r.outage.pauses.Reset() // Each try waits for the lock, and `status` can see its holder only then.
 	}
-	_, _ = r.tryLock(ctx, ledger) // standBy repeats this, and deals with the result.
+	_, _, _ = r.tryLock(ctx, ledger) // standBy repeats this, and deals with the result.
 	return poll.Sleep(ctx, r.outage.pauses.NextBackOff())
 }
 

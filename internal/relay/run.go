@@ -38,6 +38,8 @@ type Relay struct {
 	outage     *ledgerOutage
 	// role is the one that the last session logged in as.
 	role string
+	// settingsChanges is how this instance's settings differ from the relay's, while it stands by.
+	settingsChanges []string
 	// repeats holds the messages that have been logged since the relay was blocked, and is nil otherwise.
 	repeats atomic.Pointer[sync.Map]
 }
@@ -101,6 +103,7 @@ func (r *Relay) Run(ctx context.Context) error {
 func (r *Relay) runSession(ctx context.Context) (streamed bool, err error) {
 	var unblocking sync.WaitGroup
 	s := &session.Session{Config: r.Config, Log: r.Log, Memory: &r.memory, Monitor: &r.Monitor.Pipeline}
+	s.OnSettingsChange = func() { r.Monitor.update(func(a *Activity) { a.SettingsChanges++ }) }
 	s.OnStreaming = func(ctx context.Context) {
 		streamed = true
 		r.Monitor.become(Active)

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"cdcrelay/internal/database"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	standbyInterval = time.Second
+	standbyInterval  = time.Second
+	shutdownInterval = 5 * time.Second
 	// A blocked instance that has stood by for unblockAfter takes it that another one works. That is longer than
 	// another blocked instance holds the lock for its own try.
 	unblockAfter = 10 * time.Second
@@ -34,9 +36,12 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 	defer loginCheck.Wait()
 	checking, stopChecking := context.WithCancel(ctx)
 	defer stopChecking()
+	defer r.noteSettings(nil)
+	shutdownChecks := time.NewTicker(shutdownInterval)
+	defer shutdownChecks.Stop()
 	refused := make(chan error, 1)
 	for announced, began := "", time.Now(); ; {
-		waitingFor, err := r.tryLock(ctx, s.Ledger)
+		waitingFor, head, err := r.tryLock(ctx, s.Ledger)
 		if err != nil {
 			return err
 		}
@@ -54,12 +59,17 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 			announced = waitingFor
 			r.Log.Info("standing by", "slot", r.Config.Slot, "cause", waitingFor)
 		}
+		r.noteSettings(s.Outbox.Columns.SettingsChanges(head, r.Config))
 		r.Monitor.become(StandingBy)
 		if time.Since(began) > unblockAfter {
 			r.unblock()
 		}
 		select {
 		case <-time.After(standbyInterval):
+		case <-shutdownChecks.C:
+			if err := r.checkShutdown(ctx, s.Ledger); err != nil {
+				return err
+			}
 		case err := <-refused:
 			return causeError{err, ByKafka}
 		case <-ctx.Done():
@@ -68,21 +78,27 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 	}
 }
 
-// tryLock says what this instance is waiting for, or "" once it has the lock.
-func (r *Relay) tryLock(ctx context.Context, ledger *store.Store) (string, error) {
+// tryLock says what this instance is waiting for, or "" once it has the lock. It also returns the head, as it was just before.
+func (r *Relay) tryLock(ctx context.Context, ledger *store.Store) (string, *store.Head, error) {
 	ctx, cancel := context.WithTimeout(ctx, session.StatementLimit)
 	defer cancel()
 	head, err := preflight.RequireHead(ctx, ledger, r.Config)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	if head.State == store.StateReleased {
-		return "the slot was released; nothing is relayed until `cdcrelay recover` is run", nil
+		return "the slot was released; nothing is relayed until `cdcrelay recover` is run", head, nil
 	}
 	if locked, err := ledger.TryLock(ctx); locked || err != nil {
-		return "", err
+		return "", head, err
 	}
-	return "another instance or command has the slot", nil
+	return "another instance or command has the slot", head, nil
+}
+
+func (r *Relay) checkShutdown(ctx context.Context, ledger *store.Store) error {
+	ctx, cancel := context.WithTimeout(ctx, session.StatementLimit)
+	defer cancel()
+	return database.CheckShutdown(ctx, r.Config, ledger.Conn())
 }
 
 // checkKafkaLogin has a standby find out now whether Kafka takes its credentials, and sends the problem if not.

@@ -66,6 +66,8 @@ type Session struct {
 	Reclaim bool
 	// OnStreaming is called once every check has succeeded, with a context that ends with the stream.
 	OnStreaming func(context.Context)
+	// OnSettingsChange is called if the session has replaced the relay's settings with different ones.
+	OnSettingsChange func()
 }
 
 // NeedsRestart reports whether a session ended only so that the next can start from the catalog as it is now.

@@ -93,9 +93,19 @@ func (s *Session) claim(ctx context.Context, server *replication.Conn, catalog s
 	return nil
 }
 
+// recordSettings makes this session's settings the relay's, and warns if that changes what is published.
 func (s *Session) recordSettings(ctx context.Context, catalog store.Catalog) error {
-	if before := s.Outbox.Head.Routing; !before.Equal(s.Config.Routing) {
-		s.Log.Info("the routing settings have changed", "before", before, "now", s.Config.Routing)
+	if missing := preflight.MissingTraceColumn(s.Config, s.Outbox.Table); missing != nil {
+		s.Log.Warn(missing.Cause, "fix", missing.Fix)
 	}
-	return s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.Columns.History, s.Config.ExactlyOnce)
+	if err := s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
+		return err
+	}
+	if changes := s.Outbox.Columns.SettingsChanges(s.Outbox.Head, s.Config); len(changes) > 0 {
+		s.Log.Warn("taking over with other settings than the relay had", "changes", changes, "fix", "unless you meant to change them: "+preflight.SettingsFix)
+		if s.OnSettingsChange != nil {
+			s.OnSettingsChange()
+		}
+	}
+	return nil
 }

@@ -128,6 +128,7 @@ func (i *initializer) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	i.warnOfTraceColumn(box)
 	// This comes before the slot, which would hold WAL while somebody with the rights in Kafka is found.
 	if err := i.makeLedgerTopic(ctx, box.Head); err != nil {
 		return err
@@ -141,6 +142,12 @@ func (i *initializer) prepare(ctx context.Context) error {
 	return i.checkUnbroken(ctx)
 }
 
+func (i *initializer) warnOfTraceColumn(box *preflight.Outbox) {
+	if missing := preflight.MissingTraceColumn(i.cfg, box.Table); missing != nil {
+		i.log.Warn(missing.Cause, "fix", missing.Fix)
+	}
+}
+
 // prepareWithoutSlot is prepare for --no-slot. It does not check an existing relay's slot either, because a lost slot must
 // not fail the deployment that would repair it.
 func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
@@ -148,6 +155,7 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	i.warnOfTraceColumn(box)
 	i.result.SlotPending = box.Head.State == store.StateNew
 	if i.result.SlotPending && box.Rows.OrderColumn == "" && !box.Head.UnorderedBackfill {
 		i.log.Warn("the table has no order column, so the first run will refuse to publish rows that are written before it",

@@ -246,7 +246,7 @@ func TestCleanupNamesAMissingRightAndIndexAndDeliveryGoesOn(t *testing.T) {
 	r.Exec("INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload) VALUES ($1, 'order', 'b', 'Twin', '{}')", twin)
 	relay := r.StartRelay("--retention", "0s")
 	relay.WaitStderr("GRANT DELETE ON public.outbox TO")
-	relay.WaitStderr("CREATE INDEX ON public.outbox")
+	relay.WaitStderr("CREATE INDEX CONCURRENTLY ON public.outbox")
 	r.WaitRecords(12)
 	r.Exec("GRANT DELETE ON outbox TO " + role)
 	awaitOutboxIDs(r, twin, twin)

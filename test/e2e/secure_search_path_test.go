@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/url"
 	"slices"
+	"strings"
 	"testing"
 
 	. "cdcrelay/test/rig"
@@ -115,7 +116,7 @@ func TestIndexFunctionThatNeedsTheSearchPathIsNamedWithItsFix(t *testing.T) {
 	r.Exec(`CREATE FUNCTION kind(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1'; CREATE INDEX ON outbox (kind(type))`)
 	r.Exec(`CREATE FUNCTION helper(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1';
 		CREATE OR REPLACE FUNCTION kind(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT helper($1)'`)
-	r.MustExit(1, []string{"kind", "SET search_path FROM CURRENT"}, "verify")
-	r.Exec(`ALTER FUNCTION kind SET search_path FROM CURRENT`)
+	refusal := r.MustExit(1, []string{"kind", "SET search_path FROM CURRENT"}, "verify")
+	r.ApplyPrintedFix(strings.ReplaceAll(refusal.Stderr, `\"`, `"`))
 	r.MustRun("verify")
 }

@@ -67,9 +67,11 @@ func (r *Rig) WaitCheckPasses(check string, flags ...string) {
 	})
 }
 
-var printedStep = regexp.MustCompile("\\b(?:ALTER|CREATE|DROP|GRANT|SELECT) [^;]*;|run `cdcrelay [^`]*`|restart Postgres")
+// printedStep matches statements that stand side by side, a cdcrelay command, or a restart.
+var printedStep = regexp.MustCompile("(?:\\b(?:ALTER|CREATE|DROP|GRANT|ROLLBACK|SELECT|VACUUM) [^;]*; *)+|run `cdcrelay [^`]*`|restart Postgres")
 
-// ApplyPrintedFix carries out a fix's SQL, as the superuser, and its cdcrelay commands, in the order printed.
+// ApplyPrintedFix carries out a fix's SQL and its cdcrelay commands, in the order printed. Statements that stand side by
+// side go to one `psql -c`, as the superuser.
 func (r *Rig) ApplyPrintedFix(fix string, flags ...string) {
 	r.T.Helper()
 	fix, _, _ = strings.Cut(fix, "or, on RDS")
@@ -87,7 +89,7 @@ func (r *Rig) ApplyPrintedFix(fix string, flags ...string) {
 			Must(r.T, r.Postgres.StopFast(Patience))
 			Must(r.T, r.Postgres.Start())
 		default:
-			r.Exec(step)
+			r.PsqlCommand(step)
 		}
 	}
 }

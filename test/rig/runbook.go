@@ -3,13 +3,10 @@
 package rig
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Runbook is a page of docs/ whose commands a test runs: the cdcrelay lines of its sh blocks, and
@@ -101,7 +98,7 @@ func (b *Runbook) Step(heading string) Result {
 	b.rig.T.Helper()
 	step := b.take(heading)
 	if step.isSQL {
-		return Result{Stdout: b.query(step.text)}
+		return Result{Stdout: b.rig.PsqlCommand(step.text)}
 	}
 	return b.rig.MustRun(b.arguments(step)...)
 }
@@ -149,27 +146,4 @@ func (b *Runbook) arguments(step runbookStep) []string {
 		b.rig.T.Fatalf("%s: %s: %v", b.page, step.text, err)
 	}
 	return strings.Split(strings.TrimSuffix(string(words), "\x00"), "\x00")
-}
-
-func (b *Runbook) query(sql string) string {
-	t := b.rig.T
-	t.Helper()
-	conn, err := b.rig.DB.Acquire(t.Context())
-	Must(t, err)
-	defer conn.Release()
-	var results []*pgconn.Result
-	if results, err = conn.Conn().PgConn().Exec(t.Context(), sql).ReadAll(); err != nil {
-		t.Fatalf("%s: %s: %v", b.page, sql, err)
-	}
-	var out strings.Builder
-	for _, result := range results {
-		for _, row := range result.Rows {
-			columns := make([]string, len(row))
-			for i, value := range row {
-				columns[i] = string(value)
-			}
-			fmt.Fprintln(&out, strings.Join(columns, "|"))
-		}
-	}
-	return out.String()
 }

@@ -48,3 +48,17 @@ func (r *Rig) RunPsql(script string) {
 		r.T.Fatalf("psql: %v\n%s", err, out)
 	}
 }
+
+// PsqlCommand gives SQL to one `psql -c`, as the superuser. It has to succeed. The result is its rows, one to a line,
+// with | between the columns.
+func (r *Rig) PsqlCommand(sql string) string {
+	r.T.Helper()
+	psql := exec.Command(r.Postgres.Tool("psql"), "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-c", sql, r.Postgres.URL(r.Name))
+	var complaints strings.Builder
+	psql.Stderr = &complaints
+	rows, err := psql.Output()
+	if err != nil {
+		r.T.Fatalf("psql -c %q: %v\n%s", sql, err, &complaints)
+	}
+	return string(rows)
+}

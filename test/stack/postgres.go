@@ -191,6 +191,14 @@ func (p *Postgres) Start() error {
 // StopFast is pg_ctl stop -m fast. It fails if something holds the shutdown up beyond limit.
 func (p *Postgres) StopFast(limit time.Duration) error {
 	p.process.Signal(syscall.SIGINT)
+	return p.AwaitStop(limit)
+}
+
+// BeginSmartShutdown is pg_ctl stop -m smart --no-wait: the server stops once its clients have disconnected.
+func (p *Postgres) BeginSmartShutdown() { p.process.Signal(syscall.SIGTERM) }
+
+// AwaitStop fails if something holds a shutdown up beyond limit.
+func (p *Postgres) AwaitStop(limit time.Duration) error {
 	select {
 	case <-p.process.Exited():
 		return nil
