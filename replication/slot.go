@@ -95,11 +95,24 @@ type Snapshot struct {
 	Name string
 }
 
-// CreateSlot makes a slot, a failover slot where it can be one. It uses db only to explain a failure.
+// CreateSlot makes a slot, a failover slot where it can be one. Postgres first waits for every open writing transaction
+// of the whole server. CreateSlot gives up on one that lasts another ten seconds, and uses db only to name it.
 func (c *Conn) CreateSlot(ctx context.Context, db Querier, name string, temporary bool) (Snapshot, error) {
-	// Creation waits for every open writing transaction of the whole server.
-	// The session is then idle in the snapshot's transaction, until the caller has imported it.
-	if err := c.conn.Exec(ctx, "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = 0").Close(); err != nil {
+	snapshot, err := c.createSlot(ctx, name, temporary, "10s")
+	if sqlState(err) == pgerrcode.LockNotAvailable {
+		err = blockedCreation(ctx, db)
+	}
+	return snapshot, err
+}
+
+// AwaitNewSlot is CreateSlot, but waits for the open transactions until ctx ends.
+func (c *Conn) AwaitNewSlot(ctx context.Context, name string, temporary bool) (Snapshot, error) {
+	return c.createSlot(ctx, name, temporary, "0")
+}
+
+func (c *Conn) createSlot(ctx context.Context, name string, temporary bool, lockTimeout string) (Snapshot, error) {
+	// The session stays idle in the snapshot's transaction, until the caller has imported it.
+	if err := c.conn.Exec(ctx, "SET lock_timeout = '"+lockTimeout+"'; SET idle_in_transaction_session_timeout = 0").Close(); err != nil {
 		return Snapshot{}, err
 	}
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: temporary, SnapshotAction: "EXPORT_SNAPSHOT"}
@@ -108,13 +121,13 @@ func (c *Conn) CreateSlot(ctx context.Context, db Querier, name string, temporar
 	}
 	created, err := pglogrepl.CreateReplicationSlot(ctx, c.conn, sqltext.Identifier(name), "pgoutput", options)
 	if err != nil {
-		return Snapshot{}, explainCreation(ctx, db, name, temporary, err)
+		return Snapshot{}, explainCreation(name, temporary, err)
 	}
 	start, err := event.ParseLSN(created.ConsistentPoint)
 	return Snapshot{Start: start, Name: created.SnapshotName}, err
 }
 
-func explainCreation(ctx context.Context, db Querier, name string, temporary bool, err error) error {
+func explainCreation(name string, temporary bool, err error) error {
 	switch sqlState(err) {
 	case pgerrcode.DuplicateObject:
 		return ErrSlotExists
@@ -126,14 +139,19 @@ func explainCreation(ctx context.Context, db Querier, name string, temporary boo
 		return problem.New(problem.Setup, "Postgres has no free replication slot for %s", purpose).
 			WithFix("drop one that nothing uses and that is no relay's (SELECT slot_name FROM pg_replication_slots WHERE NOT active;), " +
 				"or raise max_replication_slots and restart Postgres")
-	case pgerrcode.LockNotAvailable:
-		return blockedCreation(ctx, db)
 	}
 	return fmt.Errorf("creating the slot %s: %w", name, err)
 }
 
-func blockedCreation(ctx context.Context, db Querier) error {
-	blocker, fix := "it has ended since", ""
+// OpenTransaction is a writing transaction that has not ended.
+type OpenTransaction struct {
+	// Name says which it is, and EndSQL is the statement that ends it.
+	Name, EndSQL string
+}
+
+// OldestTransaction returns the oldest writing transaction of the whole server, or nil if there is none.
+func OldestTransaction(ctx context.Context, db Querier) (*OpenTransaction, error) {
+	var oldest OpenTransaction
 	err := db.QueryRow(ctx, `
 		SELECT blocker, fix FROM (
 			SELECT backend_xid, format('process %s in the database %I', pid, datname), format('SELECT pg_terminate_backend(%s);', pid)
@@ -141,12 +159,23 @@ func blockedCreation(ctx context.Context, db Querier) error {
 			UNION ALL
 			SELECT transaction, format('the prepared transaction %L in the database %I', gid, database), format('ROLLBACK PREPARED %L;', gid)
 			FROM pg_prepared_xacts
-		) open (xid, blocker, fix) ORDER BY age(xid) DESC LIMIT 1`).Scan(&blocker, &fix)
-	blocked := problem.New(problem.Setup, "a long open transaction keeps the slot from being created: %s", blocker)
-	if err != nil {
-		return blocked.WithFix("run the command again")
+		) open (xid, blocker, fix) ORDER BY age(xid) DESC LIMIT 1`).Scan(&oldest.Name, &oldest.EndSQL)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
 	}
-	return blocked.WithFix("wait for it to end, or end it (%s), then run the command again", fix)
+	if err != nil {
+		return nil, fmt.Errorf("looking for open transactions: %w", err)
+	}
+	return &oldest, nil
+}
+
+func blockedCreation(ctx context.Context, db Querier) error {
+	const cause = "a long open transaction keeps the slot from being created: %s"
+	oldest, err := OldestTransaction(ctx, db)
+	if oldest == nil || err != nil {
+		return problem.New(problem.Setup, cause, "it has ended since").WithFix("run the command again")
+	}
+	return problem.New(problem.Setup, cause, oldest.Name).WithFix("wait for it to end, or end it (%s), then run the command again", oldest.EndSQL)
 }
 
 // EnableFailover marks a slot that was made by hand, or under an older Postgres, for copying to standbys.

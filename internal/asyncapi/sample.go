@@ -40,9 +40,12 @@ type Sample struct {
 
 // TakeSample reads pages from all over the outbox, and the same ones while its size stays the same. It needs no relay.
 func TakeSample(ctx context.Context, cfg config.Config, log *slog.Logger) (Sample, error) {
-	s := &sampler{Sample: Sample{kinds: map[string]kind{}}, template: cfg.Routing.Topic}
-	err := database.WithStore(ctx, cfg, func(ledger *store.Store) error { return s.read(ctx, ledger, cfg, log) })
-	return s.Sample, err
+	s := new(sampler)
+	err := database.ReadOutbox(ctx, cfg, store.New(nil, cfg.Slot), func(ctx context.Context, reader *store.Store) error {
+		s = &sampler{Sample: Sample{kinds: map[string]kind{}}, template: cfg.Routing.Topic}
+		return s.read(ctx, reader, cfg, log)
+	})
+	return s.Sample, database.Explain(err)
 }
 
 func (s *sampler) read(ctx context.Context, ledger *store.Store, cfg config.Config, log *slog.Logger) error {

@@ -56,7 +56,7 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	// So there the sequence is also compared with the ledger, although a rollback then looks like a loss.
 	if q.Patient && q.continuous && q.countersLag() {
 		listed := max(0, q.now.Tally.InsertsKnown-max(q.before.Tally.InsertsKnown, q.before.Total().Inserts))
-		q.unlisted = q.now.SequenceMoved(q.before) - listed
+		q.beyondLedger = q.now.SequenceMoved(q.before) - listed
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 
 // Gap is a time during which the stream did not show the outbox's inserts.
 type Gap struct {
-	// Ledger has a connection that is in no transaction. Outbox was opened after the gap had ended, if it has.
+	// Ledger is that of a database.OutboxReader's work. Outbox was opened after the gap had ended, if it has.
 	Ledger *store.Store
 	Outbox *preflight.Outbox
 	// NewEpoch is set if the head's counters are those of another Postgres cluster.
@@ -35,8 +35,8 @@ type inquiry struct {
 	continuous, complete bool
 	// uncounted is how far the sequence has moved beyond the counted inserts, where those may lack some.
 	uncounted int64
-	// unlisted is how far the sequence has moved beyond the listed events. It is set only on Postgres 14.
-	unlisted int64
+	// beyondLedger is how far the sequence has moved beyond the listed events. It is set only on Postgres 14.
+	beyondLedger int64
 	// dropped are the tables of before that no longer exist.
 	dropped []uint32
 
@@ -54,6 +54,7 @@ type inquiry struct {
 }
 
 // Loss says why a missed event may have lost its row, or returns "" if the evidence shows that none has.
+// It fails with store.ErrSnapshotStale if the table has been migrated since the Outbox was opened.
 func (g Gap) Loss(ctx context.Context) (reason string, err error) {
 	const attempts = 3
 	for range attempts {
@@ -79,11 +80,11 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 	if err := q.readCounters(ctx); err != nil {
 		return "", err
 	}
-	if q.complete && q.uncounted <= 0 && q.unlisted <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
+	if q.complete && q.uncounted <= 0 && q.beyondLedger <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
 		return "", nil
 	}
 
-	if q.snapshot, err = q.Ledger.OpenSnapshot(ctx, q.Outbox.Rows, nil); err != nil {
+	if q.snapshot, err = q.Outbox.OpenSnapshot(ctx, q.Ledger); err != nil {
 		return "", err
 	}
 	defer q.snapshot.Discard(ctx)

@@ -21,7 +21,7 @@ func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
 	if slices.ContainsFunc(q.dropped, q.tookInserts) {
 		return "a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
 	}
-	if lost := max(q.unexplainedLead(found), q.unlisted-found.newRows-q.inSlot); lost > 0 {
+	if lost := max(q.unexplainedLead(found), q.beyondLedger-found.newRows-q.inSlot); lost > 0 {
 		return fmt.Sprintf("rows have been deleted from the outbox, or may have been: its sequence shows %d inserts during the gap "+
 			"that left no row and that Postgres has not counted, as when rows were deleted by a session that is still open, or with their partition", lost), nil
 	}

@@ -164,6 +164,18 @@ func (d *doctor) connect(ctx context.Context) (string, error) {
 	return fmt.Sprintf("connected to PostgreSQL %s as %s", version, conn.Config().User), nil
 }
 
+const readOnlySQL = "SET default_transaction_read_only = on; SET statement_timeout = '15s'; SET lock_timeout = '3s'"
+
+// readOutbox runs a check's work on the outbox's rows, in a session like that of connectToRead which also gives way to migrations.
+func (d *doctor) readOutbox(ctx context.Context, work database.ReadWork) error {
+	return database.ReadOutbox(ctx, d.cfg, d.ledger, func(ctx context.Context, reader *store.Store) error {
+		if _, err := reader.Conn().Exec(ctx, readOnlySQL); err != nil {
+			return err
+		}
+		return work(ctx, reader)
+	})
+}
+
 // connectToRead opens a read-only session with short timeouts, so that the server itself keeps it from changing or blocking anything.
 func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	conn, err := database.Connect(ctx, cfg)
@@ -173,7 +185,7 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Exec(ctx, "SET default_transaction_read_only = on; SET statement_timeout = '15s'; SET lock_timeout = '3s'"); err != nil {
+	if _, err := conn.Exec(ctx, readOnlySQL); err != nil {
 		database.Close(conn)
 		return nil, err
 	}

@@ -106,7 +106,12 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 	fix := "run `cdcrelay init`"
 	if d.tableFits() {
 		// If the rows cannot be read, the check of the rights has said why.
-		if hasRows, _ := d.Table.HasRows(ctx, d.db); hasRows {
+		var hasRows bool
+		_ = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
+			hasRows, err = d.Table.HasRows(ctx, reader.Conn())
+			return err
+		})
+		if hasRows {
 			fix = "the table has rows: run `cdcrelay init --existing publish` to send them too, or give --existing skip"
 		}
 	}
@@ -140,7 +145,12 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 
 func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
 	if d.Head != nil {
-		return evidence.GapWouldLose(ctx, d.ledger, &d.Outbox)
+		var deletes bool
+		err := d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
+			deletes, err = evidence.GapWouldLose(ctx, reader, &d.Outbox)
+			return err
+		})
+		return deletes, err
 	}
 	// Before there is a ledger, only the statistics can tell.
 	usage, err := d.Table.Usage(ctx, d.db)
@@ -182,7 +192,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	}
 	var sampled, faulty int
 	var fault *event.Fault
-	err = d.ledger.SampleNewest(ctx, d.Table, func(row event.Event) error {
+	visit := func(row event.Event) error {
 		record, err := router.Route(row)
 		if err != nil {
 			return err
@@ -194,6 +204,10 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 		need := d.needs[record.Topic]
 		d.needs[record.Topic] = topicNeed{largest: max(need.largest, record.WireSize()), keyless: need.keyless || record.Key == nil}
 		return nil
+	}
+	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) error {
+		sampled, faulty = 0, 0
+		return reader.SampleNewest(ctx, d.Table, visit)
 	})
 	if fault != nil {
 		d.note(Warning, fmt.Sprintf("%d of %d sampled rows cannot be sent (%s)", faulty, sampled, fault.Cause), fault.Detail)

@@ -153,10 +153,20 @@ func (v verifier) open(ctx context.Context) (box *preflight.Outbox, gap string, 
 // comparison had it too and the stream has passed that one since.
 func (v verifier) compare(ctx context.Context, passed *comparison) (c comparison, err error) {
 	v.step("comparing the outbox with the ledger")
+	err = database.ReadOutbox(ctx, v.cfg, v.ledger, preflight.UntilCurrent(func(ctx context.Context, reader *store.Store) (err error) {
+		v.ledger = reader
+		c, err = v.compareOnce(ctx, passed)
+		return err
+	}))
+	return c, err
+}
+
+// compareOnce is one try, which a migration can cut short.
+func (v verifier) compareOnce(ctx context.Context, passed *comparison) (c comparison, err error) {
 	if c.box, c.Gap, err = v.open(ctx); err != nil {
 		return c, err
 	}
-	snapshot, err := v.ledger.OpenSnapshot(ctx, c.box.Rows, nil)
+	snapshot, err := c.box.OpenSnapshot(ctx, v.ledger)
 	if err != nil {
 		return c, err
 	}

@@ -27,7 +27,12 @@ func (p *pass) publishChanged(ctx context.Context) error {
 	}
 	var missed *store.MissedRows
 	var lastSeq int64
-	err := p.inSnapshot(ctx, p.box.Rows, func(snapshot *store.Snapshot) (err error) {
+	err := p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) error {
+		snapshot, err := p.box.OpenSnapshot(ctx, p.ledger)
+		if err != nil {
+			return err
+		}
+		defer snapshot.Discard(ctx)
 		if err := FindDoubts(ctx, snapshot, p.box, p.Config, p.scope); err != nil {
 			return err
 		}
@@ -48,7 +53,10 @@ func (p *pass) publishChanged(ctx context.Context) error {
 		if p.scope.All {
 			return copyMissed(snapshot)
 		}
-		return within(ctx, snapshot, tables, copyMissed)
+		if err := within(ctx, snapshot, tables, copyMissed); err != nil || missed != nil {
+			return err
+		}
+		return snapshot.Close(ctx)
 	})
 	if err == nil && missed != nil {
 		err = p.publish(ctx, missed)
@@ -67,7 +75,7 @@ func (p *pass) resolveDoubts(ctx context.Context, lastSeq int64, action store.Do
 	if err := p.awaitStream(ctx); err != nil {
 		return err
 	}
-	return p.givingWay(ctx, func() (err error) {
+	return p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) (err error) {
 		if p.result.Skipped, err = p.ledger.ResolveDoubts(ctx, p.box.Rows, lastSeq, action); err != nil {
 			return err
 		}
@@ -95,7 +103,12 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 			continue
 		}
 		var missed *store.MissedRows
-		err := p.inSnapshot(ctx, rows, func(snapshot *store.Snapshot) (err error) {
+		err := p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) error {
+			snapshot, err := p.ledger.OpenSnapshot(ctx, rows, nil)
+			if err != nil {
+				return err
+			}
+			defer snapshot.Discard(ctx)
 			missed, err = p.ledger.CopyMissed(ctx, snapshot, store.KeepDoubts)
 			return err
 		})
@@ -112,7 +125,7 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 // checkUnreadable refuses to go on past a detached table that holds unlisted rows, and that the relay's role may not read.
 func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, rows store.OutboxTable) error {
 	var unlisted int64
-	err := p.givingWay(ctx, func() (err error) {
+	err := p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) (err error) {
 		unlisted, err = p.ledger.CountUnlistedIn(ctx, table, rows.IDColumn)
 		return err
 	})
@@ -130,25 +143,10 @@ func (p *pass) checkUnreadable(ctx context.Context, table store.DetachedTable, r
 		sqltext.Identifier(table.Name.Schema), role, table.Name)
 }
 
-// inSnapshot does work in a snapshot of the rows, and commits it.
-func (p *pass) inSnapshot(ctx context.Context, rows store.OutboxTable, work func(*store.Snapshot) error) error {
-	return p.givingWay(ctx, func() error {
-		snapshot, err := p.ledger.OpenSnapshot(ctx, rows, nil)
-		if err != nil {
-			return err
-		}
-		defer snapshot.Discard(ctx)
-		if err := work(snapshot); err != nil {
-			return err
-		}
-		return snapshot.Close(ctx)
-	})
-}
-
 // publish gives the pipeline those of the rows that the stream turns out not to show, and waits until they are listed.
 func (p *pass) publish(ctx context.Context, missed *store.MissedRows) error {
-	if empty, err := missed.IsEmpty(ctx); empty || err != nil {
-		return errors.Join(err, missed.Close(ctx))
+	if missed.IsEmpty() {
+		return missed.Close(ctx)
 	}
 	if err := p.awaitStream(ctx); err != nil {
 		return err
@@ -156,7 +154,7 @@ func (p *pass) publish(ctx context.Context, missed *store.MissedRows) error {
 	var batch []event.Event
 	var bytes int
 	var count int64
-	err := missed.Each(ctx, func(row event.Event) (err error) {
+	err := missed.EachUnstreamed(ctx, func(row event.Event) (err error) {
 		batch, bytes, count = append(batch, row), bytes+row.Size(), count+1
 		if len(batch) >= batchRows || bytes >= batchBytes {
 			err = p.send(ctx, batch)

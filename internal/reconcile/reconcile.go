@@ -11,11 +11,12 @@
 //  4. Give the others to the pipeline, between the stream's transactions, and wait until they are listed too (send).
 //  5. Resolve the doubts, and record the tables as accounted for (finish). If anything fails before this, all is done again.
 //
-// Steps 2 and 5 read the outbox, and give way to any migration that waits for it (giveway.go).
+// Steps 2 and 5 read the outbox, and give way to any migration that waits for it (database.OutboxReader).
 // Cleanup takes nothing off the ledger from the change until step 5.
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -47,6 +48,8 @@ type Reconciler struct {
 	Wake func()
 	// RestartedFor outlives the session. It holds the attachments that a stream has been restarted for.
 	RestartedFor *[]string
+	// InCommand is set if the session is that of a command, which wants to hear at once of a request that cannot be answered.
+	InCommand bool
 
 	due      chan struct{}
 	batches  chan []event.Event
@@ -115,6 +118,11 @@ func (r *Reconciler) Run(ctx context.Context) error {
 			}
 			return err
 		}, backoff.WithContext(pause, ctx), func(err error, _ time.Duration) {
+			if errors.Is(err, database.ErrGaveWay) || errors.Is(err, store.ErrSnapshotStale) {
+				r.Log.Info("reconciling gave way to a migration, and starts again after it")
+				pause.Reset()
+				return
+			}
 			r.Log.Warn("reconciling was interrupted, and will be tried again; delivery goes on", "error", err.Error())
 		})
 		if ctx.Err() != nil {
@@ -130,22 +138,40 @@ func (r *Reconciler) Run(ctx context.Context) error {
 // pass is one try at a reconciliation.
 type pass struct {
 	*Reconciler
+	// ledger is on the reader's connection. The pass ends if the reader has to give way.
+	reader *database.OutboxReader
 	ledger *store.Store
 	box    *preflight.Outbox
 	scope  Scope
 	result store.Reconciliation
 }
 
-func (r *Reconciler) runOnce(ctx context.Context) error {
-	conn, err := database.Connect(ctx, r.Config)
-	if err != nil {
+func (r *Reconciler) runOnce(ctx context.Context) (err error) {
+	p := &pass{Reconciler: r, reader: &database.OutboxReader{Config: r.Config, Ledger: r.Ledger}}
+	defer p.reader.Close()
+	if p.ledger, err = p.reader.Store(ctx); err != nil {
 		return err
 	}
-	defer database.Close(conn)
-	p := &pass{Reconciler: r, ledger: r.Ledger.On(conn)}
 	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
 		return err
 	}
+	err = database.Explain(p.run(ctx))
+	found, ok := errors.AsType[*problem.Error](err)
+	if !ok || found.Kind == problem.Gap || r.InCommand || p.box.Changes().Due() {
+		return err
+	}
+	// Nothing but a request is waiting, and that must not stop a relay which is delivering. So the problem goes to
+	// whoever asked, and counts as transient here.
+	failure := store.ReconcileFailure{Request: p.box.Head.Reconcile.Asked, Cause: found.Cause, Fix: found.Fix}
+	ledger, err := p.reader.Store(ctx)
+	if err == nil {
+		err = ledger.SetReconcileFailure(ctx, failure)
+	}
+	return cmp.Or(err, errors.New(found.Error()))
+}
+
+func (p *pass) run(ctx context.Context) (err error) {
+	conn := p.ledger.Conn()
 	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {
 		return err
 	}

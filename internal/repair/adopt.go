@@ -35,23 +35,21 @@ func (r *recovery) adopt(ctx context.Context) error {
 }
 
 func (r *recovery) takeOver(ctx context.Context) error {
-	reader, err := database.Connect(ctx, r.cfg)
+	reader, err := r.reader.Store(ctx)
 	if err != nil {
 		return err
 	}
-	defer database.Close(reader)
-	if err := r.startAtSlot(ctx, reader); err != nil {
+	if err := r.startAtSlot(ctx, reader.Conn()); err != nil {
 		return err
 	}
 
 	r.log.Info("taking a snapshot")
 	var start event.LSN
-	err = r.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		for again := true; again; again = errors.Is(err, store.ErrSnapshotStale) {
-			start, err = r.rememberSnapshot(ctx, r.ledger.On(reader))
-		}
+	err = r.read(ctx, preflight.UntilCurrent(func(ctx context.Context, current *store.Store) (err error) {
+		reader = current // The ids are remembered on the connection of the try that succeeds.
+		start, err = r.rememberSnapshot(ctx, reader)
 		return err
-	})
+	}))
 	if err != nil {
 		return err
 	}
@@ -70,7 +68,7 @@ func (r *recovery) takeOver(ctx context.Context) error {
 	}
 	r.log.Info("recording the earlier rows as skipped")
 	return r.ledger.KeepLock(ctx, func(ctx context.Context) (err error) {
-		r.result.Skipped, err = r.ledger.On(reader).FinishAdoption(ctx, start, catalog)
+		r.result.Skipped, err = reader.FinishAdoption(ctx, start, catalog)
 		return err
 	})
 }
@@ -121,14 +119,19 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 		return 0, err
 	}
 	defer server.Close()
-	exported, err := server.CreateSlot(ctx, reader.Conn(), snapshotSlot(server), true)
+	exported, err := r.createSlot(ctx, server, reader, snapshotSlot(server), true)
 	if err != nil {
 		return 0, err
 	}
-	snapshot, err := reader.OpenSnapshot(ctx, r.Rows, &exported)
+	latest, err := preflight.Open(ctx, reader, r.cfg)
 	if err != nil {
 		return 0, err
 	}
+	snapshot, err := reader.OpenSnapshot(ctx, latest.Rows, &exported)
+	if err != nil {
+		return 0, err
+	}
+	defer snapshot.Discard(ctx)
 	// No reader has been shown the rows that came with a partition since `init`. They are left to the reconciliation.
 	box, err := preflight.Open(ctx, reader, r.cfg)
 	if err != nil {
@@ -167,8 +170,4 @@ func (r *recovery) drainAdopted(ctx context.Context, until event.LSN) error {
 			WithFix("stop its earlier reader for good, then run `cdcrelay init` again"))
 	}
 	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Drain, Reader: reader, Source: pipeline.FromStream(reader, until, pipeline.StreamHooks{})})
-}
-
-func snapshotSlot(server *replication.Conn) string {
-	return fmt.Sprintf("cdcrelay_snapshot_%d", server.PID)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
@@ -23,65 +22,45 @@ import (
 // errSlotChanged means that somebody else made, moved or dropped the slot, or that Postgres invalidated it.
 var errSlotChanged = errors.New("the slot has changed")
 
-// cut divides all events in two: the snapshot has the rows of those below start, and the slot will give the rest.
-type cut struct {
-	start    event.LSN
-	snapshot *store.Snapshot
-	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
-	madeSlot bool
-	// box is the outbox as the snapshot has it, and baseline is what the head will keep of that.
-	box      *preflight.Outbox
-	baseline store.Baseline
-	// lastSeq is the snapshot's last ledger entry.
-	lastSeq int64
-}
-
 // catchUp ends the gap:
 //
 //  1. Mend the publication.
-//  2. Take a cut: a snapshot of the table, and the LSN from which the slot will give all later events.
-//  3. Publish the snapshot's rows that the ledger does not list.
+//  2. Take a cut: a copy of the rows that the ledger does not list, and the LSN from which the slot will give all later events.
+//  3. Publish those rows.
 //  4. If the old slot was kept, publish its events below the cut whose rows are gone.
 //  5. Resolve the rows in doubt.
 //  6. Move the head to the cut, and make it ready.
 //
-// Steps 3 and 4 list each event as they go, and the head is not ready before step 6. So after a crash, errSlotChanged
-// or store.ErrSnapshotStale, another call takes a new cut and publishes only what is still unlisted.
-func (r *recovery) catchUp(ctx context.Context) (err error) {
+// Steps 3 and 4 wait for Kafka, and hold no lock on the outbox. They list each event as they go, and the head is not
+// ready before step 6. So after a crash, or when another cut is needed, another call publishes only what is still unlisted.
+func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
 	catalog, err := r.mendPublication(ctx)
 	if err != nil {
 		return err
 	}
-	conn, err := database.Connect(ctx, r.cfg)
-	if err != nil {
-		return err
-	}
-	defer database.Close(conn)
-
-	var at cut
 	defer func() {
+		r.reader.Close() // This frees the copy.
 		// A new relay keeps its first slot. A deleting service loses every event for as long as there is none.
-		if err != nil && at.madeSlot && r.Head.State != store.StateNew && !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
-			database.Close(conn)
+		if err != nil && at.madeSlot && r.Head.State != store.StateNew && !needsAnotherCut(err) {
 			r.dropUnfinishedSlot(ctx)
 		}
 	}()
 	r.log.Info("taking a snapshot")
-	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.takeCut(ctx, r.ledger.On(conn), &at) }); err != nil {
+	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.takeCut(ctx, at) }); err != nil {
 		return err
 	}
 	r.log.Info("publishing the missed rows", "below", at.start)
 	if err := r.publishUnlisted(ctx, at); err != nil {
 		return err
 	}
-	if !at.madeSlot {
-		r.log.Info("looking in the old slot for events whose rows are gone")
-		if err := untilDescribed(func() error { return r.drainOnlyCopies(ctx, &at) }); err != nil {
+	if !at.madeSlot && !at.onlyInSlot.isEmpty() {
+		r.log.Info("publishing the events that only the old slot has")
+		if err := untilDescribed(func() error { return r.drainOnlyCopies(ctx, at) }); err != nil {
 			return err
 		}
 	}
 	r.log.Info("moving the head")
-	if err := r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.resolveDoubts(ctx, r.ledger.On(conn), at) }); err != nil {
+	if err := r.resolveDoubts(ctx, at); err != nil {
 		return err
 	}
 	return r.finish(ctx, at, catalog)
@@ -124,107 +103,17 @@ func (r *recovery) mendPublication(ctx context.Context) (store.Catalog, error) {
 	return r.CatalogWith(publication), nil
 }
 
-// takeCut keeps a slot that still works, whoever made it, since it can stream from any later point.
-func (r *recovery) takeCut(ctx context.Context, reader *store.Store, at *cut) error {
-	slot, err := AwaitIdleSlot(ctx, reader.Conn(), r.cfg.Slot)
-	if err != nil {
-		return err
-	}
-	server, err := database.ConnectReplication(ctx, r.cfg)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	if slot != nil && slot.Lost {
-		if err := server.DropSlot(ctx, slot.Name); err != nil {
-			return err
-		}
-		slot = nil
-	}
-
-	// Before the snapshot, so that the next gap's evidence takes in all that happens after it.
-	if at.baseline.Counters, err = reader.ReadCounters(ctx, r.Rows, r.Table.FamilyOIDs()); err != nil {
-		return err
-	}
-	name := r.cfg.Slot
-	if slot != nil {
-		name = snapshotSlot(server)
-	}
-	exported, err := server.CreateSlot(ctx, reader.Conn(), name, slot != nil)
-	if errors.Is(err, replication.ErrSlotExists) {
-		return errSlotChanged
-	}
-	if err != nil {
-		return err
-	}
-	at.start, at.madeSlot = exported.Start, slot == nil
-	if at.box, err = preflight.Open(ctx, reader, r.cfg); err != nil {
-		return err
-	}
-	if at.box.Table.OID != r.Table.OID {
-		return errors.New("the outbox was replaced during the recovery, which has to be run again")
-	}
-	// This can take seconds, so it comes before the snapshot takes its lock.
-	if err := r.weighAtCut(ctx, reader, at); err != nil {
-		return err
-	}
-	if at.snapshot, err = reader.OpenSnapshot(ctx, at.box.Rows, &exported); err != nil {
-		return err
-	}
-	return r.survey(ctx, reader, at)
-}
-
-// survey records the rows in doubt, and completes the cut's baseline.
-func (r *recovery) survey(ctx context.Context, reader *store.Store, at *cut) error {
-	changes, err := r.findDoubts(ctx, reader, at.snapshot, at.box)
-	if err != nil {
-		return err
-	}
-	if at.lastSeq, err = at.snapshot.LastSeq(ctx); err != nil {
-		return err
-	}
-	if r.Doubts == store.ResendDoubts {
-		doubts, err := at.snapshot.Doubts(ctx, 0)
+// resolveDoubts drops the doubts that the recovery has settled, and reports those that remain.
+func (r *recovery) resolveDoubts(ctx context.Context, at *cut) error {
+	return r.read(ctx, func(ctx context.Context, reader *store.Store) error {
+		skipped, err := reader.ResolveDoubts(ctx, at.box.Rows, at.missed.LastSeq(), r.Doubts)
 		if err != nil {
 			return err
 		}
-		r.result.Resent = doubts.Count
-	}
-	deletions, err := at.snapshot.Deletions(ctx, nil)
-	if err != nil {
+		r.result.SkippedDoubts += skipped
+		r.result.InDoubt, err = reader.Doubts(ctx, reconcile.NamedDoubts)
 		return err
-	}
-	at.baseline.Gone = &deletions.Gone
-	detached, err := reader.Existing(ctx, at.box.Head.Reconciled.Detached)
-	if err != nil {
-		return err
-	}
-	unexamined, err := reader.Existing(ctx, changes.DepartedOIDs())
-	at.baseline.Marks, at.baseline.RestartTally = changes.Marks(detached, unexamined), true
-	at.baseline.StorageChanged = changes.RemovesRows() || r.replaced
-	return err
-}
-
-// findDoubts records, within the snapshot, the rows that may or may not have been published.
-func (r *recovery) findDoubts(ctx context.Context, ledger *store.Store, snapshot *store.Snapshot, box *preflight.Outbox) (preflight.Changes, error) {
-	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newEpoch}
-	var err error
-	if scope.Before, err = ledger.StoredCounters(ctx); err != nil {
-		return scope.Changes, err
-	}
-	return scope.Changes, reconcile.FindDoubts(ctx, snapshot, box, r.cfg, scope)
-}
-
-// resolveDoubts ends the cut's snapshot, which commits the doubts.
-func (r *recovery) resolveDoubts(ctx context.Context, reader *store.Store, at cut) (err error) {
-	if err := at.snapshot.Close(ctx); err != nil {
-		return err
-	}
-	if r.result.SkippedDoubts, err = reader.ResolveDoubts(ctx, at.box.Rows, at.lastSeq, r.Doubts); err != nil {
-		return err
-	}
-	r.result.InDoubt, err = reader.Doubts(ctx, reconcile.NamedDoubts)
-	return err
+	})
 }
 
 // dropUnfinishedSlot keeps a failed recovery from holding WAL that nobody will read.
@@ -268,8 +157,13 @@ func (r *recovery) count(changes event.Changes) {
 	}
 }
 
-func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
+func (r *recovery) publishUnlisted(ctx context.Context, at *cut) error {
+	if at.box.Rows.OrderColumn == "" && !at.missed.IsEmpty() {
+		if err := r.check("cdcrelay recover", []Concession{unordered}); err != nil {
+			return err
+		}
+	}
+	box, err := r.outboxAtCut(ctx, at)
 	if err != nil {
 		return err
 	}
@@ -278,10 +172,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 	// The commit times are unknown. The ledger keeps microseconds, and a replay must give the same record.
 	now := time.Now().Truncate(time.Microsecond)
 	source := func(ctx context.Context, feed *pipeline.Feed) error {
-		return at.snapshot.EachMissed(ctx, r.Doubts, func(row event.Event) error {
-			if r.Rows.OrderColumn == "" && !r.Unordered {
-				return r.check("cdcrelay recover", []Concession{unordered})
-			}
+		return at.missed.Each(ctx, func(row event.Event) error {
 			row.Position, row.CommitTime = position, now
 			position = position.Successor()
 			return feed.Add(ctx, row)
@@ -290,7 +181,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at cut) error {
 	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Backfill, Source: source})
 }
 
-func (r *recovery) finish(ctx context.Context, at cut, catalog store.Catalog) error {
+func (r *recovery) finish(ctx context.Context, at *cut, catalog store.Catalog) error {
 	slot, err := replication.InspectSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
 	if err != nil {
 		return err

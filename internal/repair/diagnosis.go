@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -24,6 +25,31 @@ type diagnosis struct {
 	// drainFirst is set when everything in the old slot committed before anything that was missed.
 	drainFirst  bool
 	concessions []Concession
+}
+
+// examine makes the recovery's diagnosis, or a new one, and adds it to the result.
+func (r *recovery) examine(ctx context.Context) error {
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
+	if err != nil {
+		return err
+	}
+	server, err := database.ConnectReplication(ctx, r.cfg)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	if r.diagnosis, err = diagnose(ctx, r.ledger, r.cfg, box, server); err != nil {
+		return err
+	}
+	r.Unordered = r.Unordered || box.Head.State == store.StateNew && box.Head.UnorderedBackfill
+	// A forgotten flag must not repeat what the relay committed just before it was killed.
+	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery
+	r.result.Found = append([]string{}, r.gaps...)
+	if r.loss != "" && len(r.gaps) > 0 {
+		r.concessions = append(r.concessions, rowsDeleted(r.loss))
+	}
+	r.result.Inexact = append([]Concession{}, r.concessions...)
+	return nil
 }
 
 // diagnose takes an outbox that was opened before the server was connected.
@@ -66,7 +92,7 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 		d.concessions = append(d.concessions, unordered)
 	}
 	if d.replaced {
-		if err := d.judgeReplacement(ctx, ledger, slotContinues); err != nil {
+		if err := d.judgeReplacement(ctx, ledger, cfg, slotContinues); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +103,7 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 }
 
 // judgeReplacement adds the ways in which a new table in the old one's place can lose events.
-func (d *diagnosis) judgeReplacement(ctx context.Context, ledger *store.Store, slotContinues bool) error {
+func (d *diagnosis) judgeReplacement(ctx context.Context, ledger *store.Store, cfg config.Config, slotContinues bool) error {
 	unaltered, err := d.PublicationUnaltered(ctx, ledger.Conn())
 	if err != nil {
 		return err
@@ -90,7 +116,13 @@ func (d *diagnosis) judgeReplacement(ctx context.Context, ledger *store.Store, s
 	if !d.Rows.HasIntegerIDs() {
 		return nil
 	}
-	afresh, err := ledger.IDsStartedAfresh(ctx, d.Rows)
+	var afresh bool
+	err = ledger.KeepLock(ctx, func(ctx context.Context) error {
+		return database.ReadOutbox(ctx, cfg, ledger, func(ctx context.Context, reader *store.Store) (err error) {
+			afresh, err = reader.IDsStartedAfresh(ctx, d.Rows)
+			return err
+		})
+	})
 	if afresh {
 		d.concessions = append(d.concessions, idsReused)
 	}

@@ -4,19 +4,23 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"cdcrelay/decode"
 	"cdcrelay/event"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
 
 // drainAll publishes all that the old slot has so far.
 func (r *recovery) drainAll(ctx context.Context) error {
-	slot, box, err := r.awaitOldSlot(ctx)
+	slot, err := r.awaitOldSlot(ctx)
+	if err != nil {
+		return err
+	}
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
 	if err != nil {
 		return err
 	}
@@ -31,56 +35,52 @@ func (r *recovery) drainAll(ctx context.Context) error {
 	return r.publish(ctx, box, drainJob(r.log, reader, until))
 }
 
-// drainOnlyCopies publishes the old slot's events below the cut that the cut's snapshot lacks.
-// Each is then listed without a row, so it adds them to the baseline's count of those.
+// drainOnlyCopies publishes the old slot's events for which the cut's snapshot had no row.
 func (r *recovery) drainOnlyCopies(ctx context.Context, at *cut) error {
-	_, box, err := r.awaitOldSlot(ctx)
+	if _, err := r.awaitOldSlot(ctx); err != nil {
+		return err
+	}
+	box, err := r.outboxAtCut(ctx, at)
 	if err != nil {
 		return err
 	}
-	guard, err := newGuard(r.cfg, box)
-	if err != nil {
-		return err
-	}
-	guard.doubtsResent = r.Doubts == store.ResendDoubts
 	reader, _, err := openSlot(ctx, r.cfg, box.Head, at.box.Table)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
 	job := drainJob(r.log, reader, at.start)
-	job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
-		records, err := guard.onlyCopies(ctx, at.snapshot, records)
-		*at.baseline.Gone += int64(len(records))
-		return records, err
+	isOnlyCopy := at.onlyInSlot.scan()
+	job.Filter = func(_ context.Context, records []*event.Record) ([]*event.Record, error) {
+		return slices.DeleteFunc(records, func(record *event.Record) bool { return !isOnlyCopy(record.Position) }), nil
 	}
 	return r.publish(ctx, box, job)
 }
 
-// awaitOldSlot returns the slot once it has no reader, and the outbox as it is then.
-func (r *recovery) awaitOldSlot(ctx context.Context) (*replication.Slot, *preflight.Outbox, error) {
+// awaitOldSlot returns the slot once it has no reader.
+func (r *recovery) awaitOldSlot(ctx context.Context) (*replication.Slot, error) {
 	slot, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
-	if err != nil {
-		return nil, nil, err
+	if err == nil && (slot == nil || slot.Lost) {
+		return nil, errSlotChanged
 	}
-	if slot == nil || slot.Lost {
-		return nil, nil, errSlotChanged
-	}
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	return slot, box, err
+	return slot, err
 }
 
-// drainJob ends early only where Postgres itself can decode no further. The evidence has covered what lies beyond.
+// drainJob publishes the slot's events that committed below until.
 func drainJob(log *slog.Logger, reader *pipeline.Reader, until event.LSN) pipeline.Job {
 	fromSlot := pipeline.FromStream(reader, until, pipeline.StreamHooks{})
 	return pipeline.Job{Mode: pipeline.Drain, Reader: reader, Source: func(ctx context.Context, feed *pipeline.Feed) error {
-		err := fromSlot(ctx, feed)
-		if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
-			log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
-			return nil
-		}
-		return err
+		return tolerateUnreadable(log, fromSlot(ctx, feed))
 	}}
+}
+
+// tolerateUnreadable lets a reading of the old slot end where it can be decoded no further. The evidence has covered what lies beyond.
+func tolerateUnreadable(log *slog.Logger, err error) error {
+	if unreadable, ok := errors.AsType[*problem.Error](err); ok && isGap(err) {
+		log.Warn("the old slot can be read no further, so the rest comes from the table alone", "cause", unreadable.Cause)
+		return nil
+	}
+	return err
 }
 
 // untilDescribed carries a drain on with a new stream. Where publish_via_partition_root was set in the middle of

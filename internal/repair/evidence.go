@@ -17,14 +17,17 @@ func (r *recovery) weighBeforeLock(ctx context.Context) (err error) {
 	if len(r.gaps) == 0 || state == store.StateAdopting || state == store.StateNew && !r.DryRun {
 		return nil
 	}
-	gap := r.gap(r.ledger, r.Outbox, !r.newEpoch)
-	gap.NewEpoch, gap.Patient = r.newEpoch, r.DryRun
-	r.loss, err = gap.Loss(ctx)
-	// Counters that are a few seconds behind can make an exact recovery look doubtful.
-	if r.loss != "" && err == nil && !gap.Patient && !r.AllowMissing {
-		gap.Patient = true
+	err = r.read(ctx, func(ctx context.Context, reader *store.Store) (err error) {
+		gap := r.gap(reader, r.Outbox, !r.newEpoch)
+		gap.NewEpoch, gap.Patient = r.newEpoch, r.DryRun
 		r.loss, err = gap.Loss(ctx)
-	}
+		// Counters that are a few seconds behind can make an exact recovery look doubtful.
+		if r.loss != "" && err == nil && !gap.Patient && !r.AllowMissing {
+			gap.Patient = true
+			r.loss, err = gap.Loss(ctx)
+		}
+		return err
+	})
 	if r.loss != "" {
 		r.concessions = append(r.concessions, rowsDeleted(r.loss))
 		r.result.Inexact = append(r.result.Inexact, rowsDeleted(r.loss))
@@ -34,13 +37,20 @@ func (r *recovery) weighBeforeLock(ctx context.Context) (err error) {
 
 // weighAtCut looks again, because rows can be deleted until the gap's very end, which is the cut. It refuses if that needs consent.
 // With consent given, a second look could only add to the report, so it is made only for a new relay, which has had no first.
-func (r *recovery) weighAtCut(ctx context.Context, reader *store.Store, at *cut) (err error) {
+func (r *recovery) weighAtCut(ctx context.Context, at *cut) error {
 	if r.AllowMissing && (r.loss != "" || r.Head.State != store.StateNew) {
 		return nil
 	}
-	gap := r.gap(reader, at.box, !at.madeSlot)
-	gap.Patient = !r.AllowMissing
-	if r.loss, err = gap.Loss(ctx); r.loss == "" || err != nil {
+	err := r.reader.Read(ctx, func(ctx context.Context, reader *store.Store) error {
+		gap := r.gap(reader, at.box, !at.madeSlot)
+		gap.Patient = !r.AllowMissing
+		loss, err := gap.Loss(ctx)
+		if err == nil {
+			r.loss = loss
+		}
+		return err
+	})
+	if r.loss == "" || err != nil {
 		return err
 	}
 	r.result.Inexact = append(r.result.Inexact, rowsDeleted(r.loss))
@@ -63,7 +73,7 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 			return 0, 0, err
 		}
 		err = guard.eachBatch(ctx, ledger, func(records []*event.Record) error {
-			records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Position.LSN >= below })
+			records = committedBelow(below, records)
 			// The events of a table that was replaced are not in the new one's counters.
 			if r.oldTableLeft {
 				records = slices.DeleteFunc(records, func(record *event.Record) bool { return record.Layout.Table == box.Head.TableOID })
@@ -79,4 +89,9 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 		return count, spooled, err
 	}
 	return gap
+}
+
+// committedBelow returns the records that committed below an LSN. It reuses the slice.
+func committedBelow(lsn event.LSN, records []*event.Record) []*event.Record {
+	return slices.DeleteFunc(records, func(record *event.Record) bool { return record.Position.LSN >= lsn })
 }

@@ -1,12 +1,14 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
@@ -94,26 +96,33 @@ func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([
 		}
 		return visit(batcher.Take())
 	})
-	if err != nil || batcher.Empty() {
+	// What was read before a gap is sound.
+	if batcher.Empty() || err != nil && !isGap(err) {
 		return err
 	}
-	return visit(batcher.Take())
+	return cmp.Or(visit(batcher.Take()), err)
 }
 
 // onlyCopiesNow is onlyCopies in a snapshot of its own, so that reading a long slot keeps no migration waiting.
-func (g *guard) onlyCopiesNow(ctx context.Context, ledger *store.Store, records []*event.Record) ([]*event.Record, error) {
-	snapshot, err := ledger.OpenSnapshot(ctx, g.box.Rows, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer snapshot.Discard(ctx)
-	return g.onlyCopies(ctx, snapshot, records)
+func (g *guard) onlyCopiesNow(ctx context.Context, outbox *database.OutboxReader, records []*event.Record) (onlyCopies []*event.Record, err error) {
+	err = outbox.Read(ctx, func(ctx context.Context, reader *store.Store) error {
+		snapshot, err := reader.OpenSnapshot(ctx, g.box.Rows, nil)
+		if err != nil {
+			return err
+		}
+		defer snapshot.Discard(ctx)
+		onlyCopies, err = g.onlyCopies(ctx, snapshot, slices.Clone(records))
+		return err
+	})
+	return onlyCopies, err
 }
 
-// countOnlyCopies reads the whole spool and slot. The ledger's connection must be in no transaction.
+// countOnlyCopies reads the whole spool and slot.
 func (g *guard) countOnlyCopies(ctx context.Context, ledger *store.Store) (events int64, err error) {
+	outbox := &database.OutboxReader{Config: g.cfg, Ledger: ledger}
+	defer outbox.Close()
 	err = g.eachBatch(ctx, ledger, func(records []*event.Record) error {
-		records, err := g.onlyCopiesNow(ctx, ledger, records)
+		records, err := g.onlyCopiesNow(ctx, outbox, records)
 		events += int64(len(records))
 		return err
 	})

@@ -3,22 +3,14 @@ package repair
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/reconcile"
-	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
 )
-
-// FillCommand sends a new Kafka cluster what the old one was sent.
-const FillCommand = "cdcrelay replay --from earliest"
 
 // RecoverOptions say how far a recovery may go.
 type RecoverOptions struct {
@@ -57,12 +49,16 @@ type Recovery struct {
 // recovery is one run of Recover.
 type recovery struct {
 	RecoverOptions
-	cfg    config.Config
-	log    *slog.Logger
+	cfg config.Config
+	log *slog.Logger
+	// ledger's connection takes the relay's lock. reader does all that locks the outbox.
 	ledger *store.Store
+	reader *database.OutboxReader
 	result Recovery
 	// loss is the evidence that a missed event may have lost its row, or "".
 	loss string
+	// clusterID is that of the Kafka cluster that has answered.
+	clusterID string
 	*diagnosis
 }
 
@@ -75,6 +71,8 @@ func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options R
 	}
 	defer database.Close(conn)
 	r := &recovery{RecoverOptions: options, cfg: cfg, log: log, ledger: store.New(conn, cfg.Slot)}
+	r.reader = &database.OutboxReader{Config: cfg, Ledger: r.ledger, Log: log}
+	defer r.reader.Close()
 	r.result = Recovery{DryRun: options.DryRun, Found: []string{}, Inexact: []Concession{}, InDoubt: store.Listed{IDs: []string{}}}
 	if err = r.run(ctx); errors.Is(err, errNotSound) {
 		err = r.run(ctx)
@@ -90,147 +88,74 @@ func (r *recovery) run(ctx context.Context) error {
 	if err := replication.CheckWALLevel(ctx, r.ledger.Conn()); err != nil {
 		return err
 	}
-	// A first look, without the lock, so that a refusal disturbs no running relay.
+	err := r.assess(ctx)
+	for errors.Is(err, store.ErrSnapshotStale) {
+		err = r.assess(ctx)
+	}
+	if err != nil || r.DryRun {
+		return err
+	}
+	if err := r.reachKafka(ctx); err != nil {
+		return err
+	}
+	// The remedy is chosen first without the lock, so that a refusal disturbs no running relay. It is chosen again with
+	// the lock, because another recovery may have had that meanwhile.
+	remedy, err := r.chooseRemedy(ctx)
+	if err == nil && remedy.needsLock() {
+		if locked, err := r.lock(ctx); !locked {
+			return err
+		}
+		remedy, err = r.chooseRemedy(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return r.apply(ctx, remedy)
+}
+
+// assess finds out what is wrong, and whether it can be put right exactly. It changes nothing, and is all of a dry run.
+func (r *recovery) assess(ctx context.Context) error {
+	defer r.reader.Close()
 	if err := r.examine(ctx); err != nil {
 		return err
 	}
-	if err := r.weighBeforeLock(ctx); err != nil {
+	if err := r.weighBeforeLock(ctx); err != nil || !r.DryRun {
 		return err
 	}
-	if r.DryRun {
-		return r.countMissed(ctx)
-	}
-	if err := r.cfg.RequireBrokers(); err != nil {
-		return err
-	}
-	// A slot made while Kafka is down would hold WAL for nothing.
-	cluster, err := r.reachKafka(ctx)
-	if err != nil {
-		return err
-	}
-	if len(r.gaps) == 0 && r.result.NewKafkaCluster == "" && !r.Unattended {
-		return r.reconcile(ctx)
-	}
-	onlyClusterChanged := func() bool { return r.result.NewKafkaCluster != "" && len(r.gaps) == 0 }
-	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
-		// Weighing the evidence takes seconds, in which an operator's recovery may have ended the gap.
-		if r.Unattended && r.examine(ctx) == nil && len(r.gaps) == 0 {
-			return nil
-		}
-		return err
-	}
-
-	if locked, err := r.lock(ctx); !locked {
-		return err
-	}
-	if err := r.examine(ctx); err != nil {
-		return err
-	}
-	if r.Unattended && (len(r.gaps) == 0 || r.Head.State == store.StateReleased) {
-		return nil // Another instance, or an operator, came first.
-	}
-	if err := r.check("cdcrelay recover", r.concessions); err != nil && !onlyClusterChanged() {
-		return err
-	}
-	if len(r.gaps) == 0 && r.result.NewKafkaCluster == "" {
-		return r.reconcile(ctx) // Another recovery came first.
-	}
-	if err := r.ledger.Claim(ctx); err != nil {
-		return err
-	}
-	if r.result.NewKafkaCluster != "" {
-		// Said now, because a recovery that is run again no longer knows it.
-		r.log.Warn("accepting another Kafka cluster, which lacks the earlier events", "cluster", cluster, "fix", "run `"+FillCommand+"`")
-	}
-	if err := r.ledger.SetCluster(ctx, cluster); err != nil {
-		return err
-	}
-	if onlyClusterChanged() {
-		r.result.Inexact = []Concession{}
-		return nil
-	}
-	if r.Head.State == store.StateAdopting {
-		return r.adopt(ctx)
-	}
-	return r.mend(ctx)
+	return r.countMissed(ctx)
 }
 
-func (r *recovery) examine(ctx context.Context) error {
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	if err != nil {
-		return err
-	}
-	server, err := database.ConnectReplication(ctx, r.cfg)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	if r.diagnosis, err = diagnose(ctx, r.ledger, r.cfg, box, server); err != nil {
-		return err
-	}
-	r.Unordered = r.Unordered || box.Head.State == store.StateNew && box.Head.UnorderedBackfill
-	// A forgotten flag must not repeat what the relay committed just before it was killed.
-	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery
-	r.result.Found = append([]string{}, r.gaps...)
-	if r.loss != "" && len(r.gaps) > 0 {
-		r.concessions = append(r.concessions, rowsDeleted(r.loss))
-	}
-	r.result.Inexact = append([]Concession{}, r.concessions...)
-	return nil
+// remedy is what a recovery does about its diagnosis.
+type remedy int
+
+const (
+	doNothing remedy = iota
+	reconcileOutbox
+	acceptCluster
+	finishAdoption
+	mendGap
+)
+
+func (r remedy) needsLock() bool {
+	return r != doNothing && r != reconcileOutbox
 }
 
-func (r *recovery) countMissed(ctx context.Context) error {
-	if r.Head.State == store.StateAdopting {
-		return r.CheckState() // The unlisted rows include all that the earlier reader sent.
+// chooseRemedy refuses a remedy that lacks the operator's consent. It makes a fresh diagnosis first, because the
+// steps before it take seconds, in which another recovery may have ended the gap.
+func (r *recovery) chooseRemedy(ctx context.Context) (remedy, error) {
+	switch err := r.examine(ctx); {
+	case err != nil:
+		return doNothing, err
+	case r.Unattended && (len(r.gaps) == 0 || r.Head.State == store.StateReleased):
+		return doNothing, nil
+	case len(r.gaps) == 0 && r.result.NewKafkaCluster == "":
+		return reconcileOutbox, nil
+	case len(r.gaps) == 0:
+		return acceptCluster, nil
+	case r.Head.State == store.StateAdopting:
+		return finishAdoption, nil
 	}
-	snapshot, err := r.ledger.OpenSnapshot(ctx, r.Rows, nil)
-	if err != nil {
-		return err
-	}
-	defer snapshot.Discard(ctx)
-	if _, err := r.findDoubts(ctx, r.ledger, snapshot, r.Outbox); err != nil {
-		return err
-	}
-	if r.result.InDoubt, err = snapshot.Doubts(ctx, reconcile.NamedDoubts); err != nil {
-		return err
-	}
-	if r.result.Missed, err = snapshot.CountUnlisted(ctx); err != nil {
-		return err
-	}
-	if r.Doubts == store.ResendDoubts {
-		r.result.Missed += r.result.InDoubt.Count
-	}
-	if r.Head.State == store.StateNew && r.Rows.OrderColumn == "" && r.result.Missed > 0 {
-		r.result.Inexact = append(r.result.Inexact, unordered)
-	}
-	return nil
-}
-
-// reachKafka returns the cluster's id.
-func (r *recovery) reachKafka(ctx context.Context) (string, error) {
-	expected := ""
-	if r.Unattended {
-		expected = r.Head.ClusterID
-	}
-	cluster, err := kafka.Dial(ctx, r.cfg.KafkaOptions(r.log, expected))
-	if err != nil {
-		return "", fmt.Errorf("nothing was changed, because Kafka must answer first: %w", err)
-	}
-	defer cluster.Close()
-	if known := r.Head.ClusterID; known != "" && known != cluster.ID() {
-		r.result.NewKafkaCluster = cluster.ID()
-	}
-	if !r.cfg.ExactlyOnce {
-		return cluster.ID(), nil
-	}
-	transactions := kafka.TransactionsOf(r.Head.RelayID)
-	// Anywhere else, a missing ledger topic is a loss that the operator should hear of.
-	if r.result.NewKafkaCluster != "" || r.Head.ClusterID == "" {
-		if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
-			return "", err
-		}
-	}
-	return cluster.ID(), cluster.CheckTransactions(ctx, transactions)
+	return mendGap, r.check("cdcrelay recover", r.concessions)
 }
 
 func (r *recovery) lock(ctx context.Context) (bool, error) {
@@ -241,71 +166,31 @@ func (r *recovery) lock(ctx context.Context) (bool, error) {
 	return err == nil, err
 }
 
-// mend takes each step only once the one before it is durable.
-func (r *recovery) mend(ctx context.Context) error {
-	if err := r.publishSpool(ctx); err != nil {
-		return err
-	}
-	if err := r.followServer(ctx); err != nil {
-		return err
-	}
-	if r.drainFirst {
-		r.log.Info("draining the old slot")
-		err := untilDescribed(func() error { return r.drainAll(ctx) })
-		if errors.Is(err, errSlotChanged) {
-			return replication.GapProblem("the slot %s was lost just as it was to be drained", r.cfg.Slot)
+// apply carries a remedy out. The lock is held if the remedy needs it.
+func (r *recovery) apply(ctx context.Context, remedy remedy) error {
+	if remedy.needsLock() {
+		if err := r.ledger.Claim(ctx); err != nil {
+			return err
 		}
-		if err != nil {
+		if err := r.recordCluster(ctx); err != nil {
 			return err
 		}
 	}
-	// A new relay stays new, so that `run` finishes its backfill without being told to.
-	if r.Head.State != store.StateNew {
-		if err := r.ledger.BeginRecovery(ctx); err != nil {
-			return err
-		}
+	switch remedy {
+	case reconcileOutbox:
+		return r.reconcile(ctx)
+	case finishAdoption:
+		return r.adopt(ctx)
+	case mendGap:
+		return r.mend(ctx)
+	case acceptCluster:
+		r.result.Inexact = []Concession{}
+	case doNothing:
 	}
-	// A cluster manager may make or replace the slot at any moment, and a migration may rewrite the table.
-	// Then the snapshot is of no use.
-	const attempts = 5
-	for range attempts {
-		err := r.catchUp(ctx)
-		if err == nil {
-			return r.publishDeparted(ctx)
-		}
-		if !errors.Is(err, errSlotChanged) && !errors.Is(err, store.ErrSnapshotStale) {
-			return err
-		}
-		r.log.Warn("taking another snapshot", "cause", err.Error())
-	}
-	return problem.New(problem.Setup, "something keeps replacing the slot %s, or rewriting the outbox", r.cfg.Slot).
-		WithFix("pause the cluster manager, or let the migration finish, then run `cdcrelay recover` again")
+	return nil
 }
 
-// publishDeparted publishes the missed rows of the partitions that left the outbox during the gap.
-// The relay does that by itself as soon as it streams, so an unattended recovery leaves it to the relay.
-func (r *recovery) publishDeparted(ctx context.Context) error {
-	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	if err != nil || r.Unattended || len(box.Changes().Departed) == 0 {
-		return err
-	}
-	number, err := r.ledger.AskToReconcile(ctx, store.KeepDoubts)
-	if err != nil {
-		return err
-	}
-	return r.answer(ctx, number)
-}
-
-func (r *recovery) followServer(ctx context.Context) error {
-	server, err := database.ConnectReplication(ctx, r.cfg)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	if r.newEpoch {
-		if err := r.ledger.ForgetTables(ctx, r.Table.OID); err != nil {
-			return err
-		}
-	}
-	return session.FollowServer(ctx, r.log, r.ledger, r.Outbox, server)
+// read runs work that locks the outbox, and keeps the ledger's connection alive meanwhile.
+func (r *recovery) read(ctx context.Context, work database.ReadWork) error {
+	return r.ledger.KeepLock(ctx, func(ctx context.Context) error { return r.reader.Read(ctx, work) })
 }

@@ -67,7 +67,7 @@ func (r *release) run(ctx context.Context) error {
 	if box.Head.State == store.StateAdopting {
 		return box.CheckState() // While an adoption is unfinished, only the slot tells which rows were sent.
 	}
-	if r.result.Inexact, err = ConcessionsAfterSlotLoss(ctx, r.reader, box); err != nil {
+	if r.result.Inexact, err = ConcessionsAfterSlotLoss(ctx, r.cfg, r.reader, box); err != nil {
 		return err
 	}
 	// A missing --unordered is refused before a running relay is disturbed. A missing --allow-missing is refused
@@ -150,8 +150,10 @@ func (r *release) spool(ctx context.Context) error {
 	defer reader.Close()
 	job := drainJob(r.log, reader, until)
 	if job.SpoolOnly = true; unsound != nil {
+		outbox := &database.OutboxReader{Config: r.cfg, Ledger: r.reader, Log: r.log}
+		defer outbox.Close()
 		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {
-			return guard.onlyCopiesNow(ctx, r.reader, records)
+			return guard.onlyCopiesNow(ctx, outbox, records)
 		}
 	}
 	return session.RunPipeline(ctx, r.cfg, r.log, r.ledger, box, job)
@@ -175,7 +177,7 @@ func (r *release) dropSlot(ctx context.Context) (err error) {
 }
 
 // ConcessionsAfterSlotLoss says why a recovery might not be exact, if the slot were lost now.
-func ConcessionsAfterSlotLoss(ctx context.Context, ledger *store.Store, box *preflight.Outbox) ([]Concession, error) {
+func ConcessionsAfterSlotLoss(ctx context.Context, cfg config.Config, ledger *store.Store, box *preflight.Outbox) ([]Concession, error) {
 	concessions := []Concession{}
 	if box.Rows.OrderColumn == "" {
 		concessions = append(concessions, unordered)
@@ -183,7 +185,11 @@ func ConcessionsAfterSlotLoss(ctx context.Context, ledger *store.Store, box *pre
 	if box.Table.OID != box.Head.TableOID {
 		return append(concessions, tableLeftBehind), nil
 	}
-	deletes, err := evidence.GapWouldLose(ctx, ledger, box)
+	var deletes bool
+	err := database.ReadOutbox(ctx, cfg, ledger, func(ctx context.Context, reader *store.Store) (err error) {
+		deletes, err = evidence.GapWouldLose(ctx, reader, box)
+		return err
+	})
 	if deletes {
 		concessions = append(concessions, deletingService)
 	}

@@ -3,9 +3,11 @@ package repair
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/problem"
 	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -47,11 +49,24 @@ func (r *recovery) reconcile(ctx context.Context) error {
 		} else if locked {
 			return r.answer(ctx, number)
 		}
+		if err := r.checkAnswerable(ctx, number); err != nil {
+			return err
+		}
 		if !announced {
 			r.log.Info("waiting for the running relay to compare the outbox with the ledger")
 		}
 		time.Sleep(answerInterval)
 	}
+}
+
+// checkAnswerable fails if the running relay has met a problem with this request, such as a right that its role lacks.
+func (r *recovery) checkAnswerable(ctx context.Context, number int64) error {
+	failure, err := r.ledger.ReconcileFailure(ctx)
+	if err != nil || failure.Request < number {
+		return err
+	}
+	return problem.New(problem.Setup, "the running relay goes on delivering, but cannot compare the outbox with the ledger: %s", failure.Cause).
+		WithFix("%s; the relay then tries again by itself", strings.TrimSuffix(failure.Fix, ";"))
 }
 
 // answer does what the running relay would have. The lock is held.

@@ -125,6 +125,7 @@ func (s *Session) stream(ctx context.Context) error {
 	// The background jobs get the claim without the connection, which belongs to the pipeline from here on.
 	claim := s.Ledger.On(nil)
 	reconciler := &reconcile.Reconciler{Config: s.Config, Log: s.Log, Ledger: claim, Wake: reader.Wake, RestartedFor: &s.Memory.restartedFor}
+	reconciler.InCommand = s.Request != nil
 	reconciler.Start(s.Outbox)
 	if !s.SpoolOnly {
 		background.Go(func() { stop(reconciler.Run(ctx)) })

@@ -168,10 +168,23 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 }
 
 // doOwnersPart does what needs the table's owner. After any migration it is one transaction, so a refusal leaves nothing half made.
-func (i *initializer) doOwnersPart(ctx context.Context) (*preflight.Outbox, error) {
+func (i *initializer) doOwnersPart(ctx context.Context) (box *preflight.Outbox, err error) {
 	if err := i.migrate(ctx); err != nil {
 		return nil, err
 	}
+	// The transaction may read the whole outbox, so it has to give way to a service's migration.
+	err = database.ReadOutbox(ctx, i.cfg, i.ledger, func(ctx context.Context, reader *store.Store) (err error) {
+		try := *i
+		try.ledger = reader
+		if box, err = try.tryOwnersPart(ctx); err == nil {
+			i.result = try.result
+		}
+		return err
+	})
+	return box, err
+}
+
+func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, error) {
 	var head *store.Head
 	var box *preflight.Outbox
 	err := pgx.BeginFunc(ctx, i.ledger.Conn(), func(tx pgx.Tx) (err error) {

@@ -50,39 +50,46 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 
 // createSlotAndCompare makes the slot, and compares the ledger with the rows that services wrote up to that very moment.
 func (i *initializer) createSlotAndCompare(ctx context.Context, server *replication.Conn, box *preflight.Outbox) (event.LSN, error) {
-	reader, err := database.Connect(ctx, i.cfg)
+	outbox := &database.OutboxReader{Config: i.cfg, Ledger: i.ledger, Log: i.log}
+	defer outbox.Close()
+	reader, err := outbox.Store(ctx)
 	if err != nil {
 		return 0, err
 	}
-	defer database.Close(reader)
-	snapshot, err := server.CreateSlot(ctx, reader, i.cfg.Slot, false)
+	exported, err := server.CreateSlot(ctx, reader.Conn(), i.cfg.Slot, false)
 	if err != nil {
 		return 0, err
 	}
-	// The time since an earlier `init --no-slot` is a gap. If it may have lost an event, the backfill says so.
-	if !i.result.CreatedRelay {
-		loss, err := evidence.Gap{Ledger: i.ledger.On(reader), Outbox: box, Patient: true}.Loss(ctx)
-		if i.result.BackfillPending = loss != ""; loss != "" || err != nil {
-			return 0, err
-		}
-	}
-	view, err := i.ledger.On(reader).OpenSnapshot(ctx, box.Rows, &snapshot)
+	err = outbox.Read(ctx, func(ctx context.Context, reader *store.Store) (err error) {
+		i.result.BackfillPending, err = i.needsBackfill(ctx, reader, box, exported)
+		return err
+	})
 	if errors.Is(err, store.ErrSnapshotStale) {
 		i.result.BackfillPending = true // The backfill takes a snapshot of its own.
 		return 0, nil
 	}
+	return exported.Start, err
+}
+
+// needsBackfill reports whether any event from before the new slot is left for a backfill to publish.
+func (i *initializer) needsBackfill(ctx context.Context, reader *store.Store, box *preflight.Outbox, exported replication.Snapshot) (bool, error) {
+	// The time since an earlier `init --no-slot` is a gap. If it may have lost an event, the backfill says so.
+	if !i.result.CreatedRelay {
+		if loss, err := (evidence.Gap{Ledger: reader, Outbox: box, Patient: true}).Loss(ctx); loss != "" || err != nil {
+			return loss != "", err
+		}
+	}
+	snapshot, err := reader.OpenSnapshot(ctx, box.Rows, &exported)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
-	var unlisted int64
-	if i.Existing == Skip {
-		err = view.SkipUnlisted(ctx)
-	} else {
-		unlisted, err = view.CountUnlisted(ctx)
+	defer snapshot.Discard(ctx)
+	if i.Existing != Skip {
+		unlisted, err := snapshot.CountUnlisted(ctx)
+		return unlisted > 0, err
 	}
-	if err != nil {
-		return 0, err
+	if err := snapshot.SkipUnlisted(ctx); err != nil {
+		return false, err
 	}
-	i.result.BackfillPending = unlisted > 0
-	return snapshot.Start, view.Close(ctx)
+	return false, snapshot.Close(ctx)
 }

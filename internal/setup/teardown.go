@@ -86,7 +86,7 @@ func Teardown(ctx context.Context, cfg config.Config, options TeardownOptions) (
 }
 
 func (t teardown) run(ctx context.Context) (Removal, error) {
-	plan, err := t.plan(ctx, t.ledger, false)
+	plan, err := t.plan(ctx, false)
 	if err != nil || t.DryRun {
 		return plan, err
 	}
@@ -98,13 +98,16 @@ func (t teardown) run(ctx context.Context) (Removal, error) {
 	if err := t.refuseLoss(plan); err != nil && (holder == 0 || plan.Parked+plan.Spooled > 0) {
 		return plan, err
 	}
+	if err := t.checkRights(ctx, plan); err != nil {
+		return plan, err
+	}
 	if err := t.Confirm(plan); err != nil {
 		return plan, err
 	}
 	if err := t.ledger.ForceLock(ctx); err != nil {
 		return plan, err
 	}
-	if plan, err = t.planLocked(ctx); err != nil {
+	if plan, err = t.plan(ctx, true); err != nil {
 		return plan, err
 	}
 	if err := t.refuseLoss(plan); err != nil {
@@ -121,20 +124,32 @@ func (t teardown) refuseLoss(plan Removal) error {
 		WithFix("stop the services' writes and deliver them (`cdcrelay verify` says how), or give them up with --force")
 }
 
-// planLocked plans on a second connection, because the first has to keep the lock alive.
-func (t teardown) planLocked(ctx context.Context) (plan Removal, err error) {
-	err = t.ledger.KeepLock(ctx, func(ctx context.Context) error {
-		return database.WithStore(ctx, t.cfg, func(reader *store.Store) (err error) {
-			plan, err = t.plan(ctx, reader, true)
+// checkRights refuses a role that could retire the relay, and would then fail to remove it.
+func (t teardown) checkRights(ctx context.Context, plan Removal) error {
+	if plan.DropsSlot {
+		server, err := database.ConnectReplication(ctx, t.cfg)
+		if err != nil {
 			return err
-		})
-	})
-	return plan, err
+		}
+		server.Close()
+	}
+	return t.ledger.CheckMayRemove(ctx)
 }
 
 // plan works out what the teardown would remove and give up. It reads the slot's events too, unless a relay may be using
 // the slot. With the lock held, none can be.
-func (t teardown) plan(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
+func (t teardown) plan(ctx context.Context, locked bool) (plan Removal, err error) {
+	err = t.ledger.KeepLock(ctx, func(ctx context.Context) error {
+		return database.ReadOutbox(ctx, t.cfg, t.ledger, preflight.UntilCurrent(func(ctx context.Context, reader *store.Store) (err error) {
+			plan, err = t.planOnce(ctx, reader, locked)
+			return err
+		}))
+	})
+	return plan, err
+}
+
+// planOnce is one try, which a migration can cut short.
+func (t teardown) planOnce(ctx context.Context, ledger *store.Store, locked bool) (Removal, error) {
 	box, err := preflight.Read(ctx, ledger, t.cfg)
 	if err != nil {
 		return Removal{}, err
@@ -194,7 +209,8 @@ func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box
 	if err != nil || box.Table.Column(idColumn) == nil {
 		return err
 	}
-	view, err := ledger.OpenSnapshot(ctx, store.OutboxTable{Table: box.Table.Name, IDColumn: idColumn}, nil)
+	box.Rows = store.OutboxTable{Table: box.Table.Name, IDColumn: idColumn}
+	view, err := box.OpenSnapshot(ctx, ledger)
 	if err != nil {
 		return err
 	}

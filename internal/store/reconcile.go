@@ -2,19 +2,11 @@ package store
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/poll"
 )
-
-// maxInFlight bounds the ids that MissedRows keeps in memory. It is above the cap on parked events.
-const maxInFlight = 150_000
-
-// ErrTooFarBehind means that too many of the unlisted rows were merely waiting in the slot. Try again once it has caught up.
-var ErrTooFarBehind = errors.New("the stream is too far behind to tell which rows it will not show")
 
 // Marks are the outbox's tables as they were when every row in them was last accounted for.
 type Marks struct {
@@ -57,6 +49,28 @@ type Reconciliation struct {
 	Skipped int64 `json:"skipped"`
 	// InDoubt are the rows that are still in doubt.
 	InDoubt Listed `json:"in_doubt"`
+}
+
+// ReconcileFailure is why the running relay cannot answer a request for now. It is stored in the result's place.
+type ReconcileFailure struct {
+	// Request is the number of the request that it was trying to answer.
+	Request int64  `json:"failed_request"`
+	Cause   string `json:"cause"`
+	Fix     string `json:"fix"`
+}
+
+// SetReconcileFailure records a failure. It writes nothing if that is on record already.
+func (s *Store) SetReconcileFailure(ctx context.Context, failure ReconcileFailure) error {
+	if known, err := s.ReconcileFailure(ctx); err != nil || known == failure {
+		return err
+	}
+	return s.updateHead(ctx, "reconcile_result = $3", failure)
+}
+
+// ReconcileFailure is the latest failure, or zero if a request has been answered since.
+func (s *Store) ReconcileFailure(ctx context.Context) (failure ReconcileFailure, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT coalesce(reconcile_result, '{}') FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&failure)
+	return failure, err
 }
 
 // AskToReconcile stores a request, and returns its number. It replaces the decision of one that still waits.
@@ -125,93 +139,4 @@ func (s *Store) AwaitSettled(ctx context.Context, keepWaiting func() error) erro
 func (s *Store) AskForProgress(ctx context.Context) error {
 	_, err := s.conn.Exec(ctx, "UPDATE cdcrelay.head SET requests = requests + 1 WHERE slot = $1", s.slot)
 	return err
-}
-
-// MissedRows is a copy of the rows that a Snapshot found unlisted, which Postgres keeps for the connection.
-// It holds no lock and no snapshot, so reading it may wait for Kafka while migrations go on.
-type MissedRows struct {
-	store  *Store
-	reader rowReader
-	// lastSeq and end are where the ledger and the WAL stood for the snapshot.
-	lastSeq int64
-	end     event.LSN
-}
-
-// CopyMissed copies the rows that EachMissed would visit. The copy is made by the snapshot's Close, and can be used after it.
-func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
-	m := &MissedRows{store: s, reader: rowReader{conn: s.conn, extra: 1}}
-	if m.lastSeq, err = snapshot.LastSeq(ctx); err != nil {
-		return nil, err
-	}
-	if _, m.end, err = snapshot.Bounds(ctx); err != nil {
-		return nil, err
-	}
-	_, err = snapshot.tx.Exec(ctx, "DECLARE missed SCROLL CURSOR WITH HOLD FOR "+snapshot.rows.missedSQL(snapshot.slot, doubts))
-	return m, err
-}
-
-// IsEmpty reports whether the snapshot found no unlisted rows.
-func (m *MissedRows) IsEmpty(ctx context.Context) (bool, error) {
-	moved, err := m.store.conn.Exec(ctx, "MOVE ABSOLUTE 1 IN missed")
-	if err == nil {
-		_, err = m.store.conn.Exec(ctx, "MOVE ABSOLUTE 0 IN missed")
-	}
-	return moved.RowsAffected() == 0, err
-}
-
-// Each visits the rows in order, except those that the stream has shown since the snapshot was taken.
-// Call it after AwaitSettled. Cleanup must have taken no line off the ledger in between.
-func (m *MissedRows) Each(ctx context.Context, visit func(event.Event) error) error {
-	var ids []string
-	err := m.store.conn.QueryRow(ctx, `SELECT ARRAY(
-		SELECT id FROM cdcrelay.ledger, unnest(ids, lsns) line (id, lsn) WHERE slot = $1 AND seq > $2 AND min_lsn <= $3 AND lsn <= $4
-		UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = $1 AND event_id IS NOT NULL LIMIT $5)`,
-		m.store.slot, m.lastSeq, m.end, int64(m.end), maxInFlight).Scan(&ids)
-	if err != nil {
-		return fmt.Errorf("reading the ledger: %w", err)
-	}
-	if len(ids) == maxInFlight {
-		return ErrTooFarBehind
-	}
-	inFlight := make(map[string]bool, len(ids))
-	for _, id := range ids {
-		inFlight[id] = true
-	}
-	for more := true; more && err == nil; {
-		more, err = m.reader.fetch(ctx, func(row event.Event, extra [][]byte) error {
-			if inFlight[string(extra[0])] {
-				return nil
-			}
-			return visit(row)
-		}, "missed")
-	}
-	return err
-}
-
-// CountParked is the number of rows from the table that were parked after the snapshot was taken, and still are.
-func (m *MissedRows) CountParked(ctx context.Context) (count int64, err error) {
-	err = m.store.conn.QueryRow(ctx, "SELECT count(*) FROM cdcrelay.dead_letters WHERE slot = $1 AND lsn >= $2 AND (lsn - '0/0') % 2 = 1",
-		m.store.slot, m.end).Scan(&count)
-	return count, err
-}
-
-// Close frees the copy.
-func (m *MissedRows) Close(ctx context.Context) error {
-	_, err := m.store.conn.Exec(ctx, "CLOSE missed")
-	return err
-}
-
-// TerminateIfBlocking ends the session with this process id if another waits for a table that it has locked, and
-// reports whether it did. A waiting ALTER TABLE holds up every insert that comes after it.
-func (s *Store) TerminateIfBlocking(ctx context.Context, pid int32) (ended bool, err error) {
-	err = s.conn.QueryRow(ctx, `
-		SELECT CASE WHEN EXISTS (SELECT FROM pg_locks WHERE locktype = 'relation' AND NOT granted AND $1 = ANY (pg_blocking_pids(pid)))
-			THEN pg_terminate_backend($1) ELSE false END`, pid).Scan(&ended)
-	return ended, err
-}
-
-// PID is the process id of the Store's session. The one in the startup message may be a proxy's invention.
-func (s *Store) PID(ctx context.Context) (pid int32, err error) {
-	err = s.conn.QueryRow(ctx, "SELECT pg_backend_pid()").Scan(&pid)
-	return pid, err
 }

@@ -33,6 +33,16 @@ func (s *Store) OwnedObjects(ctx context.Context) (b OwnedObjects, err error) {
 	return b, err
 }
 
+// CheckMayRemove fails if the session's role may not delete the relay's state. It deletes nothing.
+func (s *Store) CheckMayRemove(ctx context.Context) error {
+	for _, table := range append(namesOf(object.holdsRecords), "cdcrelay.head") {
+		if _, err := s.conn.Exec(ctx, "DELETE FROM "+table+" WHERE false"); err != nil {
+			return fmt.Errorf("nothing was removed: %w", err)
+		}
+	}
+	return nil
+}
+
 // Remove deletes the relay's state and its own publication, all or nothing. It returns what there was.
 func (s *Store) Remove(ctx context.Context, publication string) (b OwnedObjects, err error) {
 	err = s.atomically(ctx, func() error {

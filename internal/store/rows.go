@@ -168,15 +168,19 @@ func (r *rowReader) each(ctx context.Context, visit rowVisitor, query string, te
 
 // fetch visits the next EntrySize rows of a cursor, and reports whether there may be more.
 func (r *rowReader) fetch(ctx context.Context, visit rowVisitor, cursor string) (more bool, err error) {
+	return r.fetchUpTo(ctx, EntrySize, visit, cursor)
+}
+
+func (r *rowReader) fetchUpTo(ctx context.Context, rows int, visit rowVisitor, cursor string) (more bool, err error) {
 	// The values are printed on the user's path, as the stream prints them.
 	if _, err := r.conn.Exec(ctx, "SELECT set_config('search_path', current_setting($1), false)", sqltext.UserPathSetting); err != nil {
 		return false, err
 	}
-	count, err := r.read(ctx, visit, "FETCH "+strconv.Itoa(EntrySize)+" FROM "+cursor, nil)
+	count, err := r.read(ctx, visit, "FETCH "+strconv.Itoa(rows)+" FROM "+cursor, nil)
 	if err == nil {
 		_, err = r.conn.Exec(ctx, "SET search_path = "+sqltext.SafePath)
 	}
-	return count == EntrySize, err
+	return count == rows, err
 }
 
 // read runs a query, visits its rows and counts them. If visit fails it closes the connection, since the rest could be very long.

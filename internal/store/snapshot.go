@@ -5,20 +5,23 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
 )
 
-// ErrSnapshotStale means that a migration changed the outbox between a slot's snapshot and the lock. Take another.
-var ErrSnapshotStale = errors.New("the outbox was rewritten, or its partitions changed, just after the snapshot")
+// ErrSnapshotStale means that a migration changed the outbox before a snapshot had its lock. Read the catalog again, and take another.
+var ErrSnapshotStale = errors.New("a migration changed the outbox's storage, partitions or columns just before they were read")
 
 // Snapshot is the outbox and the ledger as they were at one moment. It has its Store's connection until Close or Discard.
 //
 // The table must be locked before Postgres takes the transaction's snapshot. A table that is rewritten or truncated looks
 // empty to every older snapshot, and a partition that is detached vanishes from it. The lock keeps both from happening.
+// It also keeps migrations waiting, so use a Snapshot only within the work of a database.OutboxReader.
 type Snapshot struct {
 	tx   pgx.Tx
 	slot string
@@ -26,20 +29,26 @@ type Snapshot struct {
 }
 
 // OpenSnapshot shows the database as it was when a new slot was made, or as it is now if the slot's snapshot is nil. A
-// slot's snapshot is older than the lock on the table, so with one this can fail with ErrSnapshotStale.
+// slot's snapshot is older than the lock on the table, so with one this can fail with ErrSnapshotStale. So it can
+// with any, if the table no longer has its name.
 func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *replication.Snapshot) (*Snapshot, error) {
 	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
 		return nil, err
 	}
 	v := &Snapshot{tx: tx, slot: s.slot, rows: rows}
-	// A snapshot may have to wait for Kafka for any time. Neither SET nor LOCK takes Postgres's snapshot, so the lock comes first.
+	// A snapshot may stay idle while a long slot is read. Neither SET nor LOCK takes Postgres's snapshot, so the lock comes first.
 	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + fmt.Sprintf("LOCK TABLE %s IN ACCESS SHARE MODE", rows.Table)
 	if snapshot != nil {
 		prepare = "SET TRANSACTION SNAPSHOT " + sqltext.Literal(snapshot.Name) + ";" + prepare
 	}
 	if _, err = tx.Exec(ctx, prepare); err == nil && snapshot != nil {
-		err = v.checkStorage(ctx)
+		if err = v.checkStorage(ctx); err == nil {
+			err = v.checkColumns(ctx)
+		}
+	}
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.UndefinedTable {
+		err = ErrSnapshotStale
 	}
 	if err != nil {
 		v.Discard(ctx)
@@ -65,6 +74,28 @@ func (v *Snapshot) checkStorage(ctx context.Context) error {
 	return err
 }
 
+// checkColumns fails if a column has been dropped or renamed since the snapshot. A migration that copies a column's
+// values to a new one, and then gives that the old name, would otherwise leave the snapshot's rows with NULL there.
+func (v *Snapshot) checkColumns(ctx context.Context) error {
+	// A statement is described by the latest catalog, while pg_attribute is read as of the snapshot.
+	latest, err := v.tx.Conn().PgConn().Prepare(ctx, "", "SELECT * FROM "+v.rows.Table.String(), nil)
+	if err != nil {
+		return err
+	}
+	var columns []string
+	for _, field := range latest.Fields {
+		columns = append(columns, fmt.Sprintf("%d %s", field.TableAttributeNumber, field.Name))
+	}
+	var same bool
+	err = v.tx.QueryRow(ctx, `
+		SELECT bool_and(concat(attnum, ' ', attname) = ANY ($2)) FROM pg_attribute
+		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, v.rows.Table.String(), columns).Scan(&same)
+	if err == nil && !same {
+		return ErrSnapshotStale
+	}
+	return err
+}
+
 // Close ends the snapshot, and commits what it has recorded.
 func (v *Snapshot) Close(ctx context.Context) error {
 	return v.tx.Commit(ctx)
@@ -75,7 +106,7 @@ func (v *Snapshot) Discard(ctx context.Context) {
 	_ = v.tx.Rollback(ctx) // If this fails, pgx closes the connection.
 }
 
-// Within is the same snapshot of only these tables of the outbox's family.
+// Within is the same snapshot of only these tables of the outbox's family. Ending either ends both.
 // They are read through the outbox, because the relay's role may have no rights on a partition.
 func (v *Snapshot) Within(ctx context.Context, tables []replication.Relation) (*Snapshot, error) {
 	oids := make([]uint32, len(tables))
@@ -125,13 +156,6 @@ func (v *Snapshot) CountListed(ctx context.Context) (int64, error) {
 func (v *Snapshot) SkipUnlisted(ctx context.Context) error {
 	_, err := v.tx.Exec(ctx, v.rows.SkipUnlistedSQL(v.slot))
 	return err
-}
-
-// EachMissed visits the unlisted rows by the order column, as events without a position or a time.
-// With ResendDoubts, the rows in doubt are among them.
-func (v *Snapshot) EachMissed(ctx context.Context, doubts DoubtAction, visit func(event.Event) error) error {
-	reader := rowReader{conn: v.tx.Conn(), extra: 1}
-	return reader.each(ctx, func(row event.Event, _ [][]byte) error { return visit(row) }, v.rows.missedSQL(v.slot, doubts))
 }
 
 // EachWithID visits the rows that have one of the ids, in no order.

@@ -91,6 +91,13 @@ func (r *Rig) KillOnLogLine(msg string, args ...string) {
 	}
 }
 
+// MigrateBehindReaders runs a migration, which fails the test
+// if it has to wait for its lock for longer than a reader may take to give way.
+func (r *Rig) MigrateBehindReaders(migration string) {
+	r.T.Helper()
+	r.Exec("SET LOCAL lock_timeout = '5s';" + migration)
+}
+
 // RowsForSeveralLedgerWrites is more than the 16,384 events that a table scan may have unrecorded,
 // so such a load cannot end in one ledger write.
 const RowsForSeveralLedgerWrites = 20_000

@@ -1,0 +1,42 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// OpenSnapshot takes a snapshot of the outbox as it is now. Call it within the work of a database.OutboxReader.
+//
+// It waits for any migration that is under way. If the table is then no longer the one that this Outbox describes, it
+// fails with store.ErrSnapshotStale, and the caller has to begin again with Open.
+func (o *Outbox) OpenSnapshot(ctx context.Context, reader *store.Store) (*store.Snapshot, error) {
+	snapshot, err := reader.OpenSnapshot(ctx, o.Rows, nil)
+	if err != nil {
+		return nil, err
+	}
+	table, err := replication.InspectTable(ctx, reader.Conn(), o.Table.Name)
+	if err == nil && !reflect.DeepEqual(table, o.Table) {
+		err = store.ErrSnapshotStale
+	}
+	if err != nil {
+		snapshot.Discard(ctx)
+		return nil, err
+	}
+	return snapshot, nil
+}
+
+// UntilCurrent repeats work that opens an Outbox and takes its snapshot, for as long as a migration comes between the two.
+func UntilCurrent(work database.ReadWork) database.ReadWork {
+	return func(ctx context.Context, reader *store.Store) error {
+		for {
+			if err := work(ctx, reader); !errors.Is(err, store.ErrSnapshotStale) {
+				return err
+			}
+		}
+	}
+}

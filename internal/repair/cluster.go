@@ -1,0 +1,53 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+
+	"cdcrelay/publish/kafka"
+)
+
+// FillCommand sends a new Kafka cluster what the old one was sent.
+const FillCommand = "cdcrelay replay --from earliest"
+
+// reachKafka makes sure that Kafka answers, and finds out which cluster it is.
+// It comes before any change, because a slot that was made while Kafka is down would hold WAL for nothing.
+func (r *recovery) reachKafka(ctx context.Context) error {
+	if err := r.cfg.RequireBrokers(); err != nil {
+		return err
+	}
+	expected := ""
+	if r.Unattended {
+		expected = r.Head.ClusterID
+	}
+	r.log.Debug("making sure that Kafka answers")
+	cluster, err := kafka.Dial(ctx, r.cfg.KafkaOptions(r.log, expected))
+	if err != nil {
+		return fmt.Errorf("nothing was changed, because Kafka must answer first: %w", err)
+	}
+	defer cluster.Close()
+	r.clusterID = cluster.ID()
+	if known := r.Head.ClusterID; known != "" && known != r.clusterID {
+		r.result.NewKafkaCluster = r.clusterID
+	}
+	if !r.cfg.ExactlyOnce {
+		return nil
+	}
+	transactions := kafka.TransactionsOf(r.Head.RelayID)
+	// Anywhere else, a missing ledger topic is a loss that the operator should hear of.
+	if r.result.NewKafkaCluster != "" || r.Head.ClusterID == "" {
+		if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
+			return err
+		}
+	}
+	return cluster.CheckTransactions(ctx, transactions)
+}
+
+// recordCluster makes the cluster that answered the relay's own. The ledger is claimed.
+func (r *recovery) recordCluster(ctx context.Context) error {
+	if r.result.NewKafkaCluster != "" {
+		// Said now, because a recovery that is run again no longer knows it.
+		r.log.Warn("accepting another Kafka cluster, which lacks the earlier events", "cluster", r.clusterID, "fix", "run `"+FillCommand+"`")
+	}
+	return r.ledger.SetCluster(ctx, r.clusterID)
+}

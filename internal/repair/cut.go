@@ -1,0 +1,183 @@
+package repair
+
+import (
+	"context"
+	"errors"
+
+	"cdcrelay/event"
+	"cdcrelay/internal/database"
+	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/reconcile"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// cut divides all events in two: a snapshot had the rows of those below start, and the slot will give the rest.
+//
+// A cut keeps all that the recovery needs of that snapshot, and not the snapshot itself. So it holds no lock while
+// its events wait for Kafka, and no later migration or delete changes what is published.
+type cut struct {
+	start event.LSN
+	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
+	madeSlot bool
+	// box is the outbox as the snapshot had it, and baseline is what the head will keep of that.
+	box      *preflight.Outbox
+	baseline store.Baseline
+	// missed is a copy of the rows to publish, on the connection of the recovery's reader.
+	missed *store.MissedRows
+	// onlyInSlot are the events of a slot that was kept, for which the snapshot had no row.
+	onlyInSlot *selection
+	// leftInGap is set if partitions have left the outbox, and have yet to be compared with the ledger.
+	leftInGap bool
+}
+
+// takeCut keeps a slot that still works, whoever made it, since it can stream from any later point.
+// It leaves the ledger's connection alone.
+func (r *recovery) takeCut(ctx context.Context, at *cut) error {
+	reader, err := r.reader.Store(ctx)
+	if err != nil {
+		return err
+	}
+	slot, err := AwaitIdleSlot(ctx, reader.Conn(), r.cfg.Slot)
+	if err != nil {
+		return err
+	}
+	server, err := database.ConnectReplication(ctx, r.cfg)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	if slot != nil && slot.Lost {
+		if err := server.DropSlot(ctx, slot.Name); err != nil {
+			return err
+		}
+		slot = nil
+	}
+
+	// Before the snapshot, so that the next gap's evidence takes in all that happens after it.
+	box, err := preflight.Open(ctx, reader, r.cfg)
+	if err != nil {
+		return err
+	}
+	if at.baseline.Counters, err = reader.ReadCounters(ctx, box.Rows, box.Table.FamilyOIDs()); err != nil {
+		return err
+	}
+	name := r.cfg.Slot
+	if slot != nil {
+		name = snapshotSlot(server)
+	}
+	exported, err := r.createSlot(ctx, server, reader, name, slot != nil)
+	if errors.Is(err, replication.ErrSlotExists) {
+		return errSlotChanged
+	}
+	if err != nil {
+		return err
+	}
+	at.start, at.madeSlot = exported.Start, slot == nil
+	if at.box, err = preflight.Open(ctx, reader, r.cfg); err != nil {
+		return err
+	}
+	if at.box.Table.OID != r.Table.OID {
+		return errors.New("the outbox was replaced during the recovery, which has to be run again")
+	}
+	if err := r.weighAtCut(ctx, at); err != nil {
+		return err
+	}
+	// The slot's snapshot can be imported again after giving way, so a migration that leaves the rows alone costs no new cut.
+	return r.reader.Read(ctx, func(ctx context.Context, reader *store.Store) error { return r.copyCut(ctx, reader, exported, at) })
+}
+
+// copyCut takes what the cut needs from the slot's snapshot, and commits the doubts that it finds there.
+func (r *recovery) copyCut(ctx context.Context, reader *store.Store, exported replication.Snapshot, at *cut) error {
+	snapshot, err := reader.OpenSnapshot(ctx, at.box.Rows, &exported)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Discard(ctx)
+	if err := r.survey(ctx, reader, snapshot, at); err != nil {
+		return err
+	}
+	if !at.madeSlot {
+		r.log.Info("looking in the old slot for events whose rows are gone")
+		if err := r.findOnlyCopies(ctx, reader, snapshot, at); err != nil {
+			return err
+		}
+	}
+	at.missed, err = reader.CopyMissed(ctx, snapshot, r.Doubts)
+	return err
+}
+
+// survey records the rows in doubt, and completes the cut's baseline.
+func (r *recovery) survey(ctx context.Context, reader *store.Store, snapshot *store.Snapshot, at *cut) error {
+	changes, err := r.findDoubts(ctx, reader, snapshot, at.box)
+	if err != nil {
+		return err
+	}
+	if r.Doubts == store.ResendDoubts {
+		doubts, err := snapshot.Doubts(ctx, 0)
+		if err != nil {
+			return err
+		}
+		r.result.Resent = doubts.Count
+	}
+	deletions, err := snapshot.Deletions(ctx, nil)
+	if err != nil {
+		return err
+	}
+	at.baseline.Gone = &deletions.Gone
+	detached, err := reader.Existing(ctx, at.box.Head.Reconciled.Detached)
+	if err != nil {
+		return err
+	}
+	unexamined, err := reader.Existing(ctx, changes.DepartedOIDs())
+	at.leftInGap = len(unexamined) > 0
+	at.baseline.Marks, at.baseline.RestartTally = changes.Marks(detached, unexamined), true
+	at.baseline.StorageChanged = changes.RemovesRows() || r.replaced
+	return err
+}
+
+// findDoubts records, within the snapshot, the rows that may or may not have been published.
+func (r *recovery) findDoubts(ctx context.Context, reader *store.Store, snapshot *store.Snapshot, box *preflight.Outbox) (preflight.Changes, error) {
+	scope := reconcile.Scope{Changes: box.Changes(), All: true, Gap: len(r.gaps) > 0 && !r.newEpoch}
+	var err error
+	if scope.Before, err = reader.StoredCounters(ctx); err != nil {
+		return scope.Changes, err
+	}
+	return scope.Changes, reconcile.FindDoubts(ctx, snapshot, box, r.cfg, scope)
+}
+
+// findOnlyCopies selects the old slot's events below the cut that the snapshot has no row for.
+// Each will be listed without a row, so it adds them to the baseline's count of those.
+func (r *recovery) findOnlyCopies(ctx context.Context, reader *store.Store, snapshot *store.Snapshot, at *cut) error {
+	guard, err := newGuard(r.cfg, at.box)
+	if err != nil {
+		return err
+	}
+	guard.doubtsResent = r.Doubts == store.ResendDoubts
+	at.onlyInSlot = new(selection)
+	err = guard.eachBatch(ctx, reader, func(records []*event.Record) error {
+		records = committedBelow(at.start, records)
+		positions := make([]event.Position, len(records))
+		for i, record := range records {
+			positions[i] = record.Position
+		}
+		onlyCopies, err := guard.onlyCopies(ctx, snapshot, records)
+		*at.baseline.Gone += int64(len(onlyCopies))
+		for _, position := range positions {
+			selected := len(onlyCopies) > 0 && onlyCopies[0].Position == position
+			if at.onlyInSlot.add(position, selected); selected {
+				onlyCopies = onlyCopies[1:]
+			}
+		}
+		return err
+	})
+	return tolerateUnreadable(r.log, err)
+}
+
+// outboxAtCut is the cut's outbox with today's head, since every step moves that. The table may have been migrated
+// since the cut, but the events to publish are from before.
+func (r *recovery) outboxAtCut(ctx context.Context, at *cut) (_ *preflight.Outbox, err error) {
+	box := *at.box
+	box.Head, err = preflight.RequireHead(ctx, r.ledger, r.cfg)
+	return &box, err
+}

@@ -1,0 +1,214 @@
+//go:build servers
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	. "cdcrelay/test/rig"
+	"cdcrelay/test/stack"
+)
+
+// mustSucceed waits for a command, which has to exit with 0 and print a text.
+func mustSucceed(p *Process, mention string) {
+	p.T.Helper()
+	if result := p.WaitExit(Patience); result.Code != 0 || !strings.Contains(result.Stdout, mention) {
+		p.T.Fatalf("the command exited with %d, want 0 and %q; stdout:\n%s", result.Code, mention, result.Stdout)
+	}
+}
+
+// trapReaders locks a table of the relay's, so that whoever compares the outbox with it waits while holding the outbox's
+// lock, as if the comparison were long. Locking takes a transaction id, so the rig needs a Postgres of its own.
+func trapReaders(r *Rig) (waitTrapped, release func()) {
+	r.T.Helper()
+	blocker, err := r.DB.Begin(r.T.Context())
+	Must(r.T, err)
+	_, err = blocker.Exec(r.T.Context(), "LOCK TABLE cdcrelay.doubts")
+	Must(r.T, err)
+	waitTrapped = func() {
+		r.T.Helper()
+		Eventually(r.T, "a reader holds the outbox", func() bool {
+			return Value[bool](r, `SELECT count(*) > 0 FROM pg_locks waiting JOIN pg_locks held USING (pid)
+				WHERE NOT waiting.granted AND waiting.relation = 'cdcrelay.doubts'::regclass AND held.relation = 'outbox'::regclass`)
+		})
+	}
+	return waitTrapped, func() { Must(r.T, blocker.Rollback(r.T.Context())) }
+}
+
+func TestRecoveryThatWaitsForKafkaHoldsUpNoMigration(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		migration string
+		flags     []string
+	}{
+		"add and drop":       {"ALTER TABLE outbox ADD note text, DROP type", nil},
+		"rename":             {"ALTER TABLE outbox RENAME payload TO body", []string{"--payload-column", "body"}},
+		"delete and rewrite": {"DELETE FROM outbox; ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()", nil},
+		"drop a partition":   {"DROP TABLE orders; CREATE TABLE orders PARTITION OF outbox FOR VALUES IN ('order')", nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := partitionedRig(t, Options{KafkaLink: true, PlainBinary: true})
+			r.DropSlot()
+			// These are more than the pipeline takes in, so most are read only after the migration.
+			r.InsertMany(Load{Rows: 400, Keys: 7, Padding: 20_000})
+			want := r.Outbox()
+			recovery := startAndHoldAtPublishing(r, "recover")
+
+			r.MigrateBehindReaders(c.migration)
+			later := Value[string](r, "INSERT INTO outbox SELECT (jsonb_populate_record(NULL::outbox, $1)).* RETURNING id::text",
+				`{"id": "00000000-0000-0000-0000-000000000001", "seq": 1000, "aggregatetype": "order", "aggregateid": "key-0", "type": "T", "payload": 1, "body": 1}`)
+			want = append(want, Expected{ID: later, Topic: r.Topic("order"), Key: "key-0"})
+			r.KafkaLink.Heal()
+			mustSucceed(recovery, "Events published: 400.")
+			relay := r.StartRelay(c.flags...)
+			r.MustRun(append([]string{"verify"}, c.flags...)...)
+			relay.Stop()
+			r.Delivered(want)
+		})
+	}
+}
+
+func TestRecoveryFromAKeptSlotIsExactThroughAMigration(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{KafkaLink: true})
+	want := r.Outbox()
+	var kept, deleted []Expected
+	for range 3 {
+		kept, deleted = append(kept, insertKept(r, 2)...), append(deleted, insertAndDelete(r, 2)...)
+	}
+	execForPublication(r, "ALTER PUBLICATION {pub} SET (publish = 'insert')")
+	recovery := startAndHoldAtPublishing(r, "recover", "--allow-missing")
+
+	r.MigrateBehindReaders("DELETE FROM outbox; ALTER TABLE outbox RENAME payload TO body")
+	r.KafkaLink.Heal()
+	mustSucceed(recovery, "Events published: 12.")
+	r.Delivered(slices.Concat(want, kept, deleted))
+}
+
+func TestFirstRunAndAdoptionHoldUpNoMigration(t *testing.T) {
+	t.Parallel()
+	const migration = "ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()"
+	t.Run("backfill", func(t *testing.T) {
+		t.Parallel()
+		r := New(t, Options{KafkaLink: true})
+		r.MustRun("init", "--no-slot")
+		r.InsertMany(Load{Rows: 50, Keys: 3})
+		relay := startAndHoldAtPublishing(r, "run")
+		r.MigrateBehindReaders(migration)
+		r.InsertMany(Load{Rows: 5, Keys: 3})
+		r.KafkaLink.Heal()
+		relay.WaitLog("reconciled")
+		relay.Stop()
+		r.Complete()
+	})
+	t.Run("adoption", func(t *testing.T) {
+		t.Parallel()
+		r := NewWithForeignSlot(t, Options{KafkaLink: true})
+		r.InsertMany(Load{Rows: 5})
+		sent := r.ConfirmAsForeignReader()
+		r.InsertMany(Load{Rows: 5})
+		r.KafkaLink.Delay(time.Second)
+		adoption := r.Start("init", "--json")
+		adoption.WaitLog("taking a snapshot")
+		r.KafkaLink.Hold()
+		adoption.WaitLog("publishing what the slot's reader had not confirmed")
+		r.MigrateBehindReaders(migration)
+		r.KafkaLink.Heal()
+		mustSucceed(adoption, `"skipped": 5`)
+		r.AuditAdoption(sent)
+	})
+}
+
+func TestLongReadsGiveWayAndThenGiveTheRightResult(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r.DropSlot()
+	r.InsertMany(Load{Rows: 5})
+	for _, c := range []struct{ command, migration, want string }{
+		{"verify", "ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()", "Missed:     5"},
+		{"recover --dry-run", "ALTER TABLE outbox RENAME b TO c", "Rows to publish: 5."},
+		{"teardown --dry-run", "ALTER TABLE outbox DROP c", "5 in the outbox"},
+	} {
+		waitTrapped, release := trapReaders(r)
+		command := r.Start(strings.Fields(c.command)...)
+		waitTrapped()
+		r.MigrateBehindReaders(c.migration)
+		release()
+		if result := command.WaitExit(Patience); !strings.Contains(result.Stdout, c.want) {
+			t.Errorf("%s ended with %+v, want %q", c.command, result, c.want)
+		}
+	}
+
+	// A reader that is frozen or dead cannot act, so Postgres has to do it.
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		waitTrapped, release := trapReaders(r)
+		verify := r.Start("verify")
+		waitTrapped()
+		Eventually(t, "the reader is watched", func() bool {
+			return Value[bool](r, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+		})
+		verify.Signal(signal)
+		r.MigrateBehindReaders("ALTER TABLE outbox ALTER type SET NOT NULL")
+		release()
+		verify.Kill()
+	}
+}
+
+func TestRecoveryGivesWayWhileItCopiesTheRows(t *testing.T) {
+	t.Parallel()
+	postgres := StartPostgres(t, stack.PostgresOptions{})
+	for _, c := range []struct {
+		migration string
+		newCuts   int
+	}{
+		// The snapshot outlasts this one, and so do the rows that it deletes.
+		{"DELETE FROM outbox WHERE seq > 5; ALTER TABLE outbox ADD note text", 0},
+		{"ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()", 1},
+		{"ALTER TABLE outbox ADD new jsonb; UPDATE outbox SET new = payload; ALTER TABLE outbox DROP payload; ALTER TABLE outbox RENAME new TO payload", 1},
+	} {
+		r := NewWithHistory(t, Options{Postgres: postgres})
+		r.DropSlot()
+		r.InsertMany(Load{Rows: 10})
+		want := r.Outbox()
+		// Postgres would not make the slot beside the trap. So the recovery is frozen while its slot waits for a
+		// transaction, and the trap is set once the slot is there.
+		open := openWritingTransaction(r)
+		recovery := r.Start("recover", "--allow-missing")
+		Eventually(t, "the slot waits", func() bool {
+			return Value[bool](r, "SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted")
+		})
+		recovery.Signal(syscall.SIGSTOP)
+		Must(t, open.Rollback(t.Context()))
+		Eventually(t, "the snapshot is taken", func() bool {
+			return Value[bool](r, "SELECT count(confirmed_flush_lsn) > 0 FROM pg_replication_slots WHERE slot_name = $1", r.Slot)
+		})
+		waitTrapped, release := trapReaders(r)
+		recovery.Signal(syscall.SIGCONT)
+		waitTrapped()
+		r.MigrateBehindReaders(c.migration)
+		release()
+
+		mustSucceed(recovery, "Events published: 10.")
+		if cuts := len(recovery.Logs("taking another snapshot")); cuts != c.newCuts {
+			t.Errorf("after %q the recovery took %d more snapshots, want %d", c.migration, cuts, c.newCuts)
+		}
+		r.Delivered(want)
+	}
+}
+
+func TestRecoveryNamesALimitOnItsCopy(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{})
+	r.DropSlot()
+	r.InsertMany(Load{Rows: 500, Padding: 1000})
+	r.Exec("ALTER DATABASE " + r.Name + " SET work_mem = '64kB'; ALTER DATABASE " + r.Name + " SET temp_file_limit = '256kB'")
+	r.MustExit(1, []string{"no room for a temporary copy", "raise temp_file_limit"}, "recover")
+	r.Exec("ALTER DATABASE " + r.Name + " RESET temp_file_limit")
+	r.MustRecover(500)
+	r.Complete()
+}
