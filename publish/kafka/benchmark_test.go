@@ -39,6 +39,7 @@ func newRound(tb testing.TB) func() {
 		for i := range records {
 			p.Enqueue(&records[i])
 		}
+		worker.provenBytes = maxRequestBytes
 		p.Send()
 		request := <-worker.requests
 		b.addBatches(&sarama.ProduceRequest{}, request, &settings{})

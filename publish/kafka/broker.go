@@ -21,6 +21,8 @@ type brokerWorker struct {
 	// limit and timeout apply to the next request. sizing.go adapts them to what the broker and the link can take.
 	limit   sizeLimit
 	timeout time.Duration
+	// provenBytes is the size of request that the last answer showed the link to carry.
+	provenBytes int
 	// throttledUntil is set while the broker is in the publisher's throttled list.
 	throttledUntil time.Time
 }

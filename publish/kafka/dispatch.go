@@ -79,6 +79,7 @@ func (p *Publisher) dispatch(worker *brokerWorker) {
 		count, bytes int
 		taken        int
 		now          = time.Now()
+		limit        = worker.requestBytes()
 	)
 	for ; taken < len(worker.ready); taken++ {
 		part := worker.ready[taken]
@@ -91,10 +92,10 @@ func (p *Publisher) dispatch(worker *brokerWorker) {
 		}
 		framing := batchFraming + len(part.topic.name)
 		// A batch that has never been sent may still be cut down to a limit that has shrunk since it was sealed.
-		if room := worker.limit.bytes - framing; !part.isSealed() || part.tries == 0 && part.sealed.bytes > room {
+		if room := limit - framing; !part.isSealed() || part.tries == 0 && part.sealed.bytes > room {
 			part.seal(min(room, part.topic.batchLimit.bytes), now)
 		}
-		if len(batches) > 0 && bytes+framing+part.sealed.bytes > worker.limit.bytes {
+		if len(batches) > 0 && bytes+framing+part.sealed.bytes > limit {
 			break
 		}
 		bytes += framing + part.sealed.bytes

@@ -12,6 +12,8 @@ import (
 const (
 	// smallRequestBytes is a size that every broker and link can take. A request no larger is never blamed for its size.
 	smallRequestBytes = 16 << 10
+	// firstRequestBytes is how much may be sent to a broker before the link has shown that it can carry more.
+	firstRequestBytes = 256 << 10
 	// maxHangUps is how often a broker may hang up on a batch that was alone in its request, before the batch is given up
 	// for smaller ones. Giving up can cause duplicates, so it must not follow from a connection that breaks once or twice.
 	maxHangUps = 5
@@ -45,6 +47,18 @@ func (l *sizeLimit) grow(sent int, now time.Time) {
 	}
 }
 
+// requestBytes is how large the broker's next request may be.
+func (w *brokerWorker) requestBytes() int {
+	return min(w.limit.bytes, max(w.provenBytes, firstRequestBytes))
+}
+
+// provenBy is the size that an answered request shows the link to carry within a target time. It is at most four times the
+// request, so a backlog starts with small requests, as TCP does. A full one could time out on a link that has slowed down,
+// and would then take up that link twice.
+func provenBy(request *produceRequest, target time.Duration) int {
+	return int(float64(request.bytes) * min(4, float64(target)/float64(max(request.took, 1))))
+}
+
 // adapt sets the size and the timeout of a broker's next request from what became of this one, so that a retry differs
 // from what failed. A failure to connect says nothing about either.
 func (p *Publisher) adapt(request *produceRequest, now time.Time) {
@@ -64,6 +78,7 @@ func (p *Publisher) adapt(request *produceRequest, now time.Time) {
 // adaptToAnswer keeps requests at a size that takes well under the timeout.
 func (p *Publisher) adaptToAnswer(request *produceRequest, now time.Time) {
 	worker := request.broker
+	worker.provenBytes = provenBy(request, p.timing.read/4)
 	if request.took > p.timing.read/2 {
 		worker.limit.shrinkIfLarge(request.bytes)
 	}

@@ -168,6 +168,21 @@ func TestRequestsShrinkAfterAFailureAndGrowBack(t *testing.T) {
 	}
 }
 
+func TestEachBacklogStartsWithASmallRequestAndReachesFullSize(t *testing.T) {
+	f := newFake(t, kfake.SeedTopics(3, orders))
+	d := f.drive(func(_ *Options, timing *timing) { timing.read = time.Hour })
+	for range 2 {
+		d.add(orders, "a", 1)
+		d.drain()
+		before := len(f.seen())
+		d.addBacklog(5000)
+		d.drain()
+		seen := f.seen()[before:]
+		equal(t, "starts small", seen[0].requestSize <= firstRequestBytes, true)
+		equal(t, "reaches full size", slices.ContainsFunc(seen, func(batch seenBatch) bool { return batch.requestSize > maxRequestBytes/2 }), true)
+	}
+}
+
 func TestSlowLinkGetsSmallerRequestsAndMoreTime(t *testing.T) {
 	inEachMode(t, func(t *testing.T, mode func(*Options, *timing)) {
 		f := newFake(t, kfake.SeedTopics(3, orders), kfake.SeedTopics(1, ledgerTopic))
