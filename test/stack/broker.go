@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -10,15 +9,12 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
-
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
 	directListener     = "DIRECT"
 	controllerListener = "CONTROLLER"
+	linkPrefix         = "LINK"
 )
 
 // Broker is one node of a Kafka cluster. Only one goroutine at a time may start or stop it.
@@ -51,7 +47,7 @@ func (b *Broker) Start() error {
 	if !b.servesClients() {
 		return nil
 	}
-	return b.awaitSeeing(b)
+	return b.awaitMetadata(listsAsAlive(b))
 }
 
 // Kill ends the broker with SIGKILL.
@@ -61,6 +57,12 @@ func (b *Broker) Kill() {
 	}
 }
 
+// Stop shuts the broker down in order, as in a rolling restart: it first hands its partitions to the other brokers.
+func (b *Broker) Stop() {
+	b.process.Signal(syscall.SIGTERM)
+	b.process.Wait()
+}
+
 // Pause freezes the broker. Its connections stay open.
 func (b *Broker) Pause() { b.process.Signal(syscall.SIGSTOP) }
 
@@ -68,31 +70,6 @@ func (b *Broker) Pause() { b.process.Signal(syscall.SIGSTOP) }
 func (b *Broker) Resume() { b.process.Signal(syscall.SIGCONT) }
 
 func (b *Broker) servesClients() bool { return b.ports[directListener] != 0 }
-
-// awaitSeeing waits until b's own metadata lists the given brokers as alive.
-func (b *Broker) awaitSeeing(brokers ...*Broker) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(b.Addr()))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	return b.await(fmt.Sprintf("Kafka broker %d", b.ID), func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-		defer cancel()
-		request := kmsg.NewPtrMetadataRequest()
-		request.Topics = []kmsg.MetadataRequestTopic{}
-		metadata, err := request.RequestWith(ctx, client.SeedBrokers()[0])
-		if err != nil {
-			return err
-		}
-		for _, broker := range brokers {
-			if !slices.ContainsFunc(metadata.Brokers, func(alive kmsg.MetadataResponseBroker) bool { return int(alive.NodeID) == broker.ID }) {
-				return fmt.Errorf("broker %d has not joined", broker.ID)
-			}
-		}
-		return nil
-	})
-}
 
 func (b *Broker) format(clusterID string, protocols map[string]string) error {
 	properties := b.cluster.defaults()
@@ -124,14 +101,14 @@ func (b *Broker) identity(protocols map[string]string) Settings {
 		roles = append(roles, "controller")
 	}
 	for name, port := range b.ports {
-		addr := loopback(port)
-		listeners = append(listeners, name+"://"+addr)
-		if proxy, ok := b.cluster.proxies[name]; ok {
-			addr = proxy.listeners[b.ID].Addr().String()
-		}
-		advertised = append(advertised, name+"://"+addr)
+		listeners = append(listeners, name+"://"+loopback(port))
+		advertised = append(advertised, name+"://"+b.advertisedAddr(name))
 	}
-	protocolMap := []string{controllerListener + ":PLAINTEXT"}
+	controllerListeners := b.controllerListeners()
+	var protocolMap []string
+	for _, name := range controllerListeners {
+		protocolMap = append(protocolMap, name+":PLAINTEXT")
+	}
 	for name, protocol := range protocols {
 		protocolMap = append(protocolMap, name+":"+protocol)
 	}
@@ -143,9 +120,26 @@ func (b *Broker) identity(protocols map[string]string) Settings {
 		"advertised.listeners":           strings.Join(advertised, ","),
 		"listener.security.protocol.map": strings.Join(protocolMap, ","),
 		"inter.broker.listener.name":     directListener,
-		"controller.listener.names":      controllerListener,
-		"controller.quorum.voters":       fmt.Sprintf("%d@%s", controller.ID, loopback(controller.ports[controllerListener])),
+		"controller.listener.names":      strings.Join(controllerListeners, ","),
+		"controller.quorum.voters":       fmt.Sprintf("%d@%s", controller.ID, controller.advertisedAddr(controllerListeners[0])),
 	}
+}
+
+// advertisedAddr is where others reach one of the node's listeners, which is at its proxy if it has one.
+func (b *Broker) advertisedAddr(listener string) string {
+	proxy, proxied := b.cluster.proxies[listener]
+	if !proxied {
+		return loopback(b.ports[listener])
+	}
+	index := b.ID
+	if !b.servesClients() {
+		index = 0 // The proxy of a controller's listener has no other target.
+	}
+	addr := proxy.listeners[index].Addr().String()
+	if host := b.cluster.options.LinkHost; host != "" && strings.HasPrefix(listener, linkPrefix) {
+		return strings.Replace(addr, "127.0.0.1", host, 1)
+	}
+	return addr
 }
 
 func (k *Kafka) defaults() Settings {

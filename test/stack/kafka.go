@@ -25,6 +25,10 @@ type KafkaOptions struct {
 	Properties Settings
 	// Links is how many plaintext links can be leased at once.
 	Links int
+	// LinkHost is the name under which the brokers advertise their links. By default they advertise 127.0.0.1.
+	LinkHost string
+	// ControllerLinks gives each broker a proxy of its own to the controller, for Broker.Fence. It needs several brokers.
+	ControllerLinks bool
 	// Listeners maps more listener names, in capitals, to security protocols such as SASL_SSL.
 	Listeners map[string]string
 	// FullSpeed gives the JVM Kafka's usual heap, compiler and threads, instead of a cheap start.
@@ -99,12 +103,7 @@ func (k *Kafka) start(dir string) error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	for _, broker := range k.Brokers {
-		if err := broker.awaitSeeing(k.Brokers...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return k.AwaitInSync()
 }
 
 // layOut gives every node its ports, and every listener but the direct one its proxy.
@@ -125,6 +124,11 @@ func (k *Kafka) layOut(dir string, listeners []string) (err error) {
 	if k.controller.ports[controllerListener], err = FreePort(); err != nil {
 		return err
 	}
+	if k.options.ControllerLinks {
+		if err := k.linkToController(); err != nil {
+			return err
+		}
+	}
 	for _, name := range listeners {
 		if name == directListener {
 			continue
@@ -138,7 +142,7 @@ func (k *Kafka) layOut(dir string, listeners []string) (err error) {
 	return nil
 }
 
-func linkName(i int) string { return "LINK" + strconv.Itoa(i) }
+func linkName(i int) string { return linkPrefix + strconv.Itoa(i) }
 
 func (k *Kafka) nodes() []*Broker {
 	if k.controller == nil || slices.Contains(k.Brokers, k.controller) {

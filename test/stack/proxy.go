@@ -30,6 +30,8 @@ type faults struct {
 	busyUntil      time.Time
 	// commitSent is closed, and forgotten, at the next Kafka commit.
 	commitSent chan struct{}
+	// produceSent is closed, and forgotten, at the next Kafka produce request, which also sets hold.
+	produceSent chan struct{}
 }
 
 // flow is one client's connection and its counterpart at the target.
@@ -68,6 +70,14 @@ func (p *Proxy) Addr() string {
 // Hold stops traffic, on new connections too, and closes nothing. Heal delivers what was held.
 func (p *Proxy) Hold() { p.change(func() { p.faults.hold = true }) }
 
+// HoldAtProduce is a Hold that begins with the next request that brings records to Kafka. The channel is closed then.
+// The client has by then made all its checks of Kafka, and is in the middle of its work.
+func (p *Proxy) HoldAtProduce() <-chan struct{} {
+	sent := make(chan struct{})
+	p.change(func() { p.faults.produceSent = sent })
+	return sent
+}
+
 // LoseResponses delivers requests and discards the answers. A connection that lost one stays deaf.
 func (p *Proxy) LoseResponses() { p.change(func() { p.faults.loseResponses = true }) }
 
@@ -93,7 +103,7 @@ func (p *Proxy) Refuse() {
 	p.Reset()
 }
 
-// Heal ends Hold, LoseResponses, LoseCommitResponse, Delay, Slow and Refuse.
+// Heal ends Hold, HoldAtProduce, LoseResponses, LoseCommitResponse, Delay, Slow and Refuse.
 func (p *Proxy) Heal() { p.change(func() { p.faults = faults{} }) }
 
 // DropSilently forgets the present connections and tells neither end, as a NAT does. New ones work.
@@ -206,6 +216,9 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 	go p.read(from, chunks)
 	for c := range chunks {
 		time.Sleep(time.Until(c.due))
+		if !response && isProduce(c.data) {
+			p.noteProduce()
+		}
 		if !p.passes(f, response) {
 			continue
 		}
@@ -240,6 +253,22 @@ func (p *Proxy) reserve(size int) time.Duration {
 func isEndTxn(data []byte) bool {
 	const apiKey = 26
 	return len(data) >= 6 && int(binary.BigEndian.Uint32(data)) == len(data)-4 && binary.BigEndian.Uint16(data[4:]) == apiKey
+}
+
+// isProduce recognises the start of a produce request from cdcrelay: its length, the API key 0, a version, a correlation
+// id, and then the client id.
+func isProduce(data []byte) bool {
+	const clientID = "\x00\x08cdcrelay"
+	return len(data) >= 12 && binary.BigEndian.Uint16(data[4:]) == 0 && bytes.HasPrefix(data[12:], []byte(clientID))
+}
+
+func (p *Proxy) noteProduce() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.faults.produceSent != nil {
+		close(p.faults.produceSent)
+		p.faults.produceSent, p.faults.hold = nil, true
+	}
 }
 
 func (p *Proxy) noteCommit(f *flow) {
