@@ -24,7 +24,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	}))
 	if *faultsFlag > 0 {
 		o.seed = cmp.Or(*seedFlag, 1+rand.Uint64N(1e9))
-		kinds := slices.Concat(briefFaults, ordinaryFaults, []fault{freezeForLong})
+		kinds := slices.Concat(briefFaults, ordinaryFaults, limitFaults, frozenFaults, []fault{freezeForLong})
 		if *deliveryFlag == exactlyOnce {
 			kinds = append(kinds, loseCommitReply)
 		}
@@ -50,7 +50,8 @@ func TestExactlyOnceRepeatsNothingThroughFaults(t *testing.T) {
 	requirePromisesKept(t, o)
 }
 
-// shortRun shuffles a plan. Between them, the two short runs have every kind of fault but the long freeze.
+// shortRun shuffles a plan. Between them, the two short runs have every kind of fault but those that take
+// many seconds each.
 func shortRun(plan []fault) options {
 	o := options{seed: cmp.Or(*seedFlag, 1), plan: plan, brokers: 3}
 	rand.New(rand.NewPCG(o.seed, 0)).Shuffle(len(o.plan), func(i, j int) { o.plan[i], o.plan[j] = o.plan[j], o.plan[i] })

@@ -115,6 +115,14 @@ func (w *world) awaitQuery(what, sql string, args ...any) error {
 	})
 }
 
+// awaitExec repeats statements until they succeed. They must do no harm if they run twice.
+func (w *world) awaitExec(what, sql string) error {
+	return await(w.ctx, what, func(ctx context.Context) (bool, error) {
+		_, err := w.database.pool.Exec(ctx, sql)
+		return true, err
+	})
+}
+
 // awaitCaughtUp waits until the relay has recorded that it is past every commit so far.
 func (w *world) awaitCaughtUp() error {
 	var now string

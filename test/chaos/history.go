@@ -35,6 +35,10 @@ func (w *world) history() (checker.History, error) {
 		Removals: seen.removals, SlotLosses: seen.slotLosses, CounterResets: seen.counterResets,
 		CountersLag: w.database.major < 15, Retention: seen.retention,
 		Releases: seen.releases, Demands: seen.demands, Passes: seen.passes,
+		Faults: seen.faults, Starts: seen.starts, InsertWaits: seen.insertWaits,
+	}
+	if seen.lockSamples == 0 {
+		return h, errors.New("the query for waiting inserts never succeeded")
 	}
 	for i := range h.Samples {
 		h.Samples[i].Superseded = i < seen.superseded

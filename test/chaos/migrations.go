@@ -108,10 +108,7 @@ func (s *strike) retypeColumn() error {
 func (s *strike) rewriteTable() error {
 	if s.random.IntN(2) == 0 {
 		s.journal.Print("VACUUM FULL outbox")
-		return await(s.ctx, "the table is vacuumed", func(ctx context.Context) (bool, error) {
-			_, err := s.database.pool.Exec(ctx, "VACUUM FULL outbox")
-			return true, err
-		})
+		return s.awaitExec("the table is vacuumed", "VACUUM FULL outbox")
 	}
 	return errors.Join(
 		s.migrate("ALTER TABLE outbox DROP IF EXISTS filler, ADD filler uuid DEFAULT gen_random_uuid()"),

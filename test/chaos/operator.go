@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/test/chaos/checker"
+	"cdcrelay/test/stack"
 )
 
 const (
@@ -33,6 +34,8 @@ type operator struct {
 	*world
 	// log gets each command with its output.
 	log *log.Logger
+	// kafkaLink belongs to the fault that has the command lane.
+	kafkaLink *stack.Proxy
 	// mending is held for each `release` and `recover`, so that they do not get in each other's way.
 	mending sync.Mutex
 	// discards has the time at which each id was first given to `dlq discard`. It belongs to tendParked.
@@ -54,7 +57,7 @@ func (o *operator) command(ctx context.Context, args ...string) outcome {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(current, cancel)()
-	cmd := o.cdcrelay(ctx, o.database.url()+"&application_name="+operatorName, o.kafka.Addr(), slices.Concat(args, flags)...)
+	cmd := o.cdcrelay(ctx, o.database.url()+"&application_name="+operatorName, o.kafkaLink.Addr(), slices.Concat(args, flags)...)
 
 	began := time.Now()
 	output, err := cmd.CombinedOutput()

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"cdcrelay/test/chaos/checker"
 )
 
 // lanes are the parts of the world that a fault needs to itself. Faults in different lanes overlap.
@@ -28,6 +30,7 @@ const (
 	sessionLane
 	// commandLane is for a command that the operator runs for no reason.
 	commandLane
+	quotaLane
 
 	// deliveryLanes are all that an event passes on its way to a broker.
 	deliveryLanes = relayLane | kafkaLinkLane | databaseLinkLane | postgresLane
@@ -48,6 +51,17 @@ type strike struct {
 	random *rand.Rand
 	// target is the relay that was at work when the fault began.
 	target *relay
+	// mendedAt is set by a fault that goes on after it has mended what it broke.
+	mendedAt time.Time
+}
+
+// awaitResumed ends a fault, and lets no other begin until the relay has caught up. Otherwise the next restart of the
+// relay would hide that it was stuck.
+func (s *strike) awaitResumed() error {
+	s.mendedAt = time.Now()
+	s.resuming.Add(1)
+	defer s.resuming.Add(-1)
+	return s.awaitCaughtUp()
 }
 
 // pause lasts between two numbers of milliseconds.
@@ -110,7 +124,7 @@ func (w *world) inflictPlan() tally {
 		mu.Lock()
 		defer mu.Unlock()
 		at := slices.IndexFunc(pending[:min(len(pending), lookAhead)], func(f fault) bool { return f.lanes&busy == 0 })
-		if at < 0 {
+		if at < 0 || w.resuming.Load() > 0 {
 			return next, false
 		}
 		next = pending[at]
@@ -148,6 +162,7 @@ func (w *world) inflictPlan() tally {
 			if err := next.inflict(s); err != nil {
 				w.check(fmt.Errorf("%s: %w", label, err))
 			}
+			w.witness.noteFault(label, checker.Span{From: began, To: cmp.Or(s.mendedAt, time.Now())})
 			w.journal.Print(label, " is over after ", time.Since(began).Round(time.Millisecond))
 			mu.Lock()
 			defer mu.Unlock()

@@ -81,6 +81,7 @@ func (r *relay) startLocked() (err error) {
 		return err
 	}
 	r.current = started
+	r.world.witness.noteStart()
 	go func() { r.world.check(r.supervise(started)) }()
 	return nil
 }

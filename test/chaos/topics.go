@@ -40,6 +40,8 @@ type topics struct {
 	options []kgo.Opt
 	// sizeLimit only rises. A payload of this size is too large until the next step.
 	sizeLimit atomic.Int64
+	// fences rises when a broker is fenced, and again when it is back. So it is odd in between.
+	fences atomic.Int64
 }
 
 func newTopics(kafka *stack.Kafka) (*topics, error) {
@@ -92,14 +94,24 @@ func (t *topics) raiseSizeLimit(ctx context.Context) error {
 func (t *topics) ends(ctx context.Context) map[checker.Partition]int64 {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
+	fences := t.fences.Load()
 	listed, _ := t.admin.ListEndOffsets(ctx, topicNames...) // An error leaves the other brokers' answers good.
 	ends := map[checker.Partition]int64{}
+	if fences%2 == 1 || fences != t.fences.Load() {
+		return ends
+	}
 	listed.Each(func(end kadm.ListedOffset) {
 		if end.Err == nil {
 			ends[checker.Partition{Topic: end.Topic, Index: end.Partition}] = end.Offset
 		}
 	})
 	return ends
+}
+
+// distrustEnds makes ends return nothing for a while, because a fenced broker answers with offsets that are out of date.
+func (t *topics) distrustEnds() (trustAgain func()) {
+	t.fences.Add(1)
+	return func() { t.fences.Add(1) }
 }
 
 func (t *topics) allEnds(ctx context.Context) (ends map[checker.Partition]int64, err error) {
@@ -138,7 +150,7 @@ func (t *topics) read(ctx context.Context) ([]checker.Copy, error) {
 			if record.Offset+1 >= unread[found.Partition] {
 				delete(unread, found.Partition)
 			}
-			if !record.Attrs.IsControl() {
+			if !record.Attrs.IsControl() && !slices.ContainsFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == "replay" }) {
 				copies = append(copies, found)
 			}
 		})

@@ -37,6 +37,11 @@ type witness struct {
 	releases                                       []time.Time
 	demands                                        []checker.Demand
 	passes                                         []checker.Pass
+	faults                                         []checker.Fault
+	starts                                         []time.Time
+	insertWaits                                    []checker.InsertWait
+	// lockSamples counts the times that watchInserts got an answer.
+	lockSamples int
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.
 	ends   map[checker.Partition]int64
 	grewAt time.Time
@@ -73,7 +78,7 @@ func (w *witness) watch(ctx context.Context) {
 		ends := w.world.topics.ends(ctx)
 		w.record(func() {
 			if err == nil {
-				w.samples = append(w.samples, checker.Sample{Newest: newest, Ends: ends})
+				w.samples = append(w.samples, checker.Sample{At: time.Now(), Newest: newest, Ends: ends})
 			}
 			w.noteGrowth(ends, began)
 		})
@@ -91,6 +96,12 @@ func (w *witness) begin(list *[]checker.Span) (end func()) {
 	from := time.Now()
 	return func() { w.record(func() { *list = append(*list, checker.Span{From: from, To: time.Now()}) }) }
 }
+
+func (w *witness) noteFault(name string, span checker.Span) {
+	w.record(func() { w.faults = append(w.faults, checker.Fault{Name: name, Span: span}) })
+}
+
+func (w *witness) noteStart() { w.record(func() { w.starts = append(w.starts, time.Now()) }) }
 
 // noteRetention opens a span that lasts for the rest of the run, or ends the open one.
 func (w *witness) noteRetention(on bool) {
@@ -168,7 +179,7 @@ func (w *witness) sampleCleanStop(ctx context.Context) error {
 	}
 	ends, err := w.world.topics.allEnds(ctx)
 	w.record(func() {
-		w.samples = append(w.samples, checker.Sample{Newest: newest, Ends: ends, AfterCleanStop: true})
+		w.samples = append(w.samples, checker.Sample{At: time.Now(), Newest: newest, Ends: ends, AfterCleanStop: true})
 	})
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -57,6 +58,8 @@ type world struct {
 	table    *table
 	// chores are the work that faults leave running when they return.
 	chores sync.WaitGroup
+	// resuming counts the faults that are in awaitResumed.
+	resuming atomic.Int64
 }
 
 // run ends the test if the run cannot be finished.
@@ -67,6 +70,8 @@ func run(t *testing.T, o options) checker.Verdict {
 
 	stopWitness := w.background(w.witness.watch)
 	defer stopWitness()
+	stopInsertWatch := w.background(w.witness.watchInserts)
+	defer stopInsertWatch()
 	stopOperator := w.background(w.operator.tendParked)
 	defer stopOperator()
 	stopWriters := w.background(w.writers.write)
@@ -76,6 +81,7 @@ func run(t *testing.T, o options) checker.Verdict {
 	tally := w.inflictPlan()
 	fmt.Printf("seed %d, Postgres %d, %s\n%s", o.seed, w.database.major, time.Since(began).Round(time.Second), tally)
 	stopWriters()
+	stopInsertWatch()
 	w.journal.Print("waiting for the relay to catch up")
 	w.check(w.awaitCaughtUp())
 	w.check(w.awaitQuery("no event is parked", "SELECT count(*) = 0 FROM cdcrelay.dead_letters"))
@@ -133,9 +139,13 @@ func (w *world) startServers(t *testing.T) {
 	})
 	starting.Go(func() {
 		w.kafka, kafkaErr = stack.StartKafka(stack.KafkaOptions{
-			Brokers: w.brokers, Links: len(w.relays),
-			// A dead broker's partitions get new leaders sooner than after the usual 9 s.
-			Properties: stack.Settings{"broker.session.timeout.ms": "3000", "leader.imbalance.check.interval.seconds": "20"},
+			Brokers: w.brokers, Links: len(w.relays) + 1, ControllerLinks: w.brokers > 1,
+			Properties: stack.Settings{
+				// A dead broker's partitions get new leaders sooner than after the usual 9 s.
+				"broker.session.timeout.ms": "3000", "leader.imbalance.check.interval.seconds": "20",
+				// A quota applies to the last 2 s and not the usual 11 s, so that a brief one throttles.
+				"quota.window.num": "2",
+			},
 		})
 		if kafkaErr == nil {
 			t.Cleanup(w.kafka.Close)
@@ -151,13 +161,15 @@ func (w *world) startServers(t *testing.T) {
 	must(t, w.topics.create(w.ctx))
 	w.writers, w.table, w.settings = &writers{world: w}, newTable(), newSettings()
 	w.operator = &operator{world: w, log: log.New(w.logFile(t, "commands"), "", log.Ltime|log.Lmicroseconds), discards: map[string]time.Time{}}
+	w.operator.kafkaLink, _, err = w.kafka.LeaseLink(w.ctx)
+	must(t, err)
 	w.witness = &witness{world: w, ends: map[checker.Partition]int64{}}
 }
 
 func (w *world) startRelays(t *testing.T) {
 	must(t, w.database.primary.Exec("postgres", outboxSQL+writersSQL))
 	must(t, w.operator.command(w.ctx, "init").err)
-	must(t, w.database.primary.Exec("postgres", entriesSQL))
+	must(t, w.database.primary.Exec("postgres", entriesSQL+fullDiskSQL))
 	for i, name := range []string{"relay-a", "relay-b"} {
 		kafkaLink, _, err := w.kafka.LeaseLink(w.ctx)
 		must(t, err)

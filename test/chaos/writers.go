@@ -35,6 +35,9 @@ const writersSQL = `
 	CREATE TABLE commits (number bigint PRIMARY KEY, turn bigserial);
 	CREATE TABLE removed (id uuid NOT NULL, at timestamptz NOT NULL);`
 
+// lockKeySQL begins the statements of every writer, and of nobody else.
+const lockKeySQL = "SELECT pg_advisory_xact_lock"
+
 // writers are the service. They insert about 250 events a second.
 type writers struct {
 	world              *world
@@ -226,7 +229,7 @@ func (c sentCommit) script(l layout) string {
 	var sql strings.Builder
 	// A key stays locked until its commit is over, so the columns turn and seq are in commit order for each key.
 	for _, key := range c.keys {
-		fmt.Fprintf(&sql, "SELECT pg_advisory_xact_lock(%d);", key)
+		fmt.Fprintf(&sql, "%s(%d);", lockKeySQL, key)
 	}
 	partition := cmp.Or(c.partition, strconv.Itoa(l.partition))
 	sql.WriteString(c.witnessSQL() + l.insertSQL("outbox", partition, c.events))

@@ -19,6 +19,8 @@ func Check(h History) Verdict {
 	c.fewDuplicates()
 	c.verifyWasRight()
 	c.demandsHadGrounds()
+	c.deliveryResumed()
+	c.insertsWereNotHeldUp()
 	return c.verdict
 }
 

@@ -58,10 +58,7 @@ func TestCheckFindsEachBreachAndExcusesOnlyWhatIsAllowed(t *testing.T) {
 		h.Ledger = append(h.Ledger, Entry{EntryID{Seq: 2, RecordedAt: second(9)}, skipped, []string{"a"}})
 	}
 	loseEntry := func(h *History) { h.send("a", 6); h.Ledger[0].RecordedAt = second(7) }
-	for name, test := range map[string]struct {
-		change func(*History)
-		want   Breach
-	}{
+	testCases(t, map[string]testCase{
 		"nothing wrong":              {func(*History) {}, ""},
 		"missing record":             {func(h *History) { h.Copies = h.Copies[:1] }, Lost},
 		"answered commit undone":     {func(h *History) { h.Events[0].Forgotten = true }, Lost},
@@ -115,7 +112,17 @@ func TestCheckFindsEachBreachAndExcusesOnlyWhatIsAllowed(t *testing.T) {
 		"entry lost in a promotion": {func(h *History) { loseEntry(h); h.Samples[0].Superseded = true }, ""},
 		"entry lost otherwise":      {loseEntry, Misrecorded},
 		"resent after a clean stop": {func(h *History) { h.send("a", 4); h.Samples[0].AfterCleanStop = true }, Repeated},
-	} {
+	})
+}
+
+// testCase changes a sound history, which must then have one kind of breach, or none if want is "".
+type testCase struct {
+	change func(*History)
+	want   Breach
+}
+
+func testCases(t *testing.T, cases map[string]testCase) {
+	for name, test := range cases {
 		t.Run(name, func(t *testing.T) {
 			h := soundHistory()
 			test.change(&h)

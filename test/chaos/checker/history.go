@@ -44,6 +44,31 @@ type History struct {
 	Passes []Pass
 	// VerifiedAtEnd is set if `verify` passed once the faults were over.
 	VerifiedAtEnd bool
+
+	Faults []Fault
+	// Starts are the moments at which a relay's process was started.
+	Starts      []time.Time
+	InsertWaits []InsertWait
+}
+
+// Fault lasts from when it was begun until all that it broke was mended.
+type Fault struct {
+	Name string
+	Span
+}
+
+// InsertID tells one statement of a writer from all others.
+type InsertID struct {
+	PID   int32
+	Began time.Time
+}
+
+// InsertWait is a time in which an insert waited for a lock that a relay or a command held, or for another session that did so.
+type InsertWait struct {
+	Insert InsertID
+	Span
+	// Blocker is the application name of the relay or the command.
+	Blocker string
 }
 
 // Span is a stretch of time.
@@ -152,6 +177,8 @@ const (
 
 // Sample is a look at the ledger, followed by one at the topics.
 type Sample struct {
+	// At is when it was complete.
+	At time.Time
 	// Newest is zero if the ledger was empty.
 	Newest EntryID
 	// Ends lacks the partitions that had no leader.

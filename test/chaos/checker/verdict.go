@@ -3,6 +3,7 @@ package checker
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Breach is one way to break a promise.
@@ -27,6 +28,10 @@ const (
 	WrongVerify Breach = "wrong answer from verify"
 	// NeedlessDemand is a refusal that named --allow-missing where nothing suggested that a row was missing.
 	NeedlessDemand Breach = "needless demand for --allow-missing"
+	// Stalled is a partition that got no new event for too long after a fault.
+	Stalled Breach = "stalled for over 60 s after a fault"
+	// HeldUp is an insert that waited too long because of the relay.
+	HeldUp Breach = "insert held up for over 10 s"
 )
 
 // Verdict holds the figures of a run, and a description of each breach.
@@ -44,8 +49,12 @@ type Verdict struct {
 	// Passes counts the runs of `verify` that exited 0.
 	Passes int
 	// Watched counts the events for which a sample could have shown a forbidden duplicate.
-	Watched  int
-	Breaches map[Breach][]string
+	Watched int
+	// Unaided counts the faults after which delivery resumed in time, and before any relay was started again.
+	Unaided int
+	// LongestStall and LongestInsertWait are the worst times that were held against the limits of Stalled and HeldUp.
+	LongestStall, LongestInsertWait time.Duration
+	Breaches                        map[Breach][]string
 }
 
 func (v *Verdict) note(breach Breach, format string, args ...any) {
@@ -70,7 +79,12 @@ func (v Verdict) Describe(examples int) string {
 	line("refusals that named --allow-missing", v.Demands)
 	line("  after which the command was given it", v.Consents)
 	line("times that verify passed", v.Passes)
-	for _, breach := range []Breach{Lost, OutOfOrder, Undone, Phantom, WrongValue, Repeated, Misrecorded, WrongVerify, NeedlessDemand} {
+	line("faults after which delivery resumed with no restart", v.Unaided)
+	line("ms at most until delivery resumed", int(v.LongestStall.Milliseconds()))
+	line("ms at most that an insert waited because of the relay", int(v.LongestInsertWait.Milliseconds()))
+	for _, breach := range []Breach{
+		Lost, OutOfOrder, Undone, Phantom, WrongValue, Repeated, Misrecorded, WrongVerify, NeedlessDemand, Stalled, HeldUp,
+	} {
 		found := v.Breaches[breach]
 		line(string(breach), len(found))
 		for _, example := range found[:min(len(found), examples)] {
