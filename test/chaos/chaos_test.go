@@ -24,7 +24,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	}))
 	if *faultsFlag > 0 {
 		o.seed = cmp.Or(*seedFlag, 1+rand.Uint64N(1e9))
-		kinds := slices.Concat(briefFaults, ordinaryFaults, limitFaults, frozenFaults, []fault{freezeForLong})
+		kinds := slices.Concat(briefFaults, ordinaryFaults, limitFaults, frozenFaults, spoolFaults, []fault{freezeForLong, replayArchived})
 		if *deliveryFlag == exactlyOnce {
 			kinds = append(kinds, loseCommitReply)
 		}

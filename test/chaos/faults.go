@@ -169,12 +169,15 @@ func (s *strike) freezeBriefly() error {
 func (s *strike) freezeAndEvict() error {
 	defer s.freeze()()
 	s.pause(200, 500)
-	err := s.awaitQuery("the frozen relay's sessions have ended",
-		"SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity WHERE application_name = $1", s.target.name)
-	if err != nil {
+	if err := s.evict(); err != nil {
 		return err
 	}
 	return s.awaitSuccessor()
+}
+
+func (s *strike) evict() error {
+	return s.awaitQuery("the frozen relay's sessions have ended",
+		"SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity WHERE application_name = $1", s.target.name)
 }
 
 func (s *strike) freezeForLong() error {
@@ -187,8 +190,12 @@ func (s *strike) freezeForLong() error {
 	return s.awaitSuccessor()
 }
 
+func (s *strike) awaitTakeover() error {
+	return await(s.ctx, "the other relay takes over", func(context.Context) (bool, error) { return s.witness.active() != s.target, nil })
+}
+
 func (s *strike) awaitSuccessor() error {
-	err := await(s.ctx, "the other relay takes over", func(context.Context) (bool, error) { return s.witness.active() != s.target, nil })
+	err := s.awaitTakeover()
 	if err == nil {
 		err = s.witness.awaitFlow()
 		s.pause(0, 1500)

@@ -35,7 +35,7 @@ func (w *world) history() (checker.History, error) {
 		Removals: seen.removals, SlotLosses: seen.slotLosses, CounterResets: seen.counterResets,
 		CountersLag: w.database.major < 15, Retention: seen.retention,
 		Releases: seen.releases, Demands: seen.demands, Passes: seen.passes,
-		Faults: seen.faults, Starts: seen.starts, InsertWaits: seen.insertWaits,
+		Faults: seen.faults, Starts: seen.starts, InsertWaits: seen.insertWaits, SlotLooks: seen.slotLooks, Replays: seen.replays,
 	}
 	if seen.lockSamples == 0 {
 		return h, errors.New("the query for waiting inserts never succeeded")
@@ -43,7 +43,7 @@ func (w *world) history() (checker.History, error) {
 	for i := range h.Samples {
 		h.Samples[i].Superseded = i < seen.superseded
 	}
-	var eventsErr, ledgerErr, unlistedErr, copiesErr error
+	var eventsErr, ledgerErr, unlistedErr error
 	h.Events, h.Undone, eventsErr = w.events()
 
 	rows, _ := w.database.pool.Query(w.ctx, "SELECT seq, recorded_at, outcome, ids FROM entries ORDER BY seq")
@@ -53,7 +53,11 @@ func (w *world) history() (checker.History, error) {
 		"SELECT "+w.table.current().name("id")+"::text FROM outbox EXCEPT SELECT unnest(ids) FROM cdcrelay.ledger ORDER BY 1")
 	h.Unlisted, unlistedErr = pgx.CollectRows(rows, pgx.RowTo[string])
 
-	h.Copies, copiesErr = w.topics.read(w.ctx)
+	byRun, copiesErr := w.topics.read(w.ctx)
+	h.Copies = byRun[""]
+	for i, replay := range h.Replays {
+		h.Replays[i].Copies = byRun[replay.Run]
+	}
 	return h, errors.Join(eventsErr, ledgerErr, unlistedErr, copiesErr)
 }
 
@@ -117,6 +121,11 @@ func describe(file io.Writer, h checker.History, verdict checker.Verdict) error 
 	}
 	for _, found := range h.Copies {
 		fmt.Fprintln(out, "copy", found)
+	}
+	for _, replay := range h.Replays {
+		for _, found := range replay.Copies {
+			fmt.Fprintln(out, "replay", replay.Run, "sent", found)
+		}
 	}
 	for _, entry := range h.Ledger {
 		for _, id := range entry.IDs {

@@ -122,8 +122,8 @@ func (t *topics) allEnds(ctx context.Context) (ends map[checker.Partition]int64,
 	return ends, err
 }
 
-// read returns all that a read_committed consumer finds.
-func (t *topics) read(ctx context.Context) ([]checker.Copy, error) {
+// read returns all that a read_committed consumer finds, by the replay that sent it. The relays' records are under "".
+func (t *topics) read(ctx context.Context) (map[string][]checker.Copy, error) {
 	unread, err := t.allEnds(ctx)
 	if err != nil {
 		return nil, err
@@ -137,7 +137,7 @@ func (t *topics) read(ctx context.Context) ([]checker.Copy, error) {
 	}
 	defer client.Close()
 
-	var copies []checker.Copy
+	copies := map[string][]checker.Copy{}
 	for len(unread) > 0 {
 		pollCtx, cancel := context.WithTimeout(ctx, patience)
 		fetches := client.PollFetches(pollCtx)
@@ -146,26 +146,32 @@ func (t *topics) read(ctx context.Context) ([]checker.Copy, error) {
 			return nil, fmt.Errorf("reading the topics up to %v: %w", unread, err)
 		}
 		fetches.EachRecord(func(record *kgo.Record) {
-			found := copyOf(record)
+			found, replay := copyOf(record)
 			if record.Offset+1 >= unread[found.Partition] {
 				delete(unread, found.Partition)
 			}
-			if !record.Attrs.IsControl() && !slices.ContainsFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == "replay" }) {
-				copies = append(copies, found)
+			if !record.Attrs.IsControl() {
+				copies[replay] = append(copies[replay], found)
 			}
 		})
 	}
 	return copies, nil
 }
 
-func copyOf(record *kgo.Record) checker.Copy {
-	found := checker.Copy{
+func copyOf(record *kgo.Record) (found checker.Copy, replay string) {
+	found = checker.Copy{
 		Content:   checker.Content{Topic: record.Topic, Key: string(record.Key), PayloadHash: hashOf(record.Value)},
 		Partition: checker.Partition{Topic: record.Topic, Index: record.Partition},
 		Offset:    record.Offset, SentAt: record.Timestamp,
 	}
 	var fromRow []string
+	whole := fmt.Appendf(nil, "%q %q", record.Key, record.Value)
 	for _, header := range record.Headers {
+		if header.Key == "replay" {
+			replay = string(header.Value)
+			continue
+		}
+		whole = fmt.Appendf(whole, " %q=%q", header.Key, header.Value)
 		switch {
 		case header.Key == "id":
 			found.ID = string(header.Value)
@@ -175,8 +181,8 @@ func copyOf(record *kgo.Record) checker.Copy {
 			fromRow = append(fromRow, header.Key+"="+string(header.Value))
 		}
 	}
-	found.Headers = joinHeaders(fromRow)
-	return found
+	found.Headers, found.Digest = joinHeaders(fromRow), hashOf(whole)
+	return found, replay
 }
 
 func hashOf(payload []byte) string { return fmt.Sprintf("%x", md5.Sum(payload)) }

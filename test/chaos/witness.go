@@ -40,6 +40,8 @@ type witness struct {
 	faults                                         []checker.Fault
 	starts                                         []time.Time
 	insertWaits                                    []checker.InsertWait
+	slotLooks                                      []checker.SlotLook
+	replays                                        []checker.Replay
 	// lockSamples counts the times that watchInserts got an answer.
 	lockSamples int
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.
@@ -128,15 +130,20 @@ func (w *witness) settledUntil(ctx context.Context) (until time.Time, err error)
 	if err := w.world.database.pool.QueryRow(ctx, "SELECT (confirmable - '0/0')::bigint FROM cdcrelay.head").Scan(&confirmable); err != nil {
 		return until, err
 	}
+	return w.answeredBelow(confirmable), nil
+}
+
+// answeredBelow is the latest moment before which every answered commit is known to lie below an LSN.
+func (w *witness) answeredBelow(lsn int64) (until time.Time) {
 	w.record(func() {
 		for _, p := range slices.Backward(w.positions) {
-			if p.lsn <= confirmable {
+			if p.lsn <= lsn {
 				until = p.at
 				return
 			}
 		}
 	})
-	return until, nil
+	return until
 }
 
 func (w *witness) noteGrowth(ends map[checker.Partition]int64, at time.Time) {
@@ -157,17 +164,22 @@ func (w *witness) newestEntry(ctx context.Context) (id checker.EntryID, err erro
 }
 
 // slotBehindLedger looks for a slot that moved too soon. Recovery would hide that from the checker.
+// The slot may be ahead of what is settled only as far as the spool reaches, and the checker then looks at each event.
 func (w *witness) slotBehindLedger(ctx context.Context) error {
-	var confirmed, confirmable int64
+	var confirmed, confirmable, spoolReached int64
 	// The slot is read first, and the head with a later snapshot of the same server.
 	var batch pgx.Batch
 	batch.Queue("SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE slot_name = $1", slotName).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&confirmed) })
-	batch.Queue("SELECT (confirmable - '0/0')::bigint FROM cdcrelay.head WHERE state = 'ready'").
-		QueryRow(func(row pgx.Row) error { return row.Scan(&confirmable) })
-	if bothExist := w.world.database.pool.SendBatch(ctx, &batch).Close() == nil; bothExist && confirmed > confirmable {
-		return fmt.Errorf("the slot is at %X, past the ledger at %X", confirmed, confirmable)
+	batch.Queue("SELECT (confirmable - '0/0')::bigint, (spool_reached - '0/0')::bigint FROM cdcrelay.head WHERE state = 'ready'").
+		QueryRow(func(row pgx.Row) error { return row.Scan(&confirmable, &spoolReached) })
+	if bothExist := w.world.database.pool.SendBatch(ctx, &batch).Close() == nil; !bothExist || confirmed <= confirmable {
+		return nil
 	}
+	if confirmed > spoolReached {
+		return fmt.Errorf("the slot is at %X, past the ledger at %X and the spool at %X", confirmed, confirmable, spoolReached)
+	}
+	w.lookBehindSlot(ctx, confirmed)
 	return nil
 }
 

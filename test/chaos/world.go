@@ -58,6 +58,8 @@ type world struct {
 	table    *table
 	// chores are the work that faults leave running when they return.
 	chores sync.WaitGroup
+	// archivedSince is when the archive was switched on, or zero while it is off. It belongs to the command lane.
+	archivedSince time.Time
 	// resuming counts the faults that are in awaitResumed.
 	resuming atomic.Int64
 }

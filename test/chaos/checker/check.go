@@ -12,6 +12,7 @@ func Check(h History) Verdict {
 	for _, found := range h.Copies {
 		c.copies[found.ID] = append(c.copies[found.ID], found)
 	}
+	c.spooled = c.spooledBehindSlot()
 	c.nothingLost()
 	c.nothingInvented()
 	c.firstCopiesInOrder()
@@ -19,6 +20,8 @@ func Check(h History) Verdict {
 	c.fewDuplicates()
 	c.verifyWasRight()
 	c.demandsHadGrounds()
+	c.slotPassedOnlyKeptEvents()
+	c.replaysWereExact()
 	c.deliveryResumed()
 	c.insertsWereNotHeldUp()
 	return c.verdict
@@ -29,6 +32,7 @@ type check struct {
 	verdict Verdict
 	events  map[string]Event
 	copies  map[string][]Copy
+	spooled map[string]bool
 }
 
 func (c *check) nothingLost() {

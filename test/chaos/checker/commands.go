@@ -13,9 +13,9 @@ const near = 15 * time.Second
 //
 // The event must have committed in that gap, and its row must have been removed before the recovery ended. Only
 // `recover` can give an event up. `release` has to keep all that the slot holds, so no later consent covers an
-// event from before it.
+// event from before it. Nor does any consent cover an event that was spooled.
 func (c *check) consentFor(e Event) *Demand {
-	if e.Removed.IsZero() {
+	if e.Removed.IsZero() || c.spooled[e.ID] {
 		return nil
 	}
 	for i, d := range c.Demands {

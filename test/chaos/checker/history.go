@@ -15,7 +15,7 @@ type History struct {
 	Events []Event
 	// Undone ids are those whose writer asked for a commit that the database does not have in the end.
 	Undone map[string]bool
-	// Copies are the records in Kafka, each partition's in order.
+	// Copies are the records in Kafka, each partition's in order, but for those of replays.
 	Copies []Copy
 	// Ledger has each entry as it was written, before any cleanup, in the order of writing.
 	Ledger []Entry
@@ -49,6 +49,8 @@ type History struct {
 	// Starts are the moments at which a relay's process was started.
 	Starts      []time.Time
 	InsertWaits []InsertWait
+	SlotLooks   []SlotLook
+	Replays     []Replay
 }
 
 // Fault lasts from when it was begun until all that it broke was mended.
@@ -149,6 +151,8 @@ type Copy struct {
 	Partition Partition
 	Offset    int64
 	SentAt    time.Time
+	// Digest covers the key, the value and every header but that of a replay.
+	Digest string
 }
 
 func (c Copy) String() string {

@@ -28,6 +28,10 @@ const (
 	WrongVerify Breach = "wrong answer from verify"
 	// NeedlessDemand is a refusal that named --allow-missing where nothing suggested that a row was missing.
 	NeedlessDemand Breach = "needless demand for --allow-missing"
+	// PassedOver events were behind the slot while they were not in the ledger, parked or spooled.
+	PassedOver Breach = "passed over by the slot"
+	// WrongReplay is a replay from the archive that left a record out, changed it or sent it out of order.
+	WrongReplay Breach = "wrong replay"
 	// Stalled is a partition that got no new event for too long after a fault.
 	Stalled Breach = "stalled for over 60 s after a fault"
 	// HeldUp is an insert that waited too long because of the relay.
@@ -50,6 +54,10 @@ type Verdict struct {
 	Passes int
 	// Watched counts the events for which a sample could have shown a forbidden duplicate.
 	Watched int
+	// Spooled counts the events that were seen in the spool with the slot past them.
+	Spooled int
+	// Replayed counts the events that replays from the archive sent, and ReplayedWithoutRow those whose rows had been deleted.
+	Replayed, ReplayedWithoutRow int
 	// Unaided counts the faults after which delivery resumed in time, and before any relay was started again.
 	Unaided int
 	// LongestStall and LongestInsertWait are the worst times that were held against the limits of Stalled and HeldUp.
@@ -72,6 +80,9 @@ func (v Verdict) Describe(examples int) string {
 	line("  discarded on request", v.Discarded)
 	line("  absent with consent: committed in a gap, and deleted", v.GivenUp)
 	line("  watched for duplicates once the ledger listed them", v.Watched)
+	line("  spooled, with the slot past them", v.Spooled)
+	line("events replayed with the archive on", v.Replayed)
+	line("  whose rows had been deleted", v.ReplayedWithoutRow)
 	line("duplicates", v.Duplicates)
 	line("  of listed events, by a delayed request or a replaced instance", v.Stragglers)
 	line("losses of the slot", v.SlotLosses)
@@ -83,7 +94,8 @@ func (v Verdict) Describe(examples int) string {
 	line("ms at most until delivery resumed", int(v.LongestStall.Milliseconds()))
 	line("ms at most that an insert waited because of the relay", int(v.LongestInsertWait.Milliseconds()))
 	for _, breach := range []Breach{
-		Lost, OutOfOrder, Undone, Phantom, WrongValue, Repeated, Misrecorded, WrongVerify, NeedlessDemand, Stalled, HeldUp,
+		Lost, OutOfOrder, Undone, Phantom, WrongValue, Repeated, Misrecorded, PassedOver,
+		WrongReplay, WrongVerify, NeedlessDemand, Stalled, HeldUp,
 	} {
 		found := v.Breaches[breach]
 		line(string(breach), len(found))
