@@ -72,7 +72,8 @@ func (given parameters) refuseUnsupported(config *pgconn.Config) error {
 func (given parameters) refuseRevocationLists(config *pgconn.Config) error {
 	const (
 		reason = "is not supported: the relay checks no revocation list, and would accept a revoked certificate"
-		fix    = "trust only a CA that has revoked no server's certificate, in sslrootcert; then add sslcrl= and sslcrldir= with empty values to --database-url"
+		fix    = "give sslrootcert a CA that has revoked no server's certificate, and remove the list. " +
+			"An empty value in --database-url overrides a variable or the default file: sslcrl= in a URL, and sslcrl='' in a key=value string"
 	)
 	for _, attempt := range attempts(config) {
 		if attempt.TLSConfig == nil {

@@ -71,7 +71,8 @@ func TestARevocationListMattersOnlyWithTLS(t *testing.T) {
 	home := isolate(t)
 	t.Setenv("PGSSLCRL", "/list")
 	mustParse(t, "host=db sslmode=disable")
-	mustParse(t, "postgres://db/shop?sslcrl=&sslcrldir=")
+	mustParse(t, "postgres://db/shop?sslcrl=")
+	mustParse(t, "sslcrl='' host=db")
 
 	t.Setenv("PGSSLCRL", "")
 	if err := os.MkdirAll(filepath.Join(home, ".postgresql", "root.crl"), 0o700); err != nil {
