@@ -13,13 +13,14 @@ import (
 func TestLibpqParametersWorkInEveryForm(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
-	// Nothing listens on the host's address, so only hostaddr can lead to the server.
-	parameters := strings.Fields(fmt.Sprintf(`host=127.0.0.2 hostaddr=127.0.0.1 port=%d dbname=%s user=postgres connect_timeout=20 client_encoding=auto
+	// The host is an empty socket directory, so only hostaddr can lead to the server.
+	nowhere := t.TempDir()
+	parameters := strings.Fields(fmt.Sprintf(`host=%s hostaddr=127.0.0.1 port=%d dbname=%s user=postgres connect_timeout=20 client_encoding=auto
 		fallback_application_name=by_fallback keepalives=1 keepalives_idle=30 keepalives_interval=10 keepalives_count=3 tcp_user_timeout=60000
 		replication=database gssencmode=prefer sslmode=prefer requiressl=0 sslnegotiation=postgres sslcompression=0 sslcertmode=allow sslsni=1
 		sslkeylogfile=unused requirepeer=postgres ssl_min_protocol_version=TLSv1.2 ssl_max_protocol_version=TLSv1.3 min_protocol_version=3.0
 		max_protocol_version=3.0 krbsrvname=postgres gsslib=gssapi gssdelegation=0 target_session_attrs=read-write load_balance_hosts=random
-		channel_binding=prefer require_auth=none options=-cgeqo_effort%%3D5`, r.Postgres.Port, r.Name))
+		channel_binding=prefer require_auth=none options=-cgeqo_effort%%3D5`, nowhere, r.Postgres.Port, r.Name))
 	r.MustRun("init", "--database-url", strings.ReplaceAll(strings.Join(parameters, " "), "%3D", "="))
 	relaysSome(r, "--database-url", "postgres://?"+strings.Join(parameters, "&"))
 	if name := Value[string](r, `SELECT application_name FROM pg_stat_activity WHERE pid = $1`, r.WalsenderPID()); name != "by_fallback" {
@@ -40,7 +41,7 @@ func TestLibpqParametersWorkInEveryForm(t *testing.T) {
 	}
 
 	r.Env["PGHOSTADDR"] = "127.0.0.1"
-	r.MustRun("verify", "--database-url", strings.Replace(url, "127.0.0.1", "127.0.0.2", 1))
+	r.MustRun("verify", "--database-url", url+"&host="+nowhere)
 }
 
 func (p securedPostgres) hostaddrLeavesTheNameToBeVerified(t *testing.T) {
