@@ -122,7 +122,7 @@ func (r *dlqRequest) run(ctx context.Context, parking *store.Store) error {
 	result := dlqResult{Request: r.request, DryRun: r.dryRun, Selected: selection.Picked(), Behind: selection.Behind()}
 	var handle store.RequestHandle
 	if !r.dryRun && result.Selected > 0 {
-		if r.needsConsent() && confirm(ctx, discardQuestion(result)) != agreed {
+		if r.needsConsent() && confirm(ctx, discardQuestion(selection)) != agreed {
 			return errors.New("nothing was discarded")
 		}
 		if handle, err = parking.SubmitRequest(ctx, r.request, selection); err != nil {
@@ -142,8 +142,8 @@ func (r *dlqRequest) run(ctx context.Context, parking *store.Store) error {
 	return nil
 }
 
-func discardQuestion(result dlqResult) string {
-	return fmt.Sprintf("Events to give up for good: %d. Held events that this releases: %d. Discard?", result.Selected, result.Behind)
+func discardQuestion(selection store.Selection) string {
+	return fmt.Sprintf("Events to give up for good: %d. Held events that this releases: %d. Discard?", selection.Picked(), selection.Released)
 }
 
 func printDLQResult(w io.Writer, result dlqResult) {
@@ -162,6 +162,7 @@ func printDLQResult(w io.Writer, result dlqResult) {
 	}
 	count("Discarded: %d.", result.Discarded)
 	count("Published: %d.", result.Published)
+	count("No longer parked, and already cleaned off the ledger: %d.", result.Unlisted)
 	for _, f := range result.Failed {
 		fmt.Fprintf(w, "Failed: %d for %s, such as %s. %s: %s\n", f.Events, cell(f.Topic), printable(f.ID), f.Cause, printable(f.Detail))
 	}

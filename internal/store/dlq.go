@@ -22,11 +22,17 @@ const (
 	parkedNameSQL = `coalesce(event_id, ` + parkedPositionSQL + `)`
 	// sameKeySQL is the window over the parked events of one topic and key. Keys can be long, and their hashes sort faster.
 	sameKeySQL = `PARTITION BY topic COLLATE "C", sha256(key)`
+	// blamedSQL is a parked event's own cause or, for a held one, that of the nearest event ahead of it that has one. The
+	// greatest array is that of the nearest event.
+	blamedSQL = `(max(ARRAY[lpad(epoch::text, 10), lpad((lsn - '0/0')::text, 20), lpad(index::text, 10), cause] COLLATE "C")
+		FILTER (WHERE cause <> 'held') OVER (` + sameKeySQL + ` ORDER BY epoch, lsn, index))[4]`
 	// filterSQL is the condition that a ParkedFilter stands for. Its arguments come from ParkedFilter.args.
 	filterSQL = `(@names::text[] IS NULL OR event_id = ANY (@names) OR ` + parkedPositionSQL + ` = ANY (@names))
 		AND (@topic::text IS NULL OR topic = @topic)
 		AND (@key::bytea IS NULL OR key = @key OR convert_to('\x' || encode(key, 'hex'), 'UTF8') = @key)
-		AND (@cause = '' OR cause = @cause)
+		AND (@cause = '' OR cause = @cause OR @heldByCause AND (epoch, lsn, index) IN (
+		  SELECT epoch, lsn, index FROM (SELECT epoch, lsn, index, ` + blamedSQL + ` AS blamed FROM cdcrelay.dead_letters WHERE slot = @slot) every
+		  WHERE blamed = @cause))
 		AND (@held OR cause <> 'held')`
 )
 
@@ -38,6 +44,8 @@ type ParkedFilter struct {
 	Topic, Key  *string
 	Cause       event.Cause
 	IncludeHeld bool
+	// HeldByCause makes a Cause, with IncludeHeld, also match the events that are held behind those that have it.
+	HeldByCause bool
 }
 
 // Narrows reports whether a topic, a key or a cause is given.
@@ -56,7 +64,7 @@ func (f ParkedFilter) args(slot string) pgx.NamedArgs {
 	}
 	return pgx.NamedArgs{
 		"slot": slot, "names": names, "topic": f.Topic, "key": key, "cause": string(f.Cause),
-		"held": f.IncludeHeld || f.Cause == event.Held || names != nil,
+		"held": f.IncludeHeld || f.Cause == event.Held || names != nil, "heldByCause": f.HeldByCause && f.IncludeHeld,
 	}
 }
 
@@ -92,10 +100,7 @@ func (s *Store) ParkedGroups(ctx context.Context, filter ParkedFilter) ([]Parked
 	args["groupCause"] = string(filter.Cause)
 	rows, _ := s.conn.Query(ctx, `
 		WITH lanes AS (
-		  -- The greatest array is the nearest letter at or ahead of this one that has a cause of its own.
-		  SELECT topic, cause, parked_at, ARRAY[epoch, lsn - '0/0', index] AS position,
-		         (max(ARRAY[lpad(epoch::text, 10), lpad((lsn - '0/0')::text, 20), lpad(index::text, 10), cause] COLLATE "C")
-		           FILTER (WHERE cause <> 'held') OVER (`+sameKeySQL+` ORDER BY epoch, lsn, index))[4] AS blamed
+		  SELECT topic, cause, parked_at, ARRAY[epoch, lsn - '0/0', index] AS position, `+blamedSQL+` AS blamed
 		  FROM cdcrelay.dead_letters WHERE slot = @slot AND `+filterSQL+`
 		), groups AS (
 		  SELECT coalesce(blamed, 'held') AS cause, topic, min(position) AS first, min(parked_at) AS since,

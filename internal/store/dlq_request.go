@@ -22,6 +22,15 @@ const (
 // Selection is a fixed set of parked events, so that a request reaches none that were parked after an operator agreed to it.
 type Selection struct {
 	picked, behind []event.Position
+	// lastEntry is the number of the ledger's newest entry before the selection. Whatever becomes of the events is listed after it.
+	lastEntry int64
+
+	// Released counts the events behind the picked ones that would have no parked event left ahead of them.
+	Released int
+	// Discarding counts the picked events whose discard is already stored. A retry does not undo that.
+	Discarding int
+	// Blocked counts the other picked events that wait behind a parked event which is not picked. A retry cannot send them yet.
+	Blocked int
 }
 
 // Picked is the number of parked events that the filter matched.
@@ -32,19 +41,35 @@ func (s Selection) Behind() int { return len(s.behind) }
 
 // SelectParked finds the parked events that match the filter, and those behind them. It fails if a name in the filter matches none.
 func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (selection Selection, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1", s.slot).Scan(&selection.lastEntry)
+	if err != nil {
+		return selection, fmt.Errorf("selecting dead letters: %w", err)
+	}
 	rows, _ := s.conn.Query(ctx, `
-		SELECT epoch, lsn, index, picked, `+parkedNameSQL+`, `+parkedPositionSQL+` FROM (
-		  SELECT *, keyed AND bool_or(picked) OVER (PARTITION BY topic, hash ORDER BY epoch, lsn, index) AS follows FROM (
-		    SELECT epoch, lsn, index, event_id, topic COLLATE "C", sha256(key) AS hash, key IS NOT NULL AS keyed, (`+filterSQL+`) IS TRUE AS picked
+		SELECT epoch, lsn, index, picked, blocked, discarding, `+parkedNameSQL+`, `+parkedPositionSQL+` FROM (
+		  SELECT *, keyed AND bool_or(picked) OVER same_key AS follows,
+		         keyed AND bool_or(cause <> 'held' AND NOT picked AND NOT discarding) OVER same_key AS blocked
+		  FROM (
+		    SELECT epoch, lsn, index, event_id, cause, topic COLLATE "C", sha256(key) AS hash, key IS NOT NULL AS keyed,
+		           request IS NOT DISTINCT FROM 'discard' AS discarding, (`+filterSQL+`) IS TRUE AS picked
 		    FROM cdcrelay.dead_letters WHERE slot = @slot) letters
+		  WINDOW same_key AS (PARTITION BY topic, hash ORDER BY epoch, lsn, index)
 		) lanes WHERE picked OR follows`, filter.args(s.slot))
 	var (
-		at           event.Position
-		picked       bool
-		id, position string
-		found        = map[string]bool{}
+		at                          event.Position
+		picked, blocked, discarding bool
+		id, position                string
+		found                       = map[string]bool{}
 	)
-	_, err = pgx.ForEachRow(rows, []any{&at.Epoch, &at.LSN, &at.Index, &picked, &id, &position}, func() error {
+	_, err = pgx.ForEachRow(rows, []any{&at.Epoch, &at.LSN, &at.Index, &picked, &blocked, &discarding, &id, &position}, func() error {
+		switch {
+		case picked && discarding:
+			selection.Discarding++
+		case picked && blocked:
+			selection.Blocked++
+		case !picked && !discarding && !blocked:
+			selection.Released++
+		}
 		if !picked {
 			selection.behind = append(selection.behind, at)
 			return nil
@@ -69,35 +94,32 @@ func (s *Store) SelectParked(ctx context.Context, filter ParkedFilter) (selectio
 // RequestHandle identifies a stored request, so that RequestStatus can report on it.
 type RequestHandle struct {
 	// watched has the positions of the picked events, followed by those of the events behind them.
-	watched []event.Position
-	// discards is how many at the start of watched were asked to be discarded.
-	discards int
-	since    time.Time
-	// lastEntry is the number of the ledger's newest entry before the request.
+	watched   []event.Position
+	since     time.Time
 	lastEntry int64
+	// TooLate counts the events picked for a discard that were no longer parked when it was stored.
+	TooLate int
 }
 
 // SubmitRequest stores a retry or a discard for the relay, whether or not one is running. A retry does not undo a stored discard.
 func (s *Store) SubmitRequest(ctx context.Context, request event.Request, selection Selection) (RequestHandle, error) {
-	handle := RequestHandle{watched: slices.Concat(selection.picked, selection.behind)}
-	if request == event.Discard {
-		handle.discards = len(selection.picked)
-	}
+	handle := RequestHandle{watched: slices.Concat(selection.picked, selection.behind), lastEntry: selection.lastEntry}
 	at := columnsOf(selection.picked)
 	err := s.atomically(ctx, func() error {
 		// The head comes first, as in the relay's own commits, so that the two cannot deadlock over the parked events.
-		err := s.conn.QueryRow(ctx, `
-			UPDATE cdcrelay.head SET requests = requests + 1 WHERE slot = $1
-			RETURNING clock_timestamp(), (SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slot = $1)`, s.slot).
-			Scan(&handle.since, &handle.lastEntry)
+		err := s.conn.QueryRow(ctx, "UPDATE cdcrelay.head SET requests = requests + 1 WHERE slot = $1 RETURNING clock_timestamp()", s.slot).
+			Scan(&handle.since)
 		if err != nil {
 			return err
 		}
 		// The relay tries held events, and those of an unavailable topic, as soon as it can. They need no request to retry.
-		_, err = s.conn.Exec(ctx, `
+		tag, err := s.conn.Exec(ctx, `
 			UPDATE cdcrelay.dead_letters SET request = $5 WHERE `+atPositionsSQL+`
 			AND ($5 = 'discard' OR request IS NULL AND cause <> 'held' AND NOT `+ofTopicSQL+`)`,
 			s.slot, at.epochs, at.lsns, at.indexes, string(request))
+		if request == event.Discard {
+			handle.TooLate = len(selection.picked) - int(tag.RowsAffected())
+		}
 		return err
 	})
 	if err != nil {
@@ -127,6 +149,8 @@ type RequestStatus struct {
 	// Pending parked events await the relay or Kafka. ToDiscard of them are to be discarded.
 	Pending   int `json:"pending"`
 	ToDiscard int `json:"to_discard"`
+	// Unlisted events are no longer parked, and the ledger does not say why: cleanup has taken them off it already.
+	Unlisted int `json:"unlisted"`
 }
 
 // AwaitRequest polls RequestStatus until nothing is pending, no relay is running, or the limit is over.
@@ -156,13 +180,13 @@ func (s *Store) RequestStatus(ctx context.Context, handle RequestHandle) (Reques
 	// which the planner would choose for a table that has filled since it was last analysed.
 	rows, _ := s.conn.Query(ctx, `
 		WITH watched AS (
-		  SELECT e AS epoch, '0/0'::pg_lsn + l AS lsn, i AS index, n <= $5 AS doomed
-		  FROM unnest($2::integer[], $3::bigint[], $4::bigint[]) WITH ORDINALITY p (e, l, i, n)
+		  SELECT e AS epoch, '0/0'::pg_lsn + l AS lsn, i AS index, true AS asked
+		  FROM unnest($2::integer[], $3::bigint[], $4::bigint[]) p (e, l, i)
 		), letters AS (
 		  SELECT epoch, lsn, index, event_id, cause, topic COLLATE "C", sha256(key) AS hash, detail, request,
 		         -- The relay tries a broken topic with one letter, whose failure stands for all.
 		         request IS NULL AND cause <> 'held' AND (NOT `+ofTopicSQL+` OR topic IN (
-		           SELECT topic FROM cdcrelay.dead_letters WHERE slot = $1 AND `+ofTopicSQL+` AND parked_at < $6 AND tried_at > $6)) AS failed
+		           SELECT topic FROM cdcrelay.dead_letters WHERE slot = $1 AND `+ofTopicSQL+` AND parked_at < $5 AND tried_at > $5)) AS failed
 		  FROM cdcrelay.dead_letters WHERE slot = $1
 		), parked AS (
 		  SELECT *, CASE WHEN request = 'discard' THEN 'to discard' WHEN failed THEN 'failed'
@@ -171,14 +195,13 @@ func (s *Store) RequestStatus(ctx context.Context, handle RequestHandle) (Reques
 		  FROM letters
 		), recorded AS (
 		  SELECT epoch, '0/0'::pg_lsn + l AS lsn, i AS index, outcome FROM cdcrelay.ledger, unnest(lsns, indexes) p (l, i)
-		  WHERE slot = $1 AND seq > $7 AND min_lsn <= (SELECT lsn FROM watched ORDER BY lsn DESC LIMIT 1)
+		  WHERE slot = $1 AND seq > $6 AND min_lsn <= (SELECT lsn FROM watched ORDER BY lsn DESC LIMIT 1)
 		)
-		-- Cleanup may already have taken a letter that left off the ledger.
-		SELECT coalesce(state, outcome, CASE WHEN doomed THEN 'discarded' ELSE 'published' END), coalesce(cause, ''), coalesce(topic, ''),
+		SELECT coalesce(state, outcome, 'unlisted'), coalesce(cause, ''), coalesce(topic, ''),
 		       count(*), min(ARRAY[`+parkedNameSQL+`, coalesce(detail, '')] COLLATE "C")
 		FROM watched FULL JOIN parked USING (epoch, lsn, index) FULL JOIN recorded USING (epoch, lsn, index)
-		GROUP BY 1, 2, 3, doomed IS NULL HAVING bool_and(doomed IS NOT NULL) ORDER BY 3, 2`,
-		s.slot, at.epochs, at.lsns, at.indexes, handle.discards, handle.since, handle.lastEntry)
+		GROUP BY 1, 2, 3, asked HAVING bool_and(asked IS NOT NULL) ORDER BY 3, 2`,
+		s.slot, at.epochs, at.lsns, at.indexes, handle.since, handle.lastEntry)
 
 	status := RequestStatus{RelayRunning: holder != 0, Failed: []Failure{}}
 	var state string
@@ -201,6 +224,8 @@ func (r *RequestStatus) add(state string, group Failure) {
 		r.Published += group.Events
 	case "discarded":
 		r.Discarded += group.Events
+	case "unlisted":
+		r.Unlisted += group.Events
 	case "failed":
 		r.Failed = append(r.Failed, group)
 	case "held":
