@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -66,11 +65,11 @@ func showFleet(cmd *cobra.Command, app *app, output *output, wait time.Duration,
 
 func printFleet(w io.Writer, report fleet.Report) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "RELAY\tSTATE\tLAG\tDELAY\tWAL HELD\tPARKED\tDETAIL")
+	fmt.Fprintln(table, "RELAY\tSTATE\tLAG\tDELAY\tWAL HELD\tSPOOLED\tPARKED\tDETAIL")
 	for _, relay := range report.Relays {
-		figures := []string{"-", "-", "-", "-"}
+		figures := []string{"-", "-", "-", "-", "-"}
 		if f := relay.Figures; f != nil {
-			figures = []string{display.FormatBytes(f.LagBytes), f.Delay, display.FormatBytes(f.WALHeldBytes), strconv.FormatInt(f.Parked, 10)}
+			figures = []string{display.FormatBytes(f.LagBytes), f.Delay, display.FormatBytes(f.WALHeldBytes), fmt.Sprint(f.Spooled), fmt.Sprint(f.Parked)}
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable(relay.Name), relay.State, strings.Join(figures, "\t"), printable(relay.Detail))
 	}

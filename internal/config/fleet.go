@@ -37,7 +37,7 @@ type Member struct {
 // postgresLoginVariables are the PG* variables that choose a server, a database or a login. The others stay in force in a
 // fleet: PGPASSFILE lists its passwords by server, and dropping PGSSLMODE could only make connections less safe.
 var postgresLoginVariables = []string{
-	"PGHOST", "PGPORT", "PGDATABASE", "PGSERVICE", "PGUSER", "PGPASSWORD", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLPASSWORD",
+	"PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE", "PGUSER", "PGPASSWORD", "PGOPTIONS", "PGSSLCERT", "PGSSLKEY", "PGSSLPASSWORD",
 }
 
 // LoadFleet reads each YAML file in dir as one relay's settings. A file that cannot be used gives a Member with an error, so

@@ -47,7 +47,7 @@ type Relay struct {
 	// Detail says what is wrong, or what delivery waits for.
 	Detail string `json:"detail,omitempty"`
 	Fix    string `json:"fix,omitempty"`
-	// Figures is nil if the status was not read.
+	// Figures is nil if the status was not read, or only in part.
 	*Figures
 }
 
@@ -57,6 +57,7 @@ type Figures struct {
 	LagSeconds   float64 `json:"lag_seconds"`
 	LagIsBound   bool    `json:"lag_is_bound"`
 	WALHeldBytes int64   `json:"wal_held_bytes"`
+	Spooled      int64   `json:"spooled"`
 	Parked       int64   `json:"parked"`
 	Held         int64   `json:"held"`
 	InDoubt      int64   `json:"in_doubt"`
@@ -114,9 +115,13 @@ func readMember(ctx context.Context, member config.Member, wait time.Duration) R
 	}
 
 	relay.State = status.State
+	if status.Partial {
+		relay.flag(status.Problem())
+		return relay
+	}
 	relay.Figures = &Figures{
 		LagBytes: status.LagBytes, LagSeconds: status.LagSeconds, LagIsBound: status.LagIsBound, WALHeldBytes: status.WALHeldBytes,
-		Parked: status.Parked, Held: status.Held, InDoubt: status.InDoubt, Delay: formatDelay(status),
+		Spooled: status.Spool.Events, Parked: status.Parked, Held: status.Held, InDoubt: status.InDoubt, Delay: formatDelay(status),
 	}
 	switch {
 	case status.Problem() != nil:

@@ -185,7 +185,12 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Exec(ctx, readOnlySQL); err != nil {
+	limits := readOnlySQL
+	// A caller with little time must still have some left to find out who holds a lock.
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < checkLimit/5 {
+		limits += fmt.Sprintf("; SET lock_timeout = %d", max(1, time.Until(deadline).Milliseconds()/2))
+	}
+	if _, err := conn.Exec(ctx, limits); err != nil {
 		database.Close(conn)
 		return nil, err
 	}

@@ -8,7 +8,13 @@ import (
 	"cdcrelay/internal/inspect"
 )
 
-const findingsLife = time.Minute
+const (
+	findingsLife = time.Minute
+	// failuresLife is shorter, because somebody is probably mending the failure and waits to see that it has worked.
+	failuresLife = 10 * time.Second
+	// findingsLimit is the age at which findings, such as those from before a night with no page open, are no longer shown.
+	findingsLimit = 2 * findingsLife
+)
 
 // report is the doctor's findings. At is zero until the first are in.
 type report struct {
@@ -19,6 +25,19 @@ type report struct {
 	Open, Passed []inspect.Finding
 }
 
+// Failure returns the first check that failed, or nil.
+func (r report) Failure() *inspect.Finding {
+	if len(r.Open) > 0 && r.Open[0].Severity == inspect.Failure {
+		return &r.Open[0]
+	}
+	return nil
+}
+
+func (r report) isDue() bool {
+	age := time.Since(r.At)
+	return age >= findingsLife || r.Failure() != nil && age >= failuresLife
+}
+
 // situation is the part of the status whose change makes the findings old at once.
 type situation struct {
 	state        inspect.State
@@ -27,8 +46,8 @@ type situation struct {
 
 // checkup runs the doctor in the background, because a broker that is down would make the page wait.
 type checkup struct {
-	examine func() []inspect.Finding
-	running sync.WaitGroup
+	examine    func() []inspect.Finding
+	background *sync.WaitGroup
 
 	mu     sync.Mutex // guards the rest
 	seen   situation
@@ -39,9 +58,12 @@ type checkup struct {
 func (c *checkup) latest(now situation) report {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.report.Renewing && (now != c.seen || time.Since(c.report.At) >= findingsLife) {
+	if time.Since(c.report.At) >= findingsLimit {
+		c.report = report{Renewing: c.report.Renewing}
+	}
+	if !c.report.Renewing && (now != c.seen || c.report.isDue()) {
 		c.report.Renewing, c.seen = true, now
-		c.running.Go(func() {
+		c.background.Go(func() {
 			fresh := newReport(c.examine())
 			c.mu.Lock()
 			defer c.mu.Unlock()

@@ -29,7 +29,9 @@ func TestOnlyTheLinksHolderGetsIn(t *testing.T) {
 	} {
 		request, response := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+c.address, nil), httptest.NewRecorder()
 		request.Header.Set(c.header, c.value)
-		new(console).handler("SECRET").ServeHTTP(response, request)
+		mux := http.NewServeMux()
+		new(console).route(mux, "/SECRET/")
+		guard("SECRET", mux).ServeHTTP(response, request)
 
 		if c.admitted && response.Code != http.StatusOK || !c.admitted && response.Code != http.StatusForbidden {
 			t.Errorf("%s: got %d", c.name, response.Code)

@@ -31,6 +31,28 @@ type overview struct {
 	// Pruned is set if cleanup takes events off the ledger within the Span.
 	Pruned bool
 	Report report
+	// ChecksKafka is false for a console that was given no brokers.
+	ChecksKafka bool
+}
+
+// toneOf returns the class that colours a state.
+func toneOf(state inspect.State) string {
+	switch state {
+	case inspect.Healthy:
+		return "ok"
+	case inspect.Waiting:
+		return "warning"
+	}
+	return "failure"
+}
+
+// FailedCheck returns a failure that the doctor found while the status shows none. An idle relay waits for nothing even
+// when Kafka is down, so its status alone does not justify a green banner.
+func (o overview) FailedCheck() *inspect.Finding {
+	if toneOf(o.Status.State) == "failure" {
+		return nil
+	}
+	return o.Report.Failure()
 }
 
 // SinceProgress returns the seconds since the relay last moved, by the database's clock.
@@ -39,7 +61,7 @@ func (o overview) SinceProgress() float64 {
 }
 
 func (c *console) showOverview(w http.ResponseWriter, r *http.Request) error {
-	page := overview{Span: spanNamed(r.FormValue("span")), Spans: spans}
+	page := overview{Span: spanNamed(r.FormValue("span")), Spans: spans, ChecksKafka: len(c.cfg.Brokers) > 0}
 	page.Pruned = c.cfg.Retention != nil && *c.cfg.Retention < page.Span.length
 	var err error
 	if page.Status, page.Chart, err = c.readings.take(r.Context(), c.cfg, page.Span); err != nil {
@@ -80,6 +102,11 @@ func (r *readings) renew(ctx context.Context, cfg config.Config) error {
 	status, err := inspect.ReadStatus(ctx, cfg, earlier)
 	if err != nil {
 		return err
+	}
+	// The lock that has cut the status short would hold up the chart's query too.
+	if status.Partial {
+		r.status, r.takenAt = status, time.Now()
+		return nil
 	}
 	return preflight.WithRelay(ctx, cfg, func(ledger *store.Store) error {
 		intervals, err := ledger.Throughput(ctx, r.history.unreadSince(status.At), historyStep)

@@ -3,9 +3,10 @@ package ui
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
-	"net/url"
 	"slices"
+	"strings"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/store"
@@ -16,49 +17,6 @@ const (
 	// topicsShown bounds the page when a bad template has given each event a topic of its own.
 	topicsShown = 8
 )
-
-// scope is a filter that travels in an address. A form's field would not do: browsers rewrite its line ends.
-type scope struct{ store.ParkedFilter }
-
-func scopeOf(query url.Values) scope {
-	s := scope{store.ParkedFilter{Names: query["id"], Cause: event.Cause(query.Get("cause")), IncludeHeld: query.Has("held")}}
-	if query.Has("topic") {
-		s.Topic = new(query.Get("topic"))
-	}
-	if query.Has("key") {
-		s.Key = new(query.Get("key"))
-	}
-	return s
-}
-
-// At is the address of a page or an action for this scope.
-func (s scope) At(page string) string {
-	query := url.Values{"id": s.Names}
-	if s.Cause != "" {
-		query.Set("cause", string(s.Cause))
-	}
-	if s.Topic != nil {
-		query.Set("topic", *s.Topic)
-	}
-	if s.Key != nil {
-		query.Set("key", *s.Key)
-	}
-	if s.IncludeHeld {
-		query.Set("held", "1")
-	}
-	return page + "?" + query.Encode()
-}
-
-// Filtered reports whether the scope leaves out more than the held events.
-func (s scope) Filtered() bool { return s.Narrows() || len(s.Names) > 0 }
-
-// Held is the same scope with or without the held events, whose own cause would not match.
-func (s scope) Held(include bool) scope {
-	if s.IncludeHeld = include; include {
-		s.Cause = ""
-	}
-	return s
-}
 
 type topicSummary struct {
 	store.ParkedGroup
@@ -96,26 +54,61 @@ func summarise(groups []store.ParkedGroup, within scope) (causes []causeSummary)
 
 type parkedList struct {
 	store.ParkedPage
-	Scope scope
-	// Later is set on every page but the first. Those leave out Causes, which takes a pass over all the parked events.
-	Later  bool
+	store.ParkedPlace
+	Here listing
+	// Causes is left out on every page but the first, because it takes a pass over all the parked events.
 	Causes []causeSummary
+	// Choices are the causes that the filter offers.
+	Choices []event.Cause
 }
 
+// First and Last number the page's events among all that match, from 1.
+func (l parkedList) First() int64 { return l.Before + 1 }
+func (l parkedList) Last() int64  { return l.Before + int64(len(l.Events)) }
+
 func (c *console) showParked(w http.ResponseWriter, r *http.Request) error {
-	after := r.FormValue("after")
-	list := parkedList{Scope: scopeOf(r.URL.Query()), Later: after != ""}
-	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) (err error) {
-		list.ParkedPage, err = ledger.ParkedEvents(ctx, list.Scope.ParkedFilter, after, pageSize)
-		if err != nil || list.Later || len(list.Scope.Names) > 0 {
-			return err
-		}
-		groups, err := ledger.ParkedGroups(ctx, list.Scope.ParkedFilter)
-		list.Causes = summarise(groups, list.Scope)
-		return err
-	})
+	list := parkedList{Here: listingOf(r.Form)}
+	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) error { return list.read(ctx, ledger) })
 	if err == nil {
 		c.render(w, http.StatusOK, "letters", "Dead letters", list)
 	}
 	return err
+}
+
+func (l *parkedList) read(ctx context.Context, ledger *store.Store) (err error) {
+	filter := l.Here.ParkedFilter
+	if l.ParkedPlace, err = ledger.ParkedPlace(ctx, filter, l.Here.After, pageSize); err != nil {
+		return err
+	}
+	// Somebody who has just emptied the last page gets the one before it.
+	if l.Before == l.Total && l.Here.After != "" {
+		l.Here.After = l.Previous
+		return l.read(ctx, ledger)
+	}
+	if l.ParkedPage, err = ledger.ParkedEvents(ctx, filter, l.Here.After, pageSize); err != nil {
+		return err
+	}
+	if l.Choices, err = ledger.ParkedCauses(ctx); err != nil {
+		return err
+	}
+	if filter.Cause != "" && !slices.Contains(l.Choices, filter.Cause) {
+		l.Choices = append(l.Choices, filter.Cause)
+	}
+	if l.Before > 0 || len(filter.Names) > 0 {
+		return nil
+	}
+	groups, err := ledger.ParkedGroups(ctx, filter)
+	l.Causes = summarise(groups, l.Here.scope)
+	return err
+}
+
+// filterParked leads from the filter's form to its list. In the form an empty field means any topic or key, while in a
+// list's address it means the empty one.
+func (c *console) filterParked(w http.ResponseWriter, r *http.Request) error {
+	maps.DeleteFunc(r.Form, func(_ string, values []string) bool { return values[0] == "" })
+	if r.Form.Has("topic") {
+		r.Form.Set("topic", strings.TrimSpace(r.Form.Get("topic")))
+	}
+	http.Redirect(w, r, scopeOf(r.Form).At("letters"), http.StatusSeeOther)
+	return nil
 }

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"embed"
 	"html/template"
+	"log/slog"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -26,35 +28,51 @@ const (
 var files embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"cell":     func(text string) string { return shown(text, cellLength) },
-	"sentence": func(text string) string { return shown(text, sentenceLength) },
-	"spans":    func(text string) []string { return strings.Split(shown(text, sentenceLength), "`") },
-	"odd":      func(n int) bool { return n%2 == 1 },
-	"value":    shownValue,
-	"cause":    causeName,
-	"count":    humanize.Comma,
-	"wide":     func(n int) int64 { return int64(n) },
-	"events":   formatEvents,
-	"bytes":    display.FormatBytes,
-	"seconds":  display.FormatSeconds,
-	"ago":      humanize.Time,
-	"moment":   func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
+	"cell":              func(text string) string { return shown(text, cellLength) },
+	"sentence":          func(text string) string { return shown(text, sentenceLength) },
+	"spans":             func(text string) []string { return strings.Split(shown(text, sentenceLength), "`") },
+	"odd":               func(n int) bool { return n%2 == 1 },
+	"value":             shownValue,
+	"cause":             causeName,
+	"count":             humanize.Comma,
+	"wide":              func(n int) int64 { return int64(n) },
+	"events":            formatEvents,
+	"tone":              toneOf,
+	"segment":           url.PathEscape,
+	"words":             func(cause event.WaitCause) string { return strings.ReplaceAll(string(cause), "_", " ") },
+	"addressOfID":       addressOfID,
+	"addressOfPosition": addressOfPosition,
+	"bytes":             display.FormatBytes,
+	"seconds":           display.FormatSeconds,
+	"ago":               humanize.Time,
+	"moment":            func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
 }).ParseFS(files, "pages/*.html"))
 
 // frame is what the layout shows around a page.
 type frame struct {
-	Title, Tab, Database, Slot string
-	ReadOnly                   bool
+	Title, Page, Database, Slot string
+	// Relay is the relay's name in a fleet. Slot is empty on the fleet's own page.
+	Relay    string
+	ReadOnly bool
+	// Search is the text to show in the search box.
+	Search string
 	// Body is the data of the page's own template.
 	Body any
 }
 
-// render sends a page. It draws it into a buffer first, so that a failure never leaves half of one.
+func (c *console) frame(name, title string, body any) frame {
+	return frame{Title: title, Page: name, Database: c.cfg.Database, Slot: c.cfg.Slot, Relay: c.name, ReadOnly: c.readOnly, Body: body}
+}
+
 func (c *console) render(w http.ResponseWriter, status int, name, title string, body any) {
+	c.frame(name, title, body).send(w, status, c.log)
+}
+
+// send draws the page into a buffer first, so that a failure never leaves half of one.
+func (f frame) send(w http.ResponseWriter, status int, log *slog.Logger) {
 	var page bytes.Buffer
-	around := frame{Title: title, Tab: name, Database: c.cfg.Database, Slot: c.cfg.Slot, ReadOnly: c.readOnly, Body: body}
-	if err := pages.ExecuteTemplate(&page, name+".html", around); err != nil {
-		c.log.Error("a page cannot be drawn", "page", name, "error", err.Error())
+	if err := pages.ExecuteTemplate(&page, f.Page+".html", f); err != nil {
+		log.Error("a page cannot be drawn", "page", f.Page, "error", err.Error())
 		http.Error(w, "This page cannot be drawn. See the console's log.", http.StatusInternalServerError)
 		return
 	}
@@ -63,8 +81,18 @@ func (c *console) render(w http.ResponseWriter, status int, name, title string, 
 	_, _ = page.WriteTo(w) // A browser that has left needs no answer.
 }
 
-func (c *console) fail(w http.ResponseWriter, status int, err error) {
-	c.render(w, status, "failure", "That did not work", asProblem(err))
+type failurePage struct {
+	*problem.Error
+	// Back is the list of dead letters that the request came from, if it did.
+	Back *listing
+}
+
+func (c *console) fail(w http.ResponseWriter, r *http.Request, status int, err error) {
+	page := failurePage{Error: asProblem(err)}
+	if r.Form.Has("back") {
+		page.Back = new(backOf(r))
+	}
+	c.render(w, status, "failure", "That did not work", page)
 }
 
 func asProblem(err error) *problem.Error {

@@ -18,8 +18,6 @@ const (
 	requestsKept = 16
 	// answerWait allows for the second that a relay takes to notice a request. After it, the page refreshes by itself.
 	answerWait = 3 * time.Second
-	// examplesShown is how many events the page that confirms a discard lists.
-	examplesShown = 5
 )
 
 // request is a retry or a discard of a fixed set of parked events, so that a confirmation covers none that were parked since.
@@ -28,12 +26,18 @@ type request struct {
 	Kind      event.Request
 	Scope     scope
 	Selection store.Selection
-	Examples  []store.ParkedEvent
+	// Back is the list that the request was made from.
+	Back listing
+	// oldest are the first of the selected events, which the pages list one by one.
+	oldest []store.ParkedEvent
 
 	mu sync.Mutex // guards handle, and makes a double click one request
 	// handle is nil until the request is stored for the relay.
 	handle *store.RequestHandle
 }
+
+// Unreleased counts the events behind the selected ones that a discard would not let the relay publish.
+func (q *request) Unreleased() int { return q.Selection.Behind() - q.Selection.Released }
 
 func (q *request) stored() *store.RequestHandle {
 	q.mu.Lock()
@@ -74,33 +78,54 @@ func (c *console) proposeDiscard(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (c *console) open(w http.ResponseWriter, r *http.Request, kind event.Request) error {
-	if err := r.ParseForm(); err != nil {
-		return problem.New(problem.Usage, "the form cannot be read").WithFix("reload the page, and try again")
-	}
-	q := &request{ID: rand.Text(), Kind: kind, Scope: scopeOf(r.Form)}
+	q := &request{ID: rand.Text(), Kind: kind, Scope: scopeOf(r.Form), Back: backOf(r)}
 	// Without this, a list with no box ticked would mean every parked event.
 	if !q.Scope.Filtered() && !r.Form.Has("all") {
 		return problem.New(problem.Usage, "no event is selected").WithFix("tick the events to %s", kind)
 	}
-	q.Scope.IncludeHeld = q.Scope.IncludeHeld || kind == event.Retry
-	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) (err error) {
-		switch q.Selection, err = ledger.SelectParked(ctx, q.Scope.ParkedFilter); {
-		case err != nil:
+	err := c.withStore(r, func(ctx context.Context, ledger *store.Store) error {
+		if err := q.selectEvents(ctx, ledger); err != nil || kind == event.Discard {
 			return err
-		case q.Selection.Picked() == 0:
-			return problem.New(problem.Setup, "no parked event matches, so nothing was changed").WithFix("see the dead letters for what is still parked")
-		case kind == event.Retry:
-			return c.store(ctx, ledger, q)
 		}
-		first, err := ledger.ParkedEvents(ctx, q.Scope.ParkedFilter, "", min(examplesShown, q.Selection.Picked()))
-		q.Examples = first.Events
-		return err
+		if err := q.checkRetry(); err != nil {
+			return err
+		}
+		return c.store(ctx, ledger, q)
 	})
 	if err == nil {
 		c.requests.keep(q)
 		http.Redirect(w, r, "request?id="+q.ID, http.StatusSeeOther)
 	}
 	return err
+}
+
+func (q *request) selectEvents(ctx context.Context, ledger *store.Store) (err error) {
+	const fix = "go back to the dead letters to see what is still parked"
+	q.Selection, err = ledger.SelectParked(ctx, q.Scope.ParkedFilter)
+	switch {
+	case problem.KindOf(err) == problem.Setup:
+		return problem.New(problem.Setup, "an event that you chose is no longer parked, so nothing was changed").WithFix(fix)
+	case err != nil:
+		return err
+	case q.Selection.Picked() == 0:
+		return problem.New(problem.Setup, "no parked event matches, so nothing was changed").WithFix(fix)
+	}
+	first, err := ledger.ParkedEvents(ctx, q.Scope.ParkedFilter, "", pageSize)
+	q.oldest = q.Selection.Among(first.Events)
+	return err
+}
+
+// checkRetry refuses a retry that could send none of its events.
+func (q *request) checkRetry() error {
+	switch selection := q.Selection; {
+	case selection.Discarding+selection.Blocked < selection.Picked():
+		return nil
+	case selection.Blocked == 0:
+		return problem.New(problem.Setup, "nothing was retried: a discard of what you chose is already stored, and a retry does not undo it").
+			WithFix("to have an event published after all, insert it into the outbox again with a new id")
+	}
+	return problem.New(problem.Setup, "nothing was retried: what you chose waits behind an earlier parked event of the same topic and key").
+		WithFix("retry or discard that earlier event; those held behind it then follow by themselves")
 }
 
 func (c *console) confirmDiscard(w http.ResponseWriter, r *http.Request) error {
@@ -128,30 +153,52 @@ func (c *console) store(ctx context.Context, ledger *store.Store, q *request) er
 	return err
 }
 
-type answerPage struct {
+type requestPage struct {
 	Request *request
+	// Fates are those of the request's oldest events, as just read.
+	Fates []store.Fate
+
+	// The rest is set once the request is stored.
 	store.RequestStatus
+	TooLate int
 	// MoreFailed counts the causes and topics that Failed leaves out.
 	MoreFailed int
 }
 
+// Gone counts the listed events that are no longer parked.
+func (p requestPage) Gone() (gone int) {
+	for _, fate := range p.Fates {
+		if !fate.Parked {
+			gone++
+		}
+	}
+	return gone
+}
+
+// showRequest shows the question before a discard, or what has become of a stored request.
 func (c *console) showRequest(w http.ResponseWriter, r *http.Request) error {
 	q, err := c.requests.find(r.FormValue("id"))
 	if err != nil {
 		return err
 	}
-	handle := q.stored()
-	if handle == nil {
-		c.render(w, http.StatusOK, "question", "Discard?", q)
-		return nil
-	}
-	return c.withStore(r, func(ctx context.Context, ledger *store.Store) error {
-		answer, err := ledger.AwaitRequest(ctx, *handle, answerWait)
-		if err == nil {
-			more := max(0, len(answer.Failed)-topicsShown)
-			answer.Failed = answer.Failed[:len(answer.Failed)-more]
-			c.render(w, http.StatusOK, "answer", "Request", answerPage{q, answer, more})
+	page, handle := requestPage{Request: q}, q.stored()
+	err = c.withStore(r, func(ctx context.Context, ledger *store.Store) (err error) {
+		if handle != nil {
+			if page.RequestStatus, err = ledger.AwaitRequest(ctx, *handle, answerWait); err != nil {
+				return err
+			}
 		}
+		page.Fates, err = ledger.Fates(ctx, q.Selection, q.oldest)
 		return err
 	})
+	switch {
+	case err != nil:
+	case handle == nil:
+		c.render(w, http.StatusOK, "question", "Discard?", page)
+	default:
+		page.TooLate, page.MoreFailed = handle.TooLate, max(0, len(page.Failed)-topicsShown)
+		page.Failed = page.Failed[:len(page.Failed)-page.MoreFailed]
+		c.render(w, http.StatusOK, "answer", "Request", page)
+	}
+	return err
 }

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"cdcrelay/internal/config"
@@ -31,16 +32,36 @@ const (
 type Options struct {
 	Addr     string
 	ReadOnly bool
+	// Fleet, unless it is nil, has the relays to show in place of one. The list gives their databases FleetWait to answer.
+	Fleet     []config.Member
+	FleetWait time.Duration
 }
 
+// console serves the pages of one relay.
 type console struct {
 	cfg      config.Config
 	log      *slog.Logger
 	readOnly bool
+	// name is the relay's name in a fleet, and is empty outside one.
+	name string
 
 	readings readings
 	checkup  checkup
 	requests requests
+	replays  replays
+}
+
+// newConsole returns a console whose work in the background is counted in background, and ends with ctx.
+func newConsole(ctx context.Context, background *sync.WaitGroup, cfg config.Config, log *slog.Logger, readOnly bool) *console {
+	c := &console{cfg: cfg, log: log, readOnly: readOnly}
+	c.checkup.background = background
+	c.checkup.examine = func() []inspect.Finding { return inspect.Doctor(ctx, cfg, log) }
+	c.replays.launch = func(job *replayJob) {
+		ctx, cancel := context.WithCancel(ctx)
+		job.cancel = cancel
+		background.Go(func() { job.run(ctx, cfg, log) })
+	}
+	return c
 }
 
 // Serve runs the console until ctx ends. Once it listens, it calls announce with the link.
@@ -63,12 +84,17 @@ func Serve(ctx context.Context, cfg config.Config, log *slog.Logger, options Opt
 	}
 
 	ctx, cancel := context.WithCancel(ctx)
-	c := &console{cfg: cfg, log: log, readOnly: options.ReadOnly}
-	c.checkup.examine = func() []inspect.Finding { return inspect.Doctor(ctx, cfg, log) }
-	defer c.checkup.running.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	defer cancel()
+	mux, root := http.NewServeMux(), "/"+token+"/"
+	if options.Fleet == nil {
+		newConsole(ctx, &background, cfg, log, options.ReadOnly).route(mux, root)
+	} else {
+		newFleetConsole(ctx, &background, log, options).route(mux, root)
+	}
 	server := &http.Server{
-		Handler:     c.handler(token),
+		Handler:     guard(token, mux),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadTimeout: pageLimit, WriteTimeout: 2 * pageLimit,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -94,41 +120,6 @@ func listen(ctx context.Context, addr string) (net.Listener, error) {
 		return nil, problem.New(problem.Setup, "--addr cannot be used: %v", err).WithFix("give a free port of this machine, or leave --addr out")
 	}
 	return listener, nil
-}
-
-// handler routes the pages. Each is directly under the token, so that links are relative and survive a forwarded port.
-func (c *console) handler(token string) http.Handler {
-	mux := http.NewServeMux()
-	route := func(method, name string, serve func(http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(method+" /"+token+"/"+name, func(w http.ResponseWriter, r *http.Request) {
-			ctx, cancel := context.WithTimeout(r.Context(), pageLimit)
-			defer cancel()
-			if r.Method == http.MethodPost && c.readOnly {
-				c.fail(w, http.StatusForbidden, problem.New(problem.Usage, "this console is read-only").WithFix("start `cdcrelay ui` without --read-only"))
-			} else if err := serve(w, r.WithContext(ctx)); err != nil {
-				c.fail(w, statusOf(err), err)
-			}
-		})
-	}
-	route("GET", "{$}", c.showOverview)
-	route("GET", "letters", c.showParked)
-	route("GET", "event", c.showEvent)
-	route("GET", "request", c.showRequest)
-	route("POST", "retry", c.retry)
-	route("POST", "discard", c.proposeDiscard)
-	route("POST", "confirm", c.confirmDiscard)
-	mux.Handle("GET /"+token+"/assets/{file}", http.StripPrefix("/"+token, http.FileServerFS(files)))
-	return guard(token, mux)
-}
-
-func statusOf(err error) int {
-	switch problem.KindOf(err) {
-	case problem.Usage:
-		return http.StatusBadRequest
-	case problem.Setup, problem.Gap:
-		return http.StatusConflict
-	}
-	return http.StatusServiceUnavailable
 }
 
 func (c *console) withStore(r *http.Request, work func(context.Context, *store.Store) error) error {

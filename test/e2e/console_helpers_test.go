@@ -4,9 +4,11 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -30,20 +32,45 @@ type browser struct {
 	tab context.Context
 }
 
-func startBrowser(t testing.TB) browser {
-	t.Helper()
+// stopChromium ends the browser that the tests share, if one of them has started it.
+var stopChromium = func() {}
+
+var sharedChromium = sync.OnceValues(func() (context.Context, error) {
 	profile, remove, err := stack.TempDir("chromium")
-	Must(t, err)
-	t.Cleanup(remove)
+	if err != nil {
+		return nil, err
+	}
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.UserDataDir(profile), chromedp.WindowSize(1200, 900), chromedp.WSURLReadTimeout(Patience),
 		chromedp.Flag("disable-gpu", true), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
-	t.Cleanup(stop)
-	tab, closeTab := chromedp.NewContext(allocator)
+	first, closeFirst := chromedp.NewContext(allocator)
+	stopChromium = func() {
+		closeFirst()
+		stop()
+		remove()
+	}
+	return first, chromedp.Do(first)
+})
+
+// startBrowser opens a window of its own, because a tab behind another is hidden, and a hidden page does not refresh.
+func startBrowser(t testing.TB) browser {
+	t.Helper()
+	chromium, err := sharedChromium()
+	Must(t, err)
+	tab, closeTab := chromedp.NewContext(chromium, chromedp.WithNewWindow(true))
 	t.Cleanup(closeTab)
 	Must(t, chromedp.Do(tab))
 	return browser{t, tab}
+}
+
+// openConsole starts a console, and shows one of its pages in a browser.
+func openConsole(r *Rig, page string, flags ...string) (b browser, link string) {
+	r.T.Helper()
+	_, link = startConsole(r, flags...)
+	b = startBrowser(r.T)
+	b.open(link + page)
+	return b, link
 }
 
 func browserRun[T any](b browser, action chromedp.Action[T]) T {
@@ -101,8 +128,44 @@ func (b browser) tick(id string) {
 
 func (b browser) lookUp(id string) {
 	b.t.Helper()
-	b.tabTo("Event id")
-	b.load(chromedp.KeyEvent(id + kb.Enter))
+	b.fill("#lookup", id)
+	b.load(chromedp.KeyEvent(kb.Enter))
+}
+
+// fill puts text in a field as pasting does, which is far quicker than typing it, and leaves the focus there.
+func (b browser) fill(selector, text string) {
+	b.t.Helper()
+	quoted, err := json.Marshal(text)
+	Must(b.t, err)
+	b.evaluate(`(field => { field.focus(); field.value = %s })(document.querySelector(%q))`, quoted, selector)
+}
+
+// click follows the first link or button whose label or text starts with name. It is quicker than press.
+func (b browser) click(name string) int {
+	b.t.Helper()
+	b.evaluate(`[...document.querySelectorAll("a, button")].find(e => e.checkVisibility() && (e.ariaLabel ?? e.innerText).startsWith(%q)).focus()`, name)
+	return b.load(chromedp.KeyEvent(kb.Enter))
+}
+
+// evaluate runs JavaScript in the page, and returns its value as text.
+func (b browser) evaluate(format string, args ...any) string {
+	b.t.Helper()
+	return browserRun(b, chromedp.Evaluate[string]("String("+fmt.Sprintf(format, args...)+")"))
+}
+
+func (b browser) text() string {
+	b.t.Helper()
+	return strings.Join(strings.Fields(b.evaluate(`document.body.innerText`)), " ")
+}
+
+func (b browser) wantUnseen(texts ...string) {
+	b.t.Helper()
+	page := b.text()
+	for _, text := range texts {
+		if strings.Contains(page, text) {
+			b.t.Errorf("the page shows %q:\n%s", text, page)
+		}
+	}
 }
 
 // see waits, without reloading, until the page shows each text.
@@ -115,7 +178,10 @@ func (b browser) see(texts ...string) {
 		}
 	}()
 	Eventually(b.t, fmt.Sprintf("the page shows %q", texts), func() bool {
-		page = strings.Join(strings.Fields(browserRun(b, chromedp.Evaluate[string](`document.body.innerText`))), " ")
+		ctx, cancel := context.WithTimeout(b.tab, Patience)
+		defer cancel()
+		shown, _ := chromedp.Run(ctx, chromedp.Evaluate[string](`document.body.innerText`)) // A page that is reloading shows nothing.
+		page = strings.Join(strings.Fields(shown), " ")
 		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(page, text) })
 	})
 }

@@ -38,7 +38,7 @@ func consoleWantNoRequest(r *Rig) {
 	}
 }
 
-// One test, because a browser is dear to start. It uses the keyboard alone.
+// It uses the keyboard alone.
 func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	t.Parallel()
 	const (
@@ -79,13 +79,13 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.see(payloadMarkup)
 	b.wantNone(injected)
 	b.lookUp(keyMarkup)
-	b.see("Unknown", keyMarkup)
+	b.see("With this key", keyMarkup, marked+" parked")
 	b.wantNone(injected)
 
 	// Neither an empty selection, a question left unanswered, nor another site's form asks the relay for anything.
 	b.press("Dead letters")
 	b.press("Discard selected")
-	b.see("no event is selected")
+	b.see("No event is selected")
 	b.press("Dead letters")
 	b.press("Discard all")
 	b.see("Discard 5 events?", "releases 2 events")
@@ -165,8 +165,11 @@ func TestReadOnlyConsoleWorksBeforeInitAndWithoutARelay(t *testing.T) {
 			t.Errorf("%s has an action:\n%s", page, source)
 		}
 	}
-	for _, action := range []string{"retry?all=1", "discard?all=1", "confirm"} {
+	for _, action := range []string{"retry?all=1", "discard?all=1", "confirm", "replay-check?from=earliest", "replay-confirm", "replay-cancel"} {
 		consoleWant(t, "POST", link+action, http.StatusForbidden, "read-only")
+	}
+	if source := consoleWant(t, "GET", link+"replay", http.StatusForbidden, "read-only"); strings.Contains(source, `href="replay`) {
+		t.Errorf("a page leads to the replay:\n%s", source)
 	}
 	consoleWant(t, "GET", link+"retry?all=1", http.StatusMethodNotAllowed)
 	consoleWantNoRequest(r)
@@ -202,7 +205,8 @@ func TestConsolePagesStaySmallAndQuickWithFullParking(t *testing.T) {
 		return page
 	}
 	first := timed("GET", "letters", "10,000 events, and 90,000 held behind", "Topics not shown: 992", "event-491<")
-	next := regexp.MustCompile(`rel="next" href="letters\?&amp;(.*?)"`).FindStringSubmatch(first)[1]
+	timed("GET", "letters?cause=too_large&held=1", "1 to 50 of 100,000")
+	next := regexp.MustCompile(`rel="next" href="letters\?(.*?)#`).FindStringSubmatch(first)[1]
 	if second := timed("GET", "letters?"+next, "event-501<"); strings.Contains(second, "event-491<") {
 		t.Error("the second page repeats the first")
 	}

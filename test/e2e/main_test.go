@@ -17,4 +17,8 @@ import (
 	. "cdcrelay/test/rig"
 )
 
-func TestMain(m *testing.M) { os.Exit(RunWithServers(m)) }
+func TestMain(m *testing.M) {
+	code := RunWithServers(m)
+	stopChromium()
+	os.Exit(code)
+}

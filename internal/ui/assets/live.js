@@ -1,37 +1,64 @@
-// Keeps the parts marked data-live fresh. Reloading the page instead would take the keyboard's focus away.
+// Keeps the parts marked data-live current, and marks the page as out of date whenever it cannot.
 "use strict";
 
-// Longer than the server gives a page.
+// answerLimit is longer than the server gives a page. A page counts as out of date after staleAfter, which allows for the
+// pause between two refreshes and for the seconds that a status can take.
 const answerLimit = 60_000;
+const staleAfter = 15_000;
 
-function replace(part, fresh) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && selection.containsNode(part, true)) return; // Somebody is copying a fix.
-  for (const details of part.querySelectorAll("details[open]")) {
-    fresh.querySelector(`#${details.id}`)?.setAttribute("open", "");
+let refreshedAt = Date.now();
+let failed = false;
+
+// patch changes only what differs. A selection or the keyboard's focus therefore survives wherever the content stays the
+// same, and never keeps old content on the screen.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
+    old.replaceWith(fresh);
+  } else if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+  } else if (!old.isEqualNode(fresh)) {
+    if (old.open) fresh.open = true;
+    for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    const olds = [...old.childNodes];
+    const news = [...fresh.childNodes];
+    news.forEach((child, i) => (olds[i] ? patch(olds[i], child) : old.append(child)));
+    olds.slice(news.length).forEach((child) => child.remove());
   }
-  if (part.isEqualNode(fresh)) return;
-  const focused = part.contains(document.activeElement) && document.activeElement.id;
-  part.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
-  part.replaceChildren(...fresh.childNodes);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(answerLimit) });
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const part of document.querySelectorAll("[data-live]")) replace(part, page.getElementById(part.id));
+  const focused = document.activeElement;
+  for (const part of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(part.id);
+    // The address now shows another kind of page, as when a parked event has been published.
+    if (!fresh) return location.reload();
+    patch(part, fresh);
+  }
+  if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  refreshedAt = Date.now();
+}
+
+function markAge() {
+  const stale = document.querySelector("[data-live]") !== null && (failed || Date.now() - refreshedAt > staleAfter);
+  document.getElementById("stale").hidden = !stale;
 }
 
 async function follow() {
-  const stale = document.getElementById("stale");
   while (document.querySelector("[data-live]")) {
     const pause = document.querySelector("[data-soon]") ? 1000 : 5000;
     await new Promise((resume) => setTimeout(resume, pause));
     if (document.hidden) await new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
-    stale.hidden = await refresh().then(() => true, () => false);
+    failed = await refresh().then(() => false, () => true);
+    markAge();
   }
 }
 
+// A page that the browser kept for its Back button shows the past, and may still have boxes ticked.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+document.addEventListener("visibilitychange", markAge);
+setInterval(markAge, 1000);
 follow();

@@ -1,0 +1,69 @@
+//go:build servers
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	. "cdcrelay/test/rig"
+)
+
+func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	topic := r.CreateTopic("order", 3, nil)
+	relay := r.StartRelay()
+	other := r.Insert("order", "420", `0`)
+	var ids []string
+	for i := range 11 {
+		ids = append(ids, r.Insert("order", "42", fmt.Sprint(i)))
+	}
+	parked := r.InsertBadHeaders("order", "42")
+	r.WaitParked(1)
+	r.WaitPublished(12)
+	relay.Stop()
+	pending := r.Insert("order", "42", `12`)
+
+	b, _ := openConsole(r, "")
+	b.lookUp("42")
+	b.see("With this key 13 events", ids[0]+" published", ids[10]+" published", parked+" parked", pending+" pending")
+	b.wantUnseen(other, "ever committed")
+
+	for _, record := range r.Records() {
+		if Header(record, "id") == ids[7] {
+			b.click(ids[7])
+			b.see("Committed", "Acknowledged", fmt.Sprintf("Written to Kafka %s partition %d, offset %d", topic, record.Partition, record.Offset))
+		}
+	}
+	lsn := Value[string](r, `SELECT lsn::text FROM cdcrelay.trace($1)`, ids[7])
+	b.click(lsn)
+	b.see("Committed at this LSN 1 event", ids[7])
+
+	for typed, shown := range map[string]string{
+		`"` + ids[3] + `",`:                    ids[3] + " Published",
+		" “" + strings.ToUpper(ids[3]) + "”":   ids[3] + " Published",
+		"'" + parked + "'":                     "Parked: bad headers",
+		`'42'`:                                 "With this key 13 events",
+		strings.ToLower(lsn) + " ":             "Committed at this LSN 1 event",
+		"FFFFFFFF/FFFFFFFF":                    "No event is listed at this LSN",
+		ids[3][:30]:                            "This is not an id, and no event has this key",
+		"43":                                   "This is not an id, and no event has this key",
+		"00000000-0000-4000-8000-000000000000": "No event has this id or key",
+	} {
+		b.lookUp(typed)
+		b.see(shown)
+	}
+}
+
+func TestConsoleShowsBothTheIDAndTheKeyThatANumberIs(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Exec(`CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, payload jsonb)`)
+	r.MustRun("init")
+	r.Exec(`INSERT INTO outbox VALUES (42, 'order', '7', '1'), (43, 'order', '42', '2')`)
+	b, _ := openConsole(r, "event?id=42")
+	b.see("With this id Id Status Committed Topic Partition Offset 42 pending", "With this key 1 event", "43 pending")
+}
