@@ -3,91 +3,130 @@ package replay
 import (
 	"context"
 	"slices"
+	"time"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/block"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
+	"cdcrelay/internal/timescale"
 )
 
-// Reason says why a published event cannot be sent as it was.
-type Reason string
+// snapshotAge is how long the walk goes on in one snapshot. Vacuum is held back for no longer than this and one chunk.
+var snapshotAge = timescale.Of(2 * time.Second)
 
-const (
-	// Deleted events have no row any more.
-	Deleted Reason = "deleted"
-	// Changed events give another record than they did, by their row or by the routing settings.
-	Changed Reason = "changed"
-	// Unroutable events have changed so that they give no valid record.
-	Unroutable Reason = "unroutable"
-)
-
-// step is one published event, as it would be sent today.
-type step struct {
-	receipt *event.Receipt
-	// record is nil if there is none to send, or if the key filter leaves it out.
-	record *event.Record
-	// flaw is set whatever the key filter says, since the ledger does not know what the key was.
-	flaw Reason
+// line is a published event on its way through the check.
+type line struct {
+	*event.Receipt
+	seq int64
 }
 
-// rebuild visits each receipt of a chunk in order. The check and the sending both use it, so they agree.
-func (r *replay) rebuild(ctx context.Context, receipts []event.Receipt, visit func(i int, s step) error) error {
-	return r.snapshot.EachRowOf(ctx, receipts, func(i int, row *event.Event) error {
-		s := step{receipt: &receipts[i]}
-		if row == nil {
-			s.flaw = Deleted
-			return visit(i, s)
-		}
-		record, err := r.router.Route(*row)
-		if err != nil {
+// walk is how far the check has come. It lasts from snapshot to snapshot, and is exact at every moment, because a migration
+// can end a snapshot in the middle of a chunk.
+type walk struct {
+	cut store.Cut
+	// seq is the entry of the last line that was checked, and next is above that line's position.
+	seq  int64
+	next event.Position
+	done bool
+
+	decoder block.Decoder
+}
+
+// walkOn checks further lines, until there are no more or the snapshot has grown old.
+func (r *replay) walkOn(ctx context.Context) error {
+	deadline, cutShort := time.Now().Add(snapshotAge), false
+	err := r.snapshot.EachPublished(ctx, r.selected, r.walk.cut, r.walk.seq, func(entries []store.PublishedEntry) (bool, error) {
+		checked, err := r.checkChunk(ctx, entries)
+		r.Checked(checked)
+		cutShort = checked > 0 && time.Now().After(deadline)
+		return !cutShort, err
+	})
+	r.walk.done = err == nil && !cutShort
+	return err
+}
+
+// checkChunk finds each line's row, in the archive or else in the outbox, and gives both to checkLine in the lines' order.
+// It returns the number of lines that it has been through.
+func (r *replay) checkChunk(ctx context.Context, entries []store.PublishedEntry) (checked int, err error) {
+	visit := func(l line, row *event.Event, archived bool) error {
+		if err := r.checkLine(l, row, archived); err != nil {
 			return err
 		}
-		if record.Fault != nil {
-			s.flaw = Unroutable
-			return visit(i, s)
+		r.walk.seq, r.walk.next = l.seq, l.Position.Successor()
+		checked++
+		return nil
+	}
+	// Consecutive lines that the archive lacks are looked up together.
+	var unarchived []line
+	for _, entry := range entries {
+		rows, err := r.archivedRows(entry)
+		if err != nil {
+			return checked, err
 		}
-		if record.Checksum != s.receipt.Checksum || record.Topic != s.receipt.Topic || !r.placedAsBefore(record, s.receipt) {
-			s.flaw = Changed
+		for i := range entry.Receipts {
+			l := line{&entry.Receipts[i], entry.Seq}
+			if l.seq == r.walk.seq && l.Position.Before(r.walk.next) {
+				continue
+			}
+			for len(rows) > 0 && rows[0].Position.Before(l.Position) {
+				rows = rows[1:]
+			}
+			if len(rows) == 0 || rows[0].Position != l.Position {
+				unarchived = append(unarchived, l)
+				continue
+			}
+			if err := r.fromOutbox(ctx, unarchived, visit); err != nil {
+				return checked, err
+			}
+			unarchived = unarchived[:0]
+			if err := visit(l, &rows[0], true); err != nil {
+				return checked, err
+			}
 		}
-		if r.Into != "" {
-			record.Topic = r.Into
+	}
+	err = r.fromOutbox(ctx, unarchived, visit)
+	return checked, err
+}
+
+// archivedRows returns the archive's rows of an entry, by position. With AllowMissing, a damaged block counts as none.
+func (r *replay) archivedRows(entry store.PublishedEntry) ([]event.Event, error) {
+	if entry.Block == nil {
+		return nil, nil
+	}
+	rows, err := entry.Block.Rows(&r.walk.decoder)
+	if err == nil {
+		return rows, nil
+	}
+	damage := problem.From(err, "")
+	if r.AllowMissing {
+		r.log.Warn("a block of the archive is left out", "error", damage.Cause)
+		return nil, nil
+	}
+	return nil, damage.WithFix("pass --allow-missing to send what the outbox still has of them; or %s", damage.Fix)
+}
+
+// fromOutbox visits the lines in order, each with its row as the outbox has it now, or with nil.
+func (r *replay) fromOutbox(ctx context.Context, lines []line, visit func(l line, row *event.Event, archived bool) error) error {
+	if len(lines) == 0 {
+		return nil
+	}
+	if r.outboxErr != nil {
+		return r.outboxErr
+	}
+	ids := make([]string, len(lines))
+	for i, l := range lines {
+		ids[i] = l.ID
+	}
+	return r.snapshot.EachRowOf(ctx, ids, func(i int, row *event.Event) error {
+		if row != nil {
+			row.Position, row.CommitTime = lines[i].Position, lines[i].CommitTime
 		}
-		if len(r.Keys) == 0 || record.Key != nil && slices.Contains(r.Keys, string(record.Key)) {
-			s.record = record
-		}
-		return visit(i, s)
+		return visit(lines[i], row, false)
 	})
 }
 
-// placedAsBefore reports whether the record has the partition and the timestamp that the published one had.
-// Where the ledger does not know those, it goes by the settings that the relay last ran with.
-func (r *replay) placedAsBefore(record *event.Record, receipt *event.Receipt) bool {
-	if receipt.Placement != event.PlacementUnknown {
-		return record.Placement() == receipt.Placement
-	}
-	now, last := &r.cfg.Routing, &r.head.Routing
-	return now.PartitionColumn == last.PartitionColumn && now.TimestampColumn == last.TimestampColumn
-}
-
-// floors returns, for each i up to and including len(positions), the lowest of positions[i:] and beyond.
-// Events are not published in the order of their positions, so what remains after i can lie below it.
-func floors(positions []event.Position, beyond event.Position) []event.Position {
-	lowest := append(slices.Clip(positions), beyond)
-	for i := len(positions) - 1; i >= 0; i-- {
-		lowest[i] = lower(lowest[i], lowest[i+1])
-	}
-	return lowest
-}
-
-func lower(a, b event.Position) event.Position {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func positionsOf(receipts []event.Receipt) []event.Position {
-	positions := make([]event.Position, len(receipts))
-	for i := range receipts {
-		positions[i] = receipts[i].Position
-	}
-	return positions
+// hasKey reports whether the key filter lets the record through.
+func (r *replay) hasKey(record *event.Record) bool {
+	return len(r.Keys) == 0 || record.Key != nil && slices.Contains(r.Keys, string(record.Key))
 }

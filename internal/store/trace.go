@@ -41,7 +41,7 @@ func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 func (s *Store) TraceLSN(ctx context.Context, at event.Position, parts event.PositionParts, limit int) (events []TraceResult, more bool, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT `+traceColumnsSQL+` FROM (
-			`+tracedLinesSQL("array_positions(lsns, $3)", "cdcrelay.ledger WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn")+`
+			`+tracedLinesSQL("array_positions(lsns, $3)", "cdcrelay.history WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn")+`
 			UNION ALL `+tracedParkedSQL+` AND lsn = $2
 		) found WHERE (NOT $4 OR epoch = $5) AND (NOT $6 OR index = $7) ORDER BY epoch, index LIMIT $8`,
 		s.slot, at.LSN, int64(at.LSN), parts.Epoch, at.Epoch, parts.Index, at.Index, limit+1)

@@ -182,7 +182,7 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 	rows, _ := k.conn.Query(ctx, `
 		WITH keyed AS MATERIALIZED (`+rowsSQL+`),
 		by_hash AS MATERIALIZED (
-			`+tracedLinesSQL("array_positions(key_hashes, $3)", "cdcrelay.ledger WHERE slot = $1 AND $3::bigint = ANY (key_hashes)")+`
+			`+tracedLinesSQL("array_positions(key_hashes, $3)", "cdcrelay.history WHERE slot = $1 AND $3::bigint = ANY (key_hashes)")+`
 			UNION ALL `+tracedParkedSQL+parkedHasKey+`
 		),
 		rest AS MATERIALIZED (SELECT * FROM keyed WHERE NOT EXISTS (SELECT FROM by_hash WHERE by_hash.id = keyed.id)),

@@ -42,12 +42,14 @@ BEGIN
     INTO status, lsn, committed_at, recorded_at, topic, detail
     FROM cdcrelay.dead_letters d WHERE d.slot = head.slot AND d.event_id = locate.id ORDER BY d.epoch DESC, d.lsn DESC LIMIT 1;
     IF NOT FOUND THEN
-      -- Newest first, stopping at the first that lists it.
-      SELECT seq INTO entry FROM (SELECT seq, ids FROM cdcrelay.ledger l WHERE l.slot = head.slot ORDER BY seq DESC OFFSET 0) newest
+      -- Newest first, stopping at the first that lists it. A retired line is that of a row that went, and not of one that has its id now.
+      SELECT seq INTO entry FROM (
+        SELECT seq, ids FROM cdcrelay.history l WHERE l.slot = head.slot AND (part IS NULL OR row_id IS NULL) ORDER BY seq DESC OFFSET 0
+      ) newest
       WHERE locate.id COLLATE "C" = ANY (ids) LIMIT 1;
       SELECT outcome, '0/0'::pg_lsn + lsns[n], commit_times[n], l.recorded_at, topics[topic_numbers[n]], nullif(partitions[n], -1), nullif(offsets[n], -1)
       INTO status, lsn, committed_at, recorded_at, topic, partition, "offset"
-      FROM cdcrelay.ledger l, array_position(ids, locate.id) n WHERE l.slot = head.slot AND seq = entry;
+      FROM cdcrelay.history l, array_position(ids, locate.id) n WHERE l.slot = head.slot AND seq = entry AND n IS NOT NULL;
     END IF;
 
     IF status IS NULL AND row_id IS NOT NULL THEN
@@ -59,8 +61,8 @@ BEGIN
       END IF;
     ELSIF status IS NULL THEN
       status := 'unknown';
-      detail := CASE WHEN head.pruned_commit IS NULL THEN 'never committed, or its row was deleted before the relay recorded it'
-        ELSE format('never committed, or its row was deleted: events committed up to %s have left the ledger with their rows', head.pruned_commit) END;
+      detail := CASE WHEN head.forgotten_commit IS NULL THEN 'never committed, or its row was deleted before the relay recorded it'
+        ELSE format('never committed, or its row was deleted: events committed up to %s have left the ledger with their rows', head.forgotten_commit) END;
     END IF;
     RETURN NEXT;
   END LOOP;
