@@ -92,10 +92,15 @@ type Changes struct {
 	SpoolShrank, SpoolEnded bool
 }
 
-// CopiedBytes is the size of the rows that the transaction parks or spools.
+// CopiedBytes is the size of the rows that the transaction parks, spools or archives.
 func (c Changes) CopiedBytes() (size int) {
 	for _, record := range c.Parked {
 		size += record.Size()
+	}
+	for i := range c.Published {
+		if row := c.Published[i].Row; row != nil {
+			size += row.Size()
+		}
 	}
 	for _, block := range c.Spooled {
 		for _, record := range block.Records {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/setup"
 )
@@ -110,6 +111,9 @@ func printInit(w io.Writer, result setup.Result) {
 	}
 	if result.BackfillPending {
 		fmt.Fprintln(w, "The first run will publish the rows from before the slot.")
+	}
+	if result.NeedsArchive {
+		fmt.Fprintf(w, "This outbox's rows get deleted, and their events then cannot be replayed. To change that, %s.\n", preflight.ArchiveAdvice)
 	}
 	if result.SlotPending {
 		fmt.Fprintln(w, "Next: cdcrelay run, with the same settings and --brokers. It makes the slot, and publishes the rows written until then.")

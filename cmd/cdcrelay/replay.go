@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,9 +16,6 @@ import (
 	"cdcrelay/internal/replay"
 	"cdcrelay/route"
 )
-
-// replayAnswerLimit is how long replay waits for a yes. It holds a snapshot meanwhile, which holds back vacuum.
-const replayAnswerLimit = 5 * time.Minute
 
 func newReplayCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -29,9 +25,11 @@ func newReplayCommand(app *app) *cobra.Command {
 		Long: `Send the published events of a range again: the same records in the same order for each key,
 with a "replay" header that names this run. Every consumer of their topics gets them.
 
-Run it with the relay's own settings; the relay keeps running. It checks the whole range before it
-sends anything. Both ends are included, and each is an LSN, a time (UTC unless it has a zone), a date,
-an age such as 2h, or earliest.`,
+Each event's row comes from the archive (see --archive), or else from the outbox, and is routed as it
+was when it was published. Run it with the relay's own settings; the relay keeps running.
+
+It checks the whole range before it sends anything. Both ends are included, and each is an LSN, a time
+(UTC unless it has a zone), a date, an age such as 2h, or earliest.`,
 		Example: `  cdcrelay replay --from 2h --dry-run
   cdcrelay replay --from 16/B374D848 --only-topic outbox.event.order --rate 500
   cdcrelay replay --from '2026-03-14 09:00+01' --to 2026-03-14 --into orders.rebuild`,
@@ -47,7 +45,7 @@ an age such as 2h, or earliest.`,
 	flags.IntVar(&options.Rate, "rate", 0, "send at most this many `events` a second (default: no limit)")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check the range and count its events, and send nothing")
 	flags.BoolVar(&options.AllowMissing, "allow-missing", false, "send what is still there, and list the rest")
-	flags.BoolVar(&options.AllowChanged, "allow-changed", false, "send rows as they are and as they route today")
+	flags.BoolVar(&options.AllowChanged, "allow-changed", false, "route every event by today's settings, and send outbox rows as they are now")
 	flags.BoolVar(&options.Force, "force", false, "send to a compacted topic, where old values can replace newer ones")
 	yes := flags.BoolP("yes", "y", false, "do not ask on a terminal")
 	cobra.CheckErr(cmd.MarkFlagRequired("from"))
@@ -113,8 +111,6 @@ func approveReplay(ctx context.Context, plan *replay.Result) error {
 	if canAsk() {
 		printReplayPlan(os.Stderr, plan)
 	}
-	ctx, cancel := context.WithTimeout(ctx, replayAnswerLimit)
-	defer cancel()
 	if confirm(ctx, fmt.Sprintf("Send these %d events again, to every consumer of these topics?", plan.Events)) == declined {
 		return problem.New(problem.Setup, "nothing was sent").WithFix("answer y, or pass --yes")
 	}
@@ -155,6 +151,7 @@ func printReplayPlan(w io.Writer, plan *replay.Result) {
 		count int64
 		text  string
 	}{
+		{plan.Archived, "From the archive"},
 		{plan.Changed, "Changed since they were published"},
 		{plan.Parked, "Left out, parked and never published (see cdcrelay dlq list)"},
 		{plan.Discarded, "Left out, discarded and never published"},

@@ -130,6 +130,11 @@ func printStatus(w io.Writer, s inspect.Status) {
 		row("Replayable:", "%s to %s", r.From, r.To)
 		row("", "%s to %s", r.FromTime.Format(time.RFC3339), r.ToTime.Format(time.RFC3339))
 	}
+	if a := s.Archive; a != nil {
+		row("Archive:", "%d events in %s, kept for %s", a.Events, display.FormatBytes(a.Bytes), display.FormatSeconds(a.AgeSeconds))
+		row("", "%s to %s", a.From, a.To)
+		row("", "%s to %s", a.FromTime.Format(time.RFC3339), a.ToTime.Format(time.RFC3339))
+	}
 	if s.InDoubt > 0 {
 		row("In doubt:", "%d rows, which are neither sent nor deleted: see `cdcrelay verify`", s.InDoubt)
 	}

@@ -108,6 +108,7 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 		run("ids", d.checkIDs)
 		run("recovery", d.checkRecovery)
 		run("retention", d.checkRetention)
+		run("archive", d.checkArchive)
 		run("recent-events", d.checkRecentEvents)
 	}
 	if d.Head != nil {

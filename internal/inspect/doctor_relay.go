@@ -137,7 +137,7 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 	}
 	deletes, err := d.deletesSeen(ctx)
 	if deletes {
-		d.note(Warning, "something other than the relay has deleted outbox rows. Their events are relayed, but replay and recover need the rows kept",
+		d.note(Warning, "something other than the relay has deleted outbox rows. Their events are relayed, but recover needs the rows kept",
 			"have the service stop deleting its rows, and let the relay delete them: give it --retention 7d")
 	}
 	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.Rows.OrderColumn), err

@@ -83,6 +83,8 @@ type Status struct {
 	Spool store.SpoolContents `json:"spool"`
 
 	Replayable *store.Replayable `json:"replayable"`
+	// Archive is nil while the archive is empty.
+	Archive *store.ArchiveSummary `json:"archive"`
 	// Parked events have a cause of their own. Held ones wait behind them.
 	Parked       int64               `json:"parked"`
 	Held         int64               `json:"held"`
@@ -143,7 +145,7 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 	s := Status{
 		At: seen.wal.At.UTC(), Database: seen.wal.Database, Slot: cfg.Slot, Table: seen.head.Table.String(),
 		State: seen.state, Active: seen.streaming(), PID: seen.holder.PID, WaitingFor: seen.wait, LastProgress: seen.head.ProgressedAt,
-		Replayable: earlier.Replayable, rangeReadAt: earlier.rangeReadAt,
+		Replayable: earlier.Replayable, Archive: earlier.Archive, rangeReadAt: earlier.rangeReadAt,
 	}
 	if s.Spool, err = ledger.SpoolContents(ctx); err != nil {
 		return Status{}, err
@@ -154,6 +156,9 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 	if s.At.Sub(s.rangeReadAt) > rangeLife || s.Replayable == nil {
 		s.rangeReadAt = s.At
 		if s.Replayable, err = ledger.Replayable(ctx, seen.head); err != nil {
+			return Status{}, err
+		}
+		if s.Archive, err = ledger.ArchiveSummary(ctx, seen.head); err != nil {
 			return Status{}, err
 		}
 	}

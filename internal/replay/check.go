@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish/kafka"
 )
@@ -15,45 +16,56 @@ import (
 // listedInResult bounds Result.Omitted. The log lists the others.
 const listedInResult = 100
 
-// check goes through all that would be sent, and fills in the result's counts.
-func (r *replay) check(ctx context.Context) (err error) {
+// countUnsendable counts the range's events that have no line to walk: those that were never published, and the holes.
+func (r *replay) countUnsendable(ctx context.Context, result *Result) (err error) {
 	var keys [][]byte
 	for _, key := range r.Keys {
 		keys = append(keys, []byte(key))
 	}
-	if r.result.Parked, err = r.snapshot.CountParked(ctx, r.selected, keys); err != nil {
+	if result.Parked, err = r.snapshot.CountParked(ctx, r.selected, keys); err != nil {
 		return err
 	}
-	if r.result.Discarded, err = r.snapshot.CountDiscarded(ctx, r.selected); err != nil {
+	if result.Discarded, err = r.snapshot.CountDiscarded(ctx, r.selected); err != nil {
 		return err
 	}
-	if r.result.Missing, err = r.snapshot.CountHoles(ctx, r.selected); err != nil {
-		return err
-	}
-	var lowest []event.Position
-	err = r.snapshot.EachPublished(ctx, r.selected, func(receipts []event.Receipt) error {
-		lowest = append(lowest, slices.MinFunc(positionsOf(receipts), event.Position.Compare))
-		r.Checked(len(receipts))
-		return r.rebuild(ctx, receipts, func(_ int, s step) error {
-			r.count(s)
-			return nil
-		})
-	})
-	r.chunkFloors = floors(lowest, endOfTime)
+	result.Missing, err = r.snapshot.CountHoles(ctx, r.selected)
 	return err
 }
 
-func (r *replay) count(s step) {
+// checkLine rebuilds one event's record, counts it, and stages it for sending. row is nil if there is none.
+func (r *replay) checkLine(l line, row *event.Event, archived bool) error {
+	record, flaw, err := r.rebuild(l, row, archived)
+	if err != nil {
+		return err
+	}
+	// A flaw counts whatever the key filter says, since the key may be what has changed.
+	if flaw != "" {
+		r.countFlawed(Flawed{ID: l.ID, Position: r.format(l.Position), Topic: l.Topic, Reason: flaw})
+	}
+	if record == nil || !r.hasKey(record) {
+		return nil
+	}
+	if r.Into != "" {
+		record.Topic = r.Into
+	}
+	r.result.Events++
+	r.result.Topics[record.Topic]++
+	if archived {
+		r.result.Archived++
+	}
+	if r.DryRun || r.refusesMissing() || r.refusesChanged() {
+		return nil
+	}
+	return r.staged.add(record)
+}
+
+func (r *replay) refusesMissing() bool { return r.result.Missing > 0 && !r.AllowMissing }
+
+func (r *replay) refusesChanged() bool { return r.result.Changed > 0 && !r.AllowChanged }
+
+func (r *replay) countFlawed(flawed Flawed) {
 	result := r.result
-	if s.record != nil {
-		result.Events++
-		result.Topics[s.record.Topic]++
-	}
-	if s.flaw == "" {
-		return
-	}
-	flawed := Flawed{ID: s.receipt.ID, Position: r.format(s.receipt.Position), Topic: s.receipt.Topic, Reason: s.flaw}
-	if s.flaw == Changed {
+	if flawed.Reason == Changed {
 		if result.Changed++; result.Changed == 1 {
 			r.firstChanged = flawed
 		}
@@ -68,16 +80,38 @@ func (r *replay) count(s step) {
 }
 
 // checkRange refuses a range that the ledger does not list in full.
-func (r *replay) checkRange() error {
+func (r *replay) checkRange(result *Result) error {
 	switch {
 	case r.AllowMissing:
 		return nil
-	case r.result.Pruned:
-		return r.refuse("cleanup has removed events since --from %s", r.result.From).
+	case result.Pruned:
+		return r.refuse("cleanup has removed events since --from %s", result.From).
 			WithFix("start within that range, or pass --allow-missing to send what is still there")
-	case r.result.Undelivered > 0:
-		return r.refuse("the relay has yet to deliver %d events, which may lie before --to %s", r.result.Undelivered, r.result.To).
+	case result.Undelivered > 0:
+		return r.refuse("the relay has yet to deliver %d events, which may lie before --to %s", result.Undelivered, result.To).
 			WithFix("let `cdcrelay run` catch up, or leave --to out to end where the ledger does, or pass --allow-missing")
+	}
+	return nil
+}
+
+// checkOnlyTopics refuses a filter for a topic that the relay knows nothing of. The replay would send nothing, and not say why.
+func (r *replay) checkOnlyTopics(ctx context.Context) error {
+	if len(r.Topics) == 0 {
+		return nil
+	}
+	known, err := r.snapshot.KnownTopics(ctx)
+	if err != nil {
+		return err
+	}
+	for _, topic := range r.Topics {
+		if slices.Contains(known, topic) {
+			continue
+		}
+		fix := "leave --only-topic out and pass --dry-run, which lists the range's topics"
+		if near := config.NearMiss(topic, known); near != "" {
+			fix = fmt.Sprintf("did you mean %s? Or %s", near, fix)
+		}
+		return problem.New(problem.Setup, "nothing was sent, because the ledger lists no event at all for the topic %s, which --only-topic names", topic).WithFix("%s", fix)
 	}
 	return nil
 }
@@ -86,7 +120,7 @@ func (r *replay) checkRange() error {
 // reads the range.
 func (r *replay) checkRows() error {
 	var causes, fixes []string
-	if r.result.Missing > 0 && !r.AllowMissing {
+	if r.refusesMissing() {
 		example := "the rows were deleted, and their ids have left the ledger"
 		if len(r.result.Omitted) > 0 {
 			example = fmt.Sprintf("the first is %s, %s", r.result.Omitted[0].ID, r.result.Omitted[0].Reason)
@@ -94,10 +128,11 @@ func (r *replay) checkRows() error {
 		causes = append(causes, fmt.Sprintf("%d events have lost their rows or give no valid record (%s)", r.result.Missing, example))
 		fixes = append(fixes, "pass --allow-missing to send the others")
 	}
-	if r.result.Changed > 0 && !r.AllowChanged {
-		why, fix := "their rows or the routing settings have changed since", "pass --allow-changed to send them as they are and as they route today"
-		if r.routingChanged {
-			why, fix = "these routing settings are not those that the relay last ran with", "use the relay's settings (the filter is --only-topic, not --topic), or "+fix
+	if r.refusesChanged() {
+		why, fix := "their rows have changed since, or the routing settings of that time were not recorded", "pass --allow-changed to send them as they are and as they route today"
+		if r.onlyToday {
+			why, fix = "--topic is one of the routing settings, and the relay never ran with this one",
+				"to send only some events use --only-topic, and to send them elsewhere use --into; or "+fix
 		}
 		causes = append(causes, fmt.Sprintf("%d events would differ from what was published (the first is %s): %s", r.result.Changed, r.firstChanged.ID, why))
 		fixes = append(fixes, fix)

@@ -1,5 +1,9 @@
-// Package replay publishes again the events that the ledger lists as published, from their rows in the outbox.
-// It only reads, and under one snapshot, so the live relay and its cleanup neither notice it nor disturb it.
+// Package replay publishes again the events that the ledger lists as published.
+//
+// A replay has two passes. The check (plan.go) walks the range's lines (walk.go), takes each event's row from the archive or
+// else from the outbox, and routes it as it was routed then (routing.go). It keeps the records (staging.go), and lets go of
+// Postgres. Only then is the user asked, and are the records sent (send.go). A replay writes nothing to Postgres, so the
+// live relay and its cleanup neither notice it nor disturb it.
 package replay
 
 import (
@@ -7,23 +11,13 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"time"
 
-	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish/kafka"
-	"cdcrelay/route"
-)
-
-const (
-	// catchUpLimit is how long a running relay, which writes the ledger each second, gets to deliver up to a very recent --to.
-	catchUpLimit = 5 * time.Second
-	catchUpPause = 500 * time.Millisecond
 )
 
 // Options say what to replay, where to, and what may be accepted.
@@ -68,6 +62,8 @@ type Result struct {
 	Events int64            `json:"events"`
 	Topics map[string]int64 `json:"topics"`
 	Sent   int64            `json:"sent"`
+	// Archived counts those of the Events whose rows came from the archive.
+	Archived int64 `json:"archived"`
 	// Resume is the --from that finishes a replay that stopped early.
 	Resume string `json:"resume_from,omitempty"`
 
@@ -88,17 +84,20 @@ type Result struct {
 type replay struct {
 	Options
 	scope
-	cfg    config.Config
-	log    *slog.Logger
-	router *route.Router
-	// routingChanged is set if the settings are not those that the relay last ran with.
-	routingChanged bool
-	result         *Result
+	cfg config.Config
+	log *slog.Logger
 
+	// box is the outbox as of the present snapshot. It is nil if the scope's outboxErr is set.
+	box     *preflight.Outbox
+	routers routers
+	// onlyToday routes every event by the command's own settings, and not by those that published it.
+	onlyToday bool
+
+	walk   walk
+	staged staging
+	// result is nil until the range is fixed.
+	result       *Result
 	firstChanged Flawed
-	// chunkFloors has the lowest position from each chunk of the range on. It is kept from the check,
-	// because the database may be what fails later.
-	chunkFloors []event.Position
 }
 
 // Run checks the whole range, and then sends it. Once the check is through, there is a Result even beside an error.
@@ -110,16 +109,13 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Optio
 			return nil, beforeSending(ctx, err)
 		}
 	}
-	conn, err := database.Connect(ctx, cfg)
-	if err != nil {
-		return nil, beforeSending(ctx, err)
-	}
-	defer database.Close(conn)
-	if err := r.plan(ctx, store.New(conn, cfg.Slot)); err != nil {
+	defer r.staged.close()
+	if err := r.plan(ctx); err != nil {
 		return nil, beforeSending(ctx, err)
 	}
 
-	if err = r.checkRows(); err == nil && usesKafka {
+	err := r.checkRows()
+	if err == nil && usesKafka {
 		err = r.checkTopics(ctx)
 	}
 	if err != nil || r.DryRun || r.result.Events == 0 {
@@ -140,68 +136,6 @@ func beforeSending(ctx context.Context, err error) error {
 		return problem.New(problem.Setup, "the replay was interrupted before it sent anything").WithFix("run the same command again")
 	}
 	return database.Explain(err)
-}
-
-func (r *replay) plan(ctx context.Context, ledger *store.Store) error {
-	box, err := preflight.Open(ctx, ledger, r.cfg)
-	if err != nil {
-		return err
-	}
-	if r.router, err = box.NewRouter(r.cfg); err != nil {
-		return err
-	}
-	r.routingChanged = box.RoutingChanged(r.cfg)
-	if err := r.awaitScope(ctx, ledger, box.Rows); err != nil {
-		return err
-	}
-	if err := r.checkRange(); err != nil {
-		return err
-	}
-	return r.check(ctx)
-}
-
-// awaitScope fixes the snapshot and the range. It takes new snapshots until the relay has delivered the range, or the limit is over.
-func (r *replay) awaitScope(ctx context.Context, ledger *store.Store, rows store.OutboxTable) error {
-	deadline := time.Now().Add(catchUpLimit)
-	return poll.Until(ctx, catchUpPause, func() (bool, error) {
-		if err := r.takeSnapshot(ctx, ledger, rows); err != nil {
-			return false, err
-		}
-		if err := r.resolve(ctx, r.From, r.To); err != nil {
-			return false, err
-		}
-		undelivered, err := r.undelivered(ctx)
-		if err != nil {
-			return false, err
-		}
-		if undelivered > 0 && time.Now().Before(deadline) {
-			return false, r.snapshot.Close(ctx)
-		}
-		r.result = &Result{
-			DryRun: r.DryRun, From: r.formatFrom(), To: r.formatTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
-			Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
-		}
-		return true, nil
-	})
-}
-
-func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store, rows store.OutboxTable) (err error) {
-	r.selected = store.Range{Topics: r.Topics}
-	if r.snapshot, err = ledger.OpenSnapshot(ctx, rows, nil); err != nil {
-		return err
-	}
-	// The snapshot is a transaction on the Store's connection, so these queries are part of it.
-	if r.head, err = preflight.RequireHead(ctx, ledger, r.cfg); err != nil {
-		return err
-	}
-	if r.spans, err = ledger.Spans(ctx, r.head.Pruned); err != nil {
-		return err
-	}
-	// An age such as 2h counts back from the first snapshot, or the end would run away from the relay.
-	if r.now.Time.IsZero() {
-		r.now, err = r.snapshot.Now(ctx)
-	}
-	return err
 }
 
 // kafkaOptions returns options that accept any cluster, since filling another one is a use of replay.

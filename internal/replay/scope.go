@@ -11,9 +11,12 @@ import (
 	"cdcrelay/internal/store"
 )
 
-// scope is the range that was asked for, as resolved in one snapshot of the database.
+// scope is the range that was asked for, as resolved in the first snapshot of the database.
 type scope struct {
-	snapshot *store.Snapshot
+	// snapshot is the present one. If outboxErr is set, it cannot read the outbox, and the error says why.
+	snapshot  *store.Snapshot
+	outboxErr error
+
 	head     *store.Head
 	now      store.ServerNow
 	spans    []store.Span
@@ -123,6 +126,9 @@ func (s *scope) undelivered(ctx context.Context) (int64, error) {
 		if passed {
 			return 0, nil
 		}
+	}
+	if s.outboxErr != nil {
+		return 0, s.outboxErr
 	}
 	return s.snapshot.CountUnlisted(ctx)
 }

@@ -3,7 +3,6 @@ package replay
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 	"cdcrelay/publish/kafka"
 )
 
-// silenceLimit is how long Kafka may acknowledge nothing. A replay holds a snapshot, so unlike the relay it does not wait for ever.
+// silenceLimit is how long Kafka may acknowledge nothing. Somebody is waiting for a replay, so unlike the relay it does not wait for ever.
 var silenceLimit = timescale.Of(30 * time.Second)
 
 const (
@@ -35,13 +34,19 @@ const (
 
 var replayHeader = []byte("replay")
 
+// costOf is the memory that a staged record takes until Kafka acknowledges it: its bytes, its structs and its places in queues.
+func costOf(record *event.Record) int {
+	const recordOverhead, headerOverhead = 384, 48
+	return record.WireSize() + recordOverhead + headerOverhead*len(record.Headers)
+}
+
 type batch struct {
 	records []*event.Record
 	// unread is the lowest position among the events that come after this batch.
 	unread event.Position
 }
 
-// send fetches in one goroutine while it publishes in another. If it fails, the result says where to resume.
+// send reads the staged records in one goroutine while it publishes in another. If it fails, the result says where to resume.
 func (r *replay) send(ctx context.Context) error {
 	publisher, err := kafka.New(r.kafkaOptions())
 	if err != nil {
@@ -64,7 +69,7 @@ func (r *replay) send(ctx context.Context) error {
 
 	s := &sender{
 		publisher: publisher, budget: checkpoint.NewBudget(budgetBytes), rate: r.Rate,
-		pending: map[*event.Record]struct{}{}, unread: r.chunkFloors[0],
+		pending: map[*event.Record]struct{}{}, unread: r.staged.first(),
 		onAcknowledged: func(events int) {
 			r.result.Sent += int64(events)
 			r.Sent(events)
@@ -82,8 +87,7 @@ func (r *replay) send(ctx context.Context) error {
 	return err
 }
 
-// read rebuilds the records and hands them over in batches, at the rate that was asked for. It sees the same chunks as the
-// check did, since both use one snapshot.
+// read hands the staged records over in batches, at the rate that was asked for.
 func (r *replay) read(ctx context.Context, out chan<- batch) error {
 	batcher, pace := pipeline.Batcher{MaxRecords: batchRecords, MaxBytes: batchBytes}, rate.NewLimiter(rate.Inf, 0)
 	if r.Rate > 0 {
@@ -93,7 +97,6 @@ func (r *replay) read(ctx context.Context, out chan<- batch) error {
 		pace.AllowN(time.Now(), pace.Burst())
 	}
 	var unread event.Position
-	var chunk int
 	flush := func() error {
 		next := batch{records: batcher.Take(), unread: unread}
 		if err := pace.WaitN(ctx, len(next.records)); err != nil {
@@ -106,20 +109,11 @@ func (r *replay) read(ctx context.Context, out chan<- batch) error {
 			return ctx.Err()
 		}
 	}
-	mark := []event.Header{{Key: replayHeader, Value: []byte(r.result.Run)}}
-	err := r.snapshot.EachPublished(ctx, r.selected, func(receipts []event.Receipt) error {
-		chunk++
-		remaining := floors(positionsOf(receipts), r.chunkFloors[chunk])
-		return r.rebuild(ctx, receipts, func(i int, s step) error {
-			if s.record == nil {
-				return nil
-			}
-			s.record.Headers = slices.Concat(s.record.Headers, mark) // append would double the memory.
-			if unread = remaining[i+1]; !batcher.Add(s.record, checkpoint.Cost(s.record)) {
-				return nil
-			}
-			return flush()
-		})
+	err := r.staged.each(event.Header{Key: replayHeader, Value: []byte(r.result.Run)}, func(record *event.Record, after event.Position) error {
+		if unread = after; !batcher.Add(record, costOf(record)) {
+			return nil
+		}
+		return flush()
 	})
 	if err != nil || batcher.Empty() {
 		return err
@@ -180,7 +174,7 @@ func (s *sender) run(ctx context.Context, batches <-chan batch) error {
 
 func (s *sender) enqueue(next batch) {
 	for _, record := range next.records {
-		s.budget.Add(checkpoint.Cost(record))
+		s.budget.Add(costOf(record))
 		s.pending[record] = struct{}{}
 		s.publisher.Enqueue(record)
 	}
@@ -191,7 +185,7 @@ func (s *sender) enqueue(next batch) {
 func (s *sender) handle(reply publish.Reply) error {
 	report, err := s.publisher.Handle(reply)
 	for _, record := range report.Acknowledged {
-		s.budget.Free(checkpoint.Cost(record))
+		s.budget.Free(costOf(record))
 		delete(s.pending, record)
 	}
 	s.onAcknowledged(len(report.Acknowledged))

@@ -70,6 +70,8 @@ type Result struct {
 	// SlotPending is set if the slot is left for the first `run` to make.
 	SlotPending bool   `json:"slot_pending"`
 	GrantedTo   string `json:"granted_to,omitempty"`
+	// NeedsArchive is set if rows are deleted, and no archive is set to keep their events for a replay.
+	NeedsArchive bool `json:"needs_archive,omitempty"`
 	// MigratedFrom is the format that the cdcrelay schema had, if this run migrated it.
 	MigratedFrom int `json:"migrated_from,omitempty"`
 }
@@ -209,6 +211,9 @@ func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, err
 			}
 		}
 		if box, err = preflight.Open(ctx, i.ledger, i.cfg); err != nil {
+			return err
+		}
+		if i.result.NeedsArchive, err = preflight.NeedsArchive(ctx, tx, i.cfg, box.Table); err != nil {
 			return err
 		}
 		return i.grant(ctx, tx)

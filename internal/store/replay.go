@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 )
 
-// Span is the extent of the published events that the ledger lists in one epoch.
+// Span is the extent of the published events that can be replayed in one epoch.
 type Span struct {
 	Epoch                   uint32
 	FirstLSN, LastLSN       event.LSN
@@ -22,8 +21,8 @@ type Span struct {
 // Spans returns one Span for each epoch, in order. Entries that lie wholly within what was pruned do not count.
 func (s *Store) Spans(ctx context.Context, pruned Pruned) ([]Span, error) {
 	rows, _ := s.conn.Query(ctx, `
-		SELECT epoch, min(min_lsn), max(max_lsn), min(min_commit), max(max_commit) FROM cdcrelay.ledger
-		WHERE slot = $1 AND outcome = 'published' AND (epoch, max_lsn) > ($2, $3) GROUP BY epoch ORDER BY epoch`,
+		SELECT epoch, min(min_lsn), max(max_lsn), min(min_commit), max(max_commit) FROM cdcrelay.history
+		WHERE slot = $1 AND gone_at IS NULL AND outcome = 'published' AND (epoch, max_lsn) > ($2, $3) GROUP BY epoch ORDER BY epoch`,
 		s.slot, pruned.Epoch, pruned.LSN)
 	spans, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Span])
 	if err != nil {
@@ -47,7 +46,7 @@ func (v *Snapshot) Now(ctx context.Context) (now ServerNow, err error) {
 // EpochsWithCommit lists the epochs in which a listed event has exactly this LSN.
 func (v *Snapshot) EpochsWithCommit(ctx context.Context, lsn event.LSN) ([]uint32, error) {
 	rows, _ := v.tx.Query(ctx, `
-		SELECT DISTINCT epoch FROM cdcrelay.ledger WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn AND $3 = ANY (lsns)`,
+		SELECT DISTINCT epoch FROM cdcrelay.history WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn AND $3 = ANY (lsns)`,
 		v.slot, lsn, int64(lsn))
 	return pgx.CollectRows(rows, pgx.RowTo[uint32])
 }
@@ -55,7 +54,7 @@ func (v *Snapshot) EpochsWithCommit(ctx context.Context, lsn event.LSN) ([]uint3
 // SettledAfter reports whether an event that committed after the time lies below the position.
 func (v *Snapshot) SettledAfter(ctx context.Context, committed time.Time, below event.Position) (found bool, err error) {
 	err = v.tx.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM cdcrelay.ledger WHERE slot = $1 AND max_commit > $2 AND (epoch, max_lsn) < ($3, $4))`,
+		SELECT EXISTS (SELECT FROM cdcrelay.history WHERE slot = $1 AND max_commit > $2 AND (epoch, max_lsn) < ($3, $4))`,
 		v.slot, committed, below.Epoch, below.LSN).Scan(&found)
 	return found, err
 }
@@ -74,20 +73,22 @@ const selectedSQL = `(epoch, lsn, index) BETWEEN ($2::bigint, $3::bigint, $4::bi
 	AND committed_at BETWEEN coalesce($8::timestamptz, '-infinity') AND coalesce($9::timestamptz, 'infinity')
 	AND ($10::text[] IS NULL OR topic = ANY ($10))`
 
-// selectedEventsSQL is the FROM and WHERE of the selected events with the outcome $11.
-// The inner conditions skip whole entries without unpacking them.
-const selectedEventsSQL = `FROM (
-	SELECT seq, epoch, e.*, topics[topic_number] AS topic, placements IS NOT NULL AS has_placements FROM cdcrelay.ledger,
-	unnest(ids, lsns, indexes, commit_times, topic_numbers, checksums, placements)
-	WITH ORDINALITY e (id, lsn, index, committed_at, topic_number, checksum, placement, place)
-	WHERE slot = $1 AND outcome = $11
-	  AND (epoch, max_lsn) >= ($2::bigint, '0/0'::pg_lsn + $3::bigint) AND (epoch, min_lsn) <= ($5::bigint, '0/0'::pg_lsn + $6::bigint)
-	  AND max_commit >= coalesce($8::timestamptz, '-infinity') AND min_commit <= coalesce($9::timestamptz, 'infinity')
-	  AND ($10::text[] IS NULL OR topics && $10)
-) listed WHERE ` + selectedSQL
+// overlapsSQL is the condition on an entry that it may have selected lines, given Range.args. It unpacks none of them.
+const overlapsSQL = `(epoch, max_lsn, 4294967295) >= ($2::bigint, '0/0'::pg_lsn + $3::bigint, $4::bigint)
+	AND (epoch, min_lsn, 0) <= ($5::bigint, '0/0'::pg_lsn + $6::bigint, $7::bigint)
+	AND max_commit >= coalesce($8::timestamptz, '-infinity') AND min_commit <= coalesce($9::timestamptz, 'infinity')
+	AND ($10::text[] IS NULL OR topics && $10)`
 
-func (r Range) args(slot string, last any) []any {
-	return []any{slot, r.From.Epoch, int64(r.From.LSN), r.From.Index, r.To.Epoch, int64(r.To.LSN), r.To.Index, r.Since, r.Until, r.Topics, last}
+// args are the arguments $1 to $10 of a query about the range, and then the further ones.
+func (r Range) args(slot string, further ...any) []any {
+	return append([]any{slot, r.From.Epoch, int64(r.From.LSN), r.From.Index, r.To.Epoch, int64(r.To.LSN), r.To.Index, r.Since, r.Until, r.Topics}, further...)
+}
+
+// KnownTopics lists the topics of all the events that the relay has a line or a parked copy of.
+func (v *Snapshot) KnownTopics(ctx context.Context) ([]string, error) {
+	rows, _ := v.tx.Query(ctx, `
+		SELECT unnest(topics) FROM cdcrelay.history WHERE slot = $1 UNION SELECT topic FROM cdcrelay.dead_letters WHERE slot = $1 ORDER BY 1`, v.slot)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
 // CountParked counts the selected parked events that have one of the keys, or any key if that is nil.
@@ -101,7 +102,12 @@ func (v *Snapshot) CountParked(ctx context.Context, selected Range, keys [][]byt
 
 // CountDiscarded counts the selected events that an operator gave up.
 func (v *Snapshot) CountDiscarded(ctx context.Context, selected Range) (count int64, err error) {
-	err = v.tx.QueryRow(ctx, "SELECT count(*) "+selectedEventsSQL, selected.args(v.slot, event.Discarded)...).Scan(&count)
+	err = v.tx.QueryRow(ctx, `
+		SELECT count(*) FROM (
+			SELECT epoch, line.*, topics[topic_number] AS topic
+			FROM cdcrelay.history, unnest(lsns, indexes, commit_times, topic_numbers) line (lsn, index, committed_at, topic_number)
+			WHERE slot = $1 AND outcome = 'discarded' AND `+overlapsSQL+`
+		) discarded WHERE `+selectedSQL, selected.args(v.slot)...).Scan(&count)
 	return count, err
 }
 
@@ -116,61 +122,27 @@ func (v *Snapshot) CountHoles(ctx context.Context, selected Range) (count int64,
 	return count, err
 }
 
-// EachPublished visits the selected receipts in the order of their publishing, some thousands at a time. The visitor may
-// use the Snapshot, and must not keep the slice. This changes the planner's settings for the rest of the snapshot, so call
-// CountUnlisted and its like before it.
-func (v *Snapshot) EachPublished(ctx context.Context, selected Range, visit func([]event.Receipt) error) error {
-	// Left alone, the planner scans a middling outbox once for each chunk, and sorts the whole ledger on disk.
-	_, err := v.tx.Exec(ctx, "SET LOCAL enable_nestloop = on; SET LOCAL enable_seqscan = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off")
-	if err == nil {
-		_, err = v.tx.Exec(ctx, "DECLARE published NO SCROLL CURSOR FOR SELECT id, epoch, lsn, index, committed_at, topic, checksum, "+
-			"CASE WHEN has_placements THEN coalesce(placement, 0) END "+
-			selectedEventsSQL+" ORDER BY seq, place", selected.args(v.slot, event.Published)...)
-	}
+// OpenHistorySnapshot is OpenSnapshot for the relay's own tables alone. It locks no outbox, and must not be asked about one.
+func (s *Store) OpenHistorySnapshot(ctx context.Context) (*Snapshot, error) {
+	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
-		return fmt.Errorf("reading the ledger: %w", err)
+		return nil, err
 	}
-	for chunk := make([]event.Receipt, 0, EntrySize); ; {
-		if chunk, err = v.fetchPublished(ctx, chunk[:0]); err != nil {
-			return fmt.Errorf("reading the ledger: %w", err)
-		}
-		if len(chunk) == 0 {
-			_, err = v.tx.Exec(ctx, "CLOSE published")
-			return err
-		}
-		if err := visit(chunk); err != nil {
-			return err
-		}
-	}
+	return &Snapshot{tx: tx, slot: s.slot}, nil
 }
 
-func (v *Snapshot) fetchPublished(ctx context.Context, chunk []event.Receipt) ([]event.Receipt, error) {
-	var (
-		receipt         event.Receipt
-		epoch, checksum int32
-		lsn, index      int64
-		placement       pgtype.Int4
-	)
-	rows, _ := v.tx.Query(ctx, "FETCH "+strconv.Itoa(EntrySize)+" FROM published")
-	_, err := pgx.ForEachRow(rows, []any{&receipt.ID, &epoch, &lsn, &index, &receipt.CommitTime, &receipt.Topic, &checksum, &placement}, func() error {
-		receipt.Position = event.Position{Epoch: uint32(epoch), LSN: event.LSN(lsn), Index: uint32(index)}
-		receipt.Checksum = uint32(checksum)
-		if receipt.Placement = event.Placement(placement.Int32); !placement.Valid {
-			receipt.Placement = event.PlacementUnknown
-		}
-		chunk = append(chunk, receipt)
-		return nil
-	})
-	return chunk, err
-}
-
-// EachRowOf visits the receipts in order, each with its event as the table has it now, or nil if the row is gone.
-func (v *Snapshot) EachRowOf(ctx context.Context, receipts []event.Receipt, visit func(i int, row *event.Event) error) error {
-	var ids []string
-	var places []int
-	for i := range receipts {
-		if v.rows.canHoldID(receipts[i].ID) {
-			ids, places = append(ids, receipts[i].ID), append(places, i)
+// EachRowOf visits the ids in order, each with its row as the table has it now, or nil if the row is gone.
+// A row has no position and no time.
+func (v *Snapshot) EachRowOf(ctx context.Context, wanted []string, visit func(i int, row *event.Event) error) error {
+	ids, err := v.rows.castableIDs(ctx, v.tx.Conn(), wanted)
+	if err != nil {
+		return err
+	}
+	// places has the index in wanted of each of the ids, which are in the same order.
+	places := make([]int, 0, len(ids))
+	for i, id := range wanted {
+		if len(places) < len(ids) && ids[len(places)] == id {
+			places = append(places, i)
 		}
 	}
 	list, err := textArray(v.tx.Conn(), ids)
@@ -197,17 +169,17 @@ func (v *Snapshot) EachRowOf(ctx context.Context, receipts []event.Receipt, visi
 		if err := goneBefore(places[number-1]); err != nil {
 			return err
 		}
-		row.Position, row.CommitTime = receipts[next].Position, receipts[next].CommitTime
 		next++
 		return visit(next-1, &row)
 	}, query, list)
 	if err != nil {
 		return err
 	}
-	return goneBefore(len(receipts))
+	return goneBefore(len(wanted))
 }
 
-// Replayable is the part of the ledger from which cleanup has taken nothing. From and To are written as the flags of `replay` take them.
+// Replayable is the part of the history whose rows cleanup has left in the outbox or in the archive.
+// From and To are written as the flags of `replay` take them.
 type Replayable struct {
 	From     string    `json:"from"`
 	To       string    `json:"to"`

@@ -22,6 +22,8 @@ type contender struct {
 	kind        kind
 	// slow ones drain a third of the backlog. No drain target refers to them.
 	slow bool
+	// replays is set for a replay. It is the contender whose drain of the same round is sent again.
+	replays *contender
 	// prepare makes the slot of one run, before the rows are written.
 	prepare func(ctx context.Context, o *outbox, slot string) error
 	// start begins publishing. References have read instead, which returns at the backlog's end.
@@ -39,9 +41,11 @@ type running struct {
 }
 
 var (
-	cdcrelay    = newRelay("cdcrelay", "cdcrelay")
-	exactlyOnce = newRelay("cdcrelay-exactly-once", "cdcrelay, exactly-once", "--delivery", "exactly-once")
-	replayer    = &contender{name: "cdcrelay-replay", title: "cdcrelay replay", kind: relay, start: startReplay}
+	cdcrelay        = newRelay("cdcrelay", "cdcrelay")
+	exactlyOnce     = newRelay("cdcrelay-exactly-once", "cdcrelay, exactly-once", "--delivery", "exactly-once")
+	replayer        = &contender{name: "cdcrelay-replay", title: "cdcrelay replay", kind: relay, start: startReplay, replays: cdcrelay}
+	archiver        = newRelay("cdcrelay-archive", "cdcrelay, with an archive", "--archive", "7d")
+	archiveReplayer = &contender{name: "cdcrelay-archive-replay", title: "cdcrelay replay, from the archive", kind: relay, start: startReplay, replays: archiver}
 
 	debeziumDefault    = newDebezium("debezium-default", "Debezium, defaults", true, nil)
 	debeziumThroughput = newDebezium("debezium-throughput", "Debezium, tuned for throughput", false, throughputTuning, throughputJVM...)
@@ -58,8 +62,8 @@ var (
 
 // slot names one run. Slots are the cluster's, not a database's.
 func (c *contender) slot(o *outbox, round int) string {
-	if c == replayer {
-		c = cdcrelay // it replays what the same round drained
+	if c.replays != nil {
+		c = c.replays
 	}
 	return fmt.Sprintf("%s_%s_%d", o.database, strings.ReplaceAll(c.name, "-", "_"), round)
 }

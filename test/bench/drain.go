@@ -82,9 +82,14 @@ type checkpoint struct {
 
 // drainOnce times from the first events in Kafka to nearly the last. That leaves out start-up, and a
 // contender's wait for its last batch to fill. Only then does a consumer count what arrived.
+// A replay is timed from its start instead, because it reads the whole range before it sends anything.
 func (o *outbox) drainOnce(ctx context.Context, c *contender, round int) (result figures, err error) {
 	base, err := o.endOffsets(ctx)
 	if err != nil {
+		return nil, err
+	}
+	first := checkpoint{ends: base}
+	if first.meters, err = o.readMeters(ctx, 0); err != nil {
 		return nil, err
 	}
 	r, err := c.start(ctx, o, c.slot(o, round))
@@ -92,9 +97,10 @@ func (o *outbox) drainOnce(ctx context.Context, c *contender, round int) (result
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.stop()) }()
-	first, err := o.awaitOffsets(ctx, r, base.total(), 1)
-	if err != nil {
-		return nil, err
+	if c.replays == nil {
+		if first, err = o.awaitOffsets(ctx, r, base.total(), 1); err != nil {
+			return nil, err
+		}
 	}
 	last, err := o.awaitOffsets(ctx, r, base.total(), o.events-min(o.events/10, 2500))
 	if err != nil {

@@ -34,7 +34,7 @@ var (
 		name: "slow-link", title: "Drain to one partition, 20 ms round trip to Kafka", kinds: relays, roundTrip: 20 * time.Millisecond,
 		run: draining(func(o options) backlog { return backlog{events: o.backlogSize, perTransaction: 1, partitions: 1} }),
 	}
-	replay  = &workload{name: "replay", title: "Drain, then replay the same events", kinds: relays, run: draining(oneRowEach)}
+	replay  = &workload{name: "replay", title: "Drain, then replay the same events, without and with an archive", kinds: relays, run: draining(oneRowEach)}
 	tenfold = &workload{
 		name: "tenfold", title: "Drain ten times the backlog, one row per transaction", kinds: relays,
 		run: draining(func(o options) backlog { return backlog{events: 10 * o.backlogSize, perTransaction: 1} }),
@@ -65,7 +65,7 @@ func draining(shape func(options) backlog) runner {
 // entrants are those of the chosen contenders that take part.
 func (w *workload) entrants(chosen []*contender) []*contender {
 	if w == replay && slices.Contains(chosen, cdcrelay) {
-		return []*contender{cdcrelay, replayer}
+		return []*contender{cdcrelay, replayer, archiver, archiveReplayer}
 	}
 	return slices.DeleteFunc(slices.Clone(chosen), func(c *contender) bool {
 		compared := c != exactlyOnce || w == drainSingle || w == drainBulk || w == steady

@@ -64,7 +64,7 @@ func TestRetentionDeletesPublishedRowsAtTheirAgeAndNoOthers(t *testing.T) {
 	if headSawDeletes(r) {
 		t.Error("the relay took its own deletes for a service's")
 	}
-	r.MustExit(1, []string{"unknown", "have left the ledger"}, "trace", Header(last, "id"))
+	r.MustExit(0, []string{"published"}, "trace", Header(last, "id"))
 }
 
 func TestRowsThatCannotBeDeletedStayListed(t *testing.T) {

@@ -103,7 +103,7 @@ func TestDoctorSaysThatRowsDeletedAtOnceCannotBeRecovered(t *testing.T) {
 	r.WaitRecords(1)
 	for _, relay := range [][]string{nil, {"--slot", r.Name + "_before_init"}} {
 		Eventually(t, "doctor has seen the delete", func() bool {
-			finding, found := FindingAmong(r.DoctorFindings(relay...), "recovery", inspect.Warning, "replay and recover need the rows kept")
+			finding, found := FindingAmong(r.DoctorFindings(relay...), "recovery", inspect.Warning, "recover needs the rows kept")
 			return found && strings.Contains(finding.Fix, "--retention")
 		})
 	}

@@ -58,8 +58,6 @@ func TestInterruptedReplayResumesBelowAnEventThatWasPublishedLate(t *testing.T) 
 
 	running := r.Start("replay", "--from", "earliest", "--rate", "20", "--json")
 	r.WaitRecords(4505)
-	// The database is the part that fails, so the answer cannot come from there.
-	r.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT o.*, u.place%'`)
 	running.Signal(syscall.SIGINT)
 	wantResumeToFinish(r, running.WaitExit(Patience), "stopped after")
 }

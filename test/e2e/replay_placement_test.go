@@ -8,7 +8,7 @@ import (
 	. "cdcrelay/test/rig"
 )
 
-func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
+func TestReplayKeepsThePartitionAndTimestampOfItsTime(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{})
 	r.MustRun("init")
@@ -20,28 +20,35 @@ func TestReplayRefusesAnotherPartitionOrTimestamp(t *testing.T) {
 	r.InsertMany(Load{Rows: 3})
 	r.WaitPublished(3)
 	relay.Stop()
-	wantChanged := func(events string, flags ...string) {
+	wantOtherSettingsToMatterOnlyIfAsked := func() {
 		t.Helper()
-		r.MustExit(1, []string{events + " events would differ", "--allow-changed"}, append([]string{"replay", "--from", "earliest", "--yes"}, flags...)...)
+		for _, other := range [][]string{
+			nil, {"--timestamp-column", "at"},
+			{"--partition-column", "other_shard", "--timestamp-column", "at"}, {"--partition-column", "shard", "--timestamp-column", "other_at"},
+		} {
+			r.WantReplayCount(3, append(other, "--from", "earliest")...)
+			if result := r.Replay(append(other, "--from", "earliest", "--allow-changed", "--dry-run")...); result.Changed != 3 {
+				t.Errorf("%q changes %d events, want 3", other, result.Changed)
+			}
+		}
 	}
-	wantOnlyTheRelaysSettingsPass := func() {
-		t.Helper()
-		wantChanged("3")
-		wantChanged("3", "--timestamp-column", "at")
-		wantChanged("3", "--partition-column", "other_shard", "--timestamp-column", "at")
-		wantChanged("3", "--partition-column", "shard", "--timestamp-column", "other_at")
-		r.WantReplayCount(3, append(placed, "--from", "earliest")...)
-	}
-	wantOnlyTheRelaysSettingsPass()
+	wantOtherSettingsToMatterOnlyIfAsked()
 
 	r.Exec(`UPDATE outbox SET shard = 0 WHERE seq = 1`)
-	wantChanged("1", placed...)
+	r.MustExit(1, []string{"1 events would differ", "--allow-changed"}, append(placed, "replay", "--from", "earliest")...)
 	r.Exec(`UPDATE outbox SET shard = 1`)
 
 	// Entries of the first format have no placements.
 	r.Exec(`UPDATE cdcrelay.ledger SET placements = NULL`)
-	wantOnlyTheRelaysSettingsPass()
+	wantOtherSettingsToMatterOnlyIfAsked()
 	wantNothingReplayed(r)
+
+	first := r.Records()[0]
+	for _, again := range recordsOfReplay(r, r.Replay("--from", "earliest", "--partition-column", "other_shard").Run) {
+		if again.Partition != 1 || !again.Timestamp.Equal(first.Timestamp) {
+			t.Errorf("replayed to partition %d at %s, want 1 at %s", again.Partition, again.Timestamp, first.Timestamp)
+		}
+	}
 }
 
 func TestReplayKnowsThePartitionsOfAnEntryThatCleanupHasShortened(t *testing.T) {

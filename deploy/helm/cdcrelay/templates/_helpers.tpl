@@ -62,8 +62,8 @@ securityContext:
   runAsGroup: 65532
   fsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
-{{- with .secrets }}
 volumes:
+{{- with .secrets }}
   - name: secrets
     projected:
       defaultMode: 288 # 0440
@@ -76,6 +76,7 @@ volumes:
     secret: {secretName: {{ quote $name }}, defaultMode: 288}
   {{- end }}
 {{- end }}
+  - {name: tmp, emptyDir: {}} # for the temporary file of a large replay
 containers:
   - name: cdcrelay
     image: {{ required "set image to the one that you built from the Dockerfile" .values.image | quote }}
@@ -87,8 +88,9 @@ containers:
       readOnlyRootFilesystem: true
       allowPrivilegeEscalation: false
       capabilities: {drop: [ALL]}
-    {{- if .secrets }}
     volumeMounts:
+      - {name: tmp, mountPath: /tmp}
+    {{- if .secrets }}
       - {name: secrets, mountPath: /secrets, readOnly: true}
       {{- range $i, $name := uniq .secrets }}
       - {name: secret-{{ $i }}, mountPath: {{ printf "/run/secrets/%s" $name | quote }}, readOnly: true}
