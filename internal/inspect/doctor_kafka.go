@@ -249,5 +249,5 @@ func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {
 		return "", nil
 	}
 	return "the ledger topic is sound, and the relay may see it and its transactional id; only run tests the Read and Write ACLs",
-		k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.RelayID))
+		k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.TransactionsID))
 }

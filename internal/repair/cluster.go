@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"cdcrelay/internal/session"
 	"cdcrelay/publish/kafka"
 )
 
@@ -33,7 +34,11 @@ func (r *recovery) reachKafka(ctx context.Context) error {
 	if !r.cfg.ExactlyOnce {
 		return nil
 	}
-	transactions := kafka.TransactionsOf(r.Head.RelayID)
+	// The names that a copy of the database is about to get are tried when it gets them.
+	if isCopy, err := r.ledger.IsCopy(ctx, r.cfg.Routing); err != nil || isCopy || r.Head.InheritsFrom != "" {
+		return err
+	}
+	transactions := kafka.TransactionsOf(r.Head.TransactionsID)
 	// Anywhere else, a missing ledger topic is a loss that the operator should hear of.
 	if r.result.NewKafkaCluster != "" || r.Head.ClusterID == "" {
 		if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
@@ -43,11 +48,14 @@ func (r *recovery) reachKafka(ctx context.Context) error {
 	return cluster.CheckTransactions(ctx, transactions)
 }
 
-// recordCluster makes the cluster that answered the relay's own. The ledger is claimed.
+// recordCluster makes the cluster that answered the relay's own, and settles the relay's names there. The ledger is claimed.
 func (r *recovery) recordCluster(ctx context.Context) error {
 	if r.result.NewKafkaCluster != "" {
 		// Said now, because a recovery that is run again no longer knows it.
 		r.log.Warn("accepting another Kafka cluster, which lacks the earlier events", "cluster", r.clusterID, "fix", "run `"+FillCommand+"`")
+	}
+	if _, err := session.PrepareTransactions(ctx, r.cfg, r.log, r.ledger, r.clusterID); err != nil {
+		return err
 	}
 	return r.ledger.SetCluster(ctx, r.clusterID)
 }

@@ -32,7 +32,7 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 			return err
 		}
 	}
-	publisher, err := newPublisher(cfg, log, box.Head, job)
+	publisher, err := newPublisher(ctx, cfg, log, ledger, box.Head, job)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func recordForReplay(ctx context.Context, cfg config.Config, ledger *store.Store
 	return ledger.RecordRouting(ctx, store.Routing{Settings: cfg.Routing, History: box.Columns.History, Declared: box.Declared})
 }
 
-func newPublisher(cfg config.Config, log *slog.Logger, head *store.Head, job pipeline.Job) (publish.Publisher, error) {
+func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, head *store.Head, job pipeline.Job) (_ publish.Publisher, err error) {
 	if job.SpoolOnly {
 		return pipeline.NoBroker{}, nil
 	}
@@ -70,8 +70,8 @@ func newPublisher(cfg config.Config, log *slog.Logger, head *store.Head, job pip
 	if job.Mode == pipeline.Live {
 		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics)
 	}
-	if cfg.ExactlyOnce {
-		options.Transactions = kafka.TransactionsOf(head.RelayID)
+	if options.Transactions, err = PrepareTransactions(ctx, cfg, log, ledger, head.ClusterID); err != nil {
+		return nil, err
 	}
 	return kafka.New(options)
 }

@@ -17,7 +17,7 @@ func (i *initializer) makeLedgerTopic(ctx context.Context, head *store.Head) err
 		return err
 	}
 	defer cluster.Close()
-	transactions := kafka.TransactionsOf(head.RelayID)
+	transactions := kafka.TransactionsOf(head.TransactionsID)
 	if err := cluster.CreateLedgerTopic(ctx, transactions); err != nil {
 		return err
 	}

@@ -53,6 +53,7 @@ type Head struct {
 	ClusterID string
 	// Eras keep ce_sequence rising through promotions and restores.
 	Eras event.Eras
+	KafkaNames
 
 	Catalog
 	Reconciled         Marks
@@ -93,13 +94,15 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	next, spool := &h.Progress.Next, &h.Progress.Spool
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
-		SELECT relay_id, last_write, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
+		SELECT `+kafkaNamesSQL+`,
+		       relay_id, last_write, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
 		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked,
 		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
+		&h.TransactionsID, &h.InheritsFrom,
 		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,

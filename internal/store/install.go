@@ -68,10 +68,11 @@ BEGIN
 %[2]s
   END IF;
   INSERT INTO cdcrelay.head (slot, table_schema, table_name, table_oid, table_marks,
-    publication, publication_adopted, publication_mark, publication_owner, routing, exactly_once)
+    publication, publication_adopted, publication_mark, publication_owner, routing, exactly_once, home)
   SELECT %[3]s, nspname, relname, c.oid,
     %[7]s,
-    pubname, adopted, %[4]s, pubowner, %[5]s, %[8]t
+    pubname, adopted, %[4]s, pubowner, %[5]s, %[8]t,
+    %[11]s
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   JOIN pg_publication p ON pubname = %[1]s
   LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
@@ -80,7 +81,7 @@ BEGIN
   %[10]s
 END;`, sqltext.Literal(i.Publication), sqltext.OnUserPath(replication.CreatePublicationSQL(i.Publication, i.Table)),
 		sqltext.Literal(i.Slot), replication.FingerprintSQL, sqltext.Literal(string(routing)), i.findOutboxSQL(), replication.FamilyMarksSQL("outbox"), i.ExactlyOnce,
-		startColumnHistorySQL(i.Slot), startCountingSQL(i.Slot, i.Routing.IDColumn))
+		startColumnHistorySQL(i.Slot), startCountingSQL(i.Slot, i.Routing.IDColumn), homeSQL(sqltext.Literal(string(routing))))
 }
 
 // startColumnHistorySQL records the outbox's columns in a head that has just been made. It writes the JSON of the

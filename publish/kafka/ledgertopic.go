@@ -24,9 +24,9 @@ type Transactions struct {
 	Topic string
 }
 
-// TransactionsOf gives the names of the relay with this UUID.
-func TransactionsOf(relayID string) *Transactions {
-	return &Transactions{ID: "cdcrelay-" + relayID, Topic: event.LedgerTopicPrefix + relayID}
+// TransactionsOf gives the names that end in this UUID.
+func TransactionsOf(uuid string) *Transactions {
+	return &Transactions{ID: "cdcrelay-" + uuid, Topic: event.LedgerTopicPrefix + uuid}
 }
 
 // ledgerTopicConfig has the log cleaner keep the topic short, since every start reads all of it.

@@ -71,7 +71,7 @@ type transactor struct {
 }
 
 func (p *Publisher) startTransactions() {
-	client := &txnClient{settings: p.settings, client: newMetadataClient(p.settings), ledgerLimit: newSizeLimit(maxBatchBytes)}
+	client := newTxnClient(p.settings)
 	p.txn = &transactor{requests: startWorker(p, client, neverIdle), active: map[*topic]struct{}{}, withdrawn: map[string]bool{}}
 	p.txn.requestEpoch()
 }

@@ -79,6 +79,10 @@ type txnClient struct {
 	throttle time.Duration
 }
 
+func newTxnClient(s *settings) *txnClient {
+	return &txnClient{settings: s, client: newMetadataClient(s), ledgerLimit: newSizeLimit(maxBatchBytes)}
+}
+
 func (c *txnClient) serve(ctx context.Context, request txnRequest) {
 	defer func() { request.outcome().throttle, c.throttle = c.throttle, 0 }()
 	switch r := request.(type) {
