@@ -50,6 +50,9 @@ type Report struct {
 	Acknowledged []*event.Record
 	Refused      []Refusal
 	Unavailable  []UnavailableTopic
+	// Blockage and Slowdown are nil unless the reply showed why records wait.
+	Blockage *Blockage
+	Slowdown *Slowdown
 	// Fenced is set when a Transactional publisher has shut out all earlier publishers of its relay.
 	// It then sends nothing until ResumeAfterFence.
 	Fenced bool
@@ -72,4 +75,26 @@ type UnavailableTopic struct {
 	For time.Duration
 	// Records is how many of the topic's records are queued, and Bytes is the sum of their WireSize.
 	Bytes, Records int
+}
+
+// Blockage is a failure that keeps records from getting through. It is reported again at each try that it fails.
+type Blockage struct {
+	event.Obstacle
+	Certainty Certainty
+}
+
+// Certainty says how sure it is that a Blockage is the cause of a wait, and not the effect of another.
+type Certainty int
+
+// The degrees of Certainty, in rising order.
+const (
+	Possible Certainty = iota + 1
+	Likely
+	Certain
+)
+
+// Slowdown is something that lets records through, but slowly. It counts for as long as Lasts, unless it is reported again.
+type Slowdown struct {
+	event.Obstacle
+	Lasts time.Duration
 }

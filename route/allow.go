@@ -56,11 +56,27 @@ func (s Settings) StartsWithColumn() bool {
 	return strings.HasPrefix(s.Topic, "{") || strings.HasPrefix(s.TopicReplacement, "${")
 }
 
-// OwnTopics matches the topics whose names show that they are this relay's. A template that starts with a column, or is
-// rewritten, could give any team's topic. In that case only the allowed patterns with a fixed start count.
-func (s Settings) OwnTopics(allowed Patterns) *regexp.Regexp {
-	if !s.StartsWithColumn() && s.TopicRegex == "" {
-		return s.TopicPattern()
+// TopicSet is the topics that a pattern matches, and some more by name.
+type TopicSet struct {
+	pattern *regexp.Regexp
+	names   []string
+}
+
+// MatchString reports whether the set has the topic.
+func (t TopicSet) MatchString(name string) bool {
+	_, named := slices.BinarySearch(t.names, name)
+	return named || t.pattern.MatchString(name)
+}
+
+// OwnTopics returns the topics that are this relay's: those that it has used, and those that the settings name.
+//
+// Other relays may have the same template, so one with columns counts only until the relay has used a topic. If it starts with
+// a column, or is rewritten, it could give any team's topic and never counts. The allowed patterns with a fixed start do.
+func (s Settings) OwnTopics(allowed Patterns, used ...string) TopicSet {
+	own := TopicSet{names: slices.Sorted(slices.Values(used))}
+	if !s.StartsWithColumn() && s.TopicRegex == "" && (len(used) == 0 || !strings.Contains(s.Topic, "{")) {
+		own.pattern = s.TopicPattern()
+		return own
 	}
 	choices := []string{`[^\s\S]`}
 	for _, pattern := range allowed {
@@ -68,7 +84,8 @@ func (s Settings) OwnTopics(allowed Patterns) *regexp.Regexp {
 			choices = append(choices, strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*"))
 		}
 	}
-	return regexp.MustCompile("^(" + strings.Join(choices, "|") + ")$")
+	own.pattern = regexp.MustCompile("^(" + strings.Join(choices, "|") + ")$")
+	return own
 }
 
 // CheckAllowed returns a problem.Usage for a constant topic that the patterns exclude, which would park every event.

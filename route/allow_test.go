@@ -87,12 +87,12 @@ func TestHeaderLimits(t *testing.T) {
 func TestOtherTeamsTopicsAreNotTakenForTheRelays(t *testing.T) {
 	bare := Settings{Topic: "{topic}"}
 	if own := bare.OwnTopics(nil); own.MatchString("_schemas") || own.MatchString("orders") {
-		t.Errorf("a bare column claims every topic: %s", own)
+		t.Errorf("a bare column claims every topic: %v", own)
 	}
 	if own := bare.OwnTopics(Patterns{"orders.*", "*"}); !own.MatchString("orders.eu") || own.MatchString("orders-eu") {
-		t.Errorf("the allowed patterns give %s", own)
+		t.Errorf("the allowed patterns give %v", own)
 	}
 	if own := defaults.OwnTopics(nil); !own.MatchString("outbox.event.order") || own.MatchString("_schemas") {
-		t.Errorf("the default template gives %s", own)
+		t.Errorf("the default template gives %v", own)
 	}
 }

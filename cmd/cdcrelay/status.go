@@ -106,7 +106,11 @@ func printStatus(w io.Writer, s inspect.Status) {
 		if wait.Seconds >= 1 {
 			lasted = " (for " + display.FormatSeconds(wait.Seconds) + ")"
 		}
-		row("Waiting for:", "%s: %s%s", wait.For, wait.Detail, lasted)
+		on := wait.For
+		if wait.Cause != "" {
+			on += " (" + string(wait.Cause) + ")"
+		}
+		row("Waiting for:", "%s: %s%s", on, wait.Detail, lasted)
 		row("Fix:", "%s", wait.Fix)
 	}
 	if s.Partial {

@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/feature/rds/auth"
 	"github.com/aws/smithy-go/logging"
 
@@ -21,6 +23,10 @@ import (
 
 // regionInHost finds the region in the names that AWS gives to MSK brokers and RDS endpoints.
 var regionInHost = regexp.MustCompile(`\.([a-z]{2}(?:-[a-z]+)+-\d+)\.(?:rds\.)?amazonaws\.com(?:\.cn)?\.?$`)
+
+// awsSessionName names the session of an assumed role, unless the user has. The SDK would invent a new name for each token.
+// The name is part of the principal, and MSK refuses to renew a connection's login for another principal.
+const awsSessionName = "cdcrelay"
 
 // awsFileVariables name the files that the SDK reads whole.
 var awsFileVariables = []string{
@@ -34,7 +40,11 @@ func loadAWS(ctx context.Context, host string) (aws.Config, error) {
 			return aws.Config{}, problem.New(problem.Setup, "the file of %s cannot be used: %v", variable, smallfile.ErrTooLarge).WithFix("check its path")
 		}
 	}
-	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithLogger(logging.Nop{}))
+	config, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithLogger(logging.Nop{}),
+		awsconfig.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) {
+			o.RoleSessionName = cmp.Or(o.RoleSessionName, awsSessionName)
+		}),
+		awsconfig.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = cmp.Or(o.RoleSessionName, awsSessionName) }))
 	if err != nil {
 		return config, problem.New(problem.Setup, "the AWS configuration cannot be loaded: %v", err).
 			WithFix("correct AWS_PROFILE, the other AWS_* variables or the files in ~/.aws")

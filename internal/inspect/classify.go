@@ -118,7 +118,11 @@ func classifyInactive(slotName string, now observation) (State, *Wait) {
 		if now.delay.For == string(pipeline.ForStandby) {
 			return Blocked, reportedWait(now.delay)
 		}
-		return Blocked, &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
+		wait := &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
+		if now.delay.Cause != "" {
+			wait.Cause, wait.Detail, wait.Fix = now.delay.Cause, wait.Detail+", but "+now.delay.Detail, now.delay.Fix
+		}
+		return Blocked, wait
 	}
 	if now.head.State != store.StateNew {
 		if err := box.CheckPosition(nil).Err(); err != nil {
@@ -160,7 +164,7 @@ func absentStandby(awaited []replication.AwaitedSlot) *Wait {
 		return nil
 	}
 	return &Wait{
-		For: string(pipeline.ForStandby), Detail: "Postgres sends no event before a standby in synchronized_standby_slots has it: " + listed(absent),
+		For: string(pipeline.ForStandby), Cause: event.StandbyBehind, Detail: "Postgres sends no event before a standby in synchronized_standby_slots has it: " + listed(absent),
 		Fix: "start the standby; or, if it is gone for good: " + sqltext.SetAndReload("synchronized_standby_slots", strings.Join(present, ",")),
 	}
 }
@@ -176,7 +180,7 @@ func laggingStandby(first, now observation) (State, *Wait) {
 			state, how = Stalled, "stands still"
 		}
 		return state, &Wait{
-			For:    string(pipeline.ForStandby),
+			For: string(pipeline.ForStandby), Cause: event.StandbyBehind,
 			Detail: fmt.Sprintf("the standby %s, in synchronized_standby_slots, %s %s behind", slot.Name, how, display.FormatBytes(now.wal.BytesAfter(slot.Flushed))),
 			Fix:    "mend that standby, or take it off synchronized_standby_slots",
 		}
@@ -186,15 +190,8 @@ func laggingStandby(first, now observation) (State, *Wait) {
 
 // standstill returns the relay's wait inside Postgres, if its position has not moved since the first observation.
 func standstill(first, now observation) *Wait {
-	switch {
-	case !unmoved(first, now):
-	case now.holder.AwaitsStandby:
-		return &Wait{
-			For: string(pipeline.ForStandby), Detail: "the ledger's commit waits for a synchronous standby",
-			Fix: "start the standby, or take it off synchronous_standby_names",
-		}
-	case len(now.holder.Blockers) > 0:
-		return waitOf(pipeline.ForLedger, store.WriteFault{Blocker: now.holder.Blockers[0]}.Obstacle())
+	if on, why := pipeline.WaitOfSession(now.holder); on != "" && unmoved(first, now) {
+		return waitOf(on, why)
 	}
 	return nil
 }
@@ -203,23 +200,12 @@ func waitOf(on pipeline.Wait, obstacle event.Obstacle) *Wait {
 	return &Wait{For: string(on), Cause: obstacle.Cause, Detail: obstacle.Detail, Fix: obstacle.Fix}
 }
 
-// reportedWait puts what the relay has left in the head into words.
+// reportedWait returns what the relay has left in the head, or nil.
 func reportedWait(delay store.Delay) *Wait {
-	wait := &Wait{For: delay.For, Seconds: delay.Lasted.Seconds()}
-	switch pipeline.Wait(delay.For) {
-	case "":
+	if delay.For == "" {
 		return nil
-	case pipeline.ForKafka:
-		wait.Detail, wait.Fix = "events wait for Kafka to acknowledge them", "see the relay's log, and `cdcrelay doctor` with its Kafka settings"
-	case pipeline.ForParking:
-		wait.Detail, wait.Fix = "parking is full, so the relay reads no further", "see `cdcrelay dlq list`, then retry or discard"
-	case pipeline.ForStandby:
-		wait.Detail = "events wait until a standby in " + delay.Detail + " has their commits, so that no failover can undo them"
-		wait.Fix = "start the standby; or, if it is gone for good, take it off " + delay.Detail
-	case pipeline.ForBacklog:
-		wait.Detail, wait.Fix = "the relay is working through older events", "none is needed while the lag falls"
-	case pipeline.ForTopic:
-		wait.Detail, wait.Fix = "events wait for a topic, and will be parked if it stays so", delay.Detail
 	}
+	wait := waitOf(pipeline.Wait(delay.For), delay.Obstacle)
+	wait.Seconds = delay.Lasted.Seconds()
 	return wait
 }

@@ -65,6 +65,8 @@ type doctor struct {
 	preflight.Outbox
 	// needs is what recent and parked events ask of each topic.
 	needs map[string]topicNeed
+	// published are the topics in the ledger's latest entries.
+	published []string
 }
 
 // Doctor checks Postgres and Kafka, each whether or not the other answers. It changes nothing, and works before `init`.

@@ -85,6 +85,7 @@ func (d *doctor) checkKafka(ctx context.Context, dialled dialResult) {
 	d.run(ctx, "brokers", k.checkBrokers)
 	d.run(ctx, "topics", k.checkTopics)
 	if len(k.topics) > 0 {
+		d.run(ctx, "partitions", k.checkPartitions)
 		d.run(ctx, "durability", k.checkDurability)
 		d.run(ctx, "message-size", k.checkMessageSize)
 	}
@@ -129,7 +130,8 @@ func (k *kafkaDoctor) checkTopics(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	own := k.cfg.Routing.OwnTopics(k.cfg.AllowTopics)
+	lookalikes := kafka.Lookalikes(slices.Collect(maps.Keys(k.needs)), names)
+	own := k.cfg.Routing.OwnTopics(k.cfg.AllowTopics, slices.AppendSeq(k.published, maps.Keys(k.needs))...)
 	names = slices.DeleteFunc(names, func(name string) bool { return !own.MatchString(name) })
 	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(k.needs)), func(name string) bool {
 		return !pattern.MatchString(name) || strings.HasPrefix(name, event.LedgerTopicPrefix)
@@ -145,6 +147,8 @@ func (k *kafkaDoctor) checkTopics(ctx context.Context) (string, error) {
 		case info.Exists:
 			k.topics, existing = append(k.topics, info), append(existing, info.Name)
 			k.checkCompaction(info)
+		case lookalikes[info.Name] != "":
+			k.note(Failure, fmt.Sprintf("the topic %s is missing, and cannot be made", info.Name), kafka.LookalikeFault(info.Name, lookalikes[info.Name]).Detail)
 		case info.Fault == nil || info.Fault.Cause == event.TopicMissing:
 			missing = append(missing, info.Name)
 		default:
@@ -188,6 +192,25 @@ func (k *kafkaDoctor) checkCompaction(topic kafka.TopicInfo) {
 		k.note(Failure, fmt.Sprintf("the topic %s is compacted, and refuses events without a key", topic.Name),
 			"give every event a key (--key-column); or: "+k.alterTopic(topic.Name, "cleanup.policy=delete"))
 	}
+}
+
+func (k *kafkaDoctor) checkPartitions(context.Context) (string, error) {
+	var leaderless, underReplicated []string
+	for _, topic := range k.topics {
+		if topic.Leaderless > 0 {
+			leaderless = append(leaderless, topic.Name)
+		} else if topic.Config != nil && topic.InSync < min(topic.Config.MinInSyncReplicas, topic.ReplicationFactor) {
+			underReplicated = append(underReplicated, topic.Name)
+		}
+	}
+	fix := "start the brokers that hold the missing replicas; this lists them: " + k.tool("kafka-topics.sh") + " --describe "
+	if len(leaderless) > 0 {
+		k.note(Failure, "a partition has no leader in "+listed(leaderless), fix+"--unavailable-partitions")
+	}
+	if len(underReplicated) > 0 {
+		k.note(Failure, "fewer replicas are in sync than min.insync.replicas asks for in "+listed(underReplicated), fix+"--under-min-isr-partitions")
+	}
+	return "every partition has a leader, and enough replicas in sync", nil
 }
 
 func (k *kafkaDoctor) checkDurability(context.Context) (string, error) {

@@ -217,6 +217,9 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 
 func (d *doctor) checkDelivery(ctx context.Context) (string, error) {
 	seen, err := watchDelivery(ctx, d.ledger, d.cfg)
+	if err == nil {
+		d.published, err = d.ledger.RecentTopics(ctx)
+	}
 	if err != nil {
 		return "", err
 	}

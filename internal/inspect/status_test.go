@@ -49,7 +49,7 @@ func TestClassify(t *testing.T) {
 		"an absent standby":       {both(func(s *observation) { s.awaited = []replication.AwaitedSlot{{Name: "s"}} }), Stalled, "standby", true},
 		"a synchronous commit":    {both(func(s *observation) { s.holder.AwaitsStandby = true }), Stalled, "standby", false},
 		"a silent holder":         {both(func(s *observation) { s.holder.Silent = time.Minute }), Stalled, "frozen_relay", true},
-		"a long statement":        {both(func(s *observation) { s.holder.Silent, s.holder.Working = time.Minute, true }), Healthy, "", true},
+		"a long statement":        {both(func(s *observation) { s.holder.Silent, s.holder.Working = time.Minute, true }), Stalled, "ledger", false},
 		"WAL that is not sent":    {both(func(s *observation) { s.wal.Flushed = 1 << 30 }), Stalled, "postgres", false},
 		"a burst after a quiet day": {func(first, now *observation) {
 			first.wal.Flushed, now.wal.Flushed, now.head.Progress.Confirmable = 1<<30, 1<<30, 1<<20

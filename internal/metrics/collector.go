@@ -23,8 +23,14 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	now, page := c.activity(), page(out)
 	oneOf(page, "build_info", "The release of cdcrelay.", "version", []string{c.version}, c.version)
+	last := c.latest()
+	// The pipeline knows only that its write is slow. The server has said why.
+	if now.Cause == event.LedgerSlow && last.holderWait != "" {
+		now.WaitingFor, now.Cause = last.holderWait, last.holderCause
+	}
 	page.instance(now)
-	page.server(c.latest(), now.Role)
+	page.topics(now.Topics)
+	page.server(last, now.Role)
 }
 
 type page chan<- prometheus.Metric
@@ -48,6 +54,15 @@ func (p page) instance(now relay.Activity) {
 	}
 	p.gauge("unsettled_events", "Events that have been read, and are neither acknowledged nor parked.", float64(now.Unsettled))
 	p.gauge("oldest_unsettled_age_seconds", "Time since the oldest unsettled event committed, or 0 with none.", age.Seconds())
+}
+
+func (p page) topics(counts []pipeline.TopicCount) {
+	published := describe("topic_events_published_total", "Events that Kafka has acknowledged, by topic.", "topic")
+	parked := describe("topic_events_parked_total", "Events that have become dead letters, by topic.", "topic")
+	for _, count := range counts {
+		p <- prometheus.MustNewConstMetric(published, prometheus.CounterValue, float64(count.Published), count.Topic)
+		p <- prometheus.MustNewConstMetric(parked, prometheus.CounterValue, float64(count.Parked), count.Topic)
+	}
 }
 
 // waiting exports one series for each kind of wait. Only the one that is 1 has a cause.

@@ -9,11 +9,14 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/relay"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 const (
@@ -31,6 +34,9 @@ type sample struct {
 	behindFor       time.Duration
 	parked, spooled int64
 	parkedAt        time.Time
+	// holderWait and holderCause say what the relay's session waits for inside Postgres. They are read only while the ledger is slow.
+	holderWait  pipeline.Wait
+	holderCause event.WaitCause
 }
 
 // sampler reads the server's figures on a connection of its own, so that they outlast the relay's sessions,
@@ -70,10 +76,16 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 		return err
 	}
 	next.walAt, next.behindFor = now, 0
-	if activity := s.monitor.Activity(); activity.Role == relay.StandingBy {
+	activity := s.monitor.Activity()
+	if activity.Role == relay.StandingBy {
 		s.history = nil
 	} else {
 		next.behindFor = s.history.advance(now, next.wal.Flushed, activity.Settled)
+	}
+	if next.holderWait, next.holderCause = "", ""; activity.Cause == event.LedgerSlow {
+		if next.holderWait, next.holderCause, err = waitOfHolder(ctx, ledger); err != nil {
+			return err
+		}
 	}
 	// The WAL figures are stored now, because the count below needs rights and locks that may be the very trouble.
 	s.last.Store(new(next))
@@ -88,4 +100,14 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	s.last.Store(&next)
 	s.warning = rate.Sometimes{}
 	return database.CheckShutdown(ctx, s.config, ledger.Conn())
+}
+
+func waitOfHolder(ctx context.Context, ledger *store.Store) (pipeline.Wait, event.WaitCause, error) {
+	pid, err := ledger.LockHolder(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	holder, err := replication.InspectSession(ctx, ledger.Conn(), pid)
+	wait, why := pipeline.WaitOfSession(holder)
+	return wait, why.Cause, err
 }

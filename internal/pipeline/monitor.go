@@ -34,6 +34,7 @@ type Monitor struct {
 	mu       sync.Mutex
 	delivery Delivery
 	counts   Counts
+	topics   topicCounts
 }
 
 // Snapshot returns the latest figures. It never waits for I/O.
@@ -49,7 +50,7 @@ func (m *Monitor) setDelivery(now Delivery) {
 	m.delivery = now
 }
 
-// acknowledged counts the records of one report. It takes the lock once, and allocates nothing.
+// acknowledged counts the records of one report. It takes the lock once, and allocates only for a new topic.
 func (m *Monitor) acknowledged(records []*event.Record, now time.Time) {
 	if m.Latency != nil {
 		for _, record := range records {
@@ -60,11 +61,13 @@ func (m *Monitor) acknowledged(records []*event.Record, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.counts.Published += uint64(len(records))
+	m.topics.addPublished(records)
 }
 
 func (m *Monitor) committed(changes event.Changes) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.counts.Parked += uint64(len(changes.Parked))
+	m.topics.addParked(changes.Parked)
 	m.counts.Discarded += uint64(len(changes.Discarded))
 }

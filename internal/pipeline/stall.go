@@ -28,8 +28,8 @@ const (
 	ForBacklog Wait = "backlog"
 )
 
-// Waits are those that the metrics show. ForTopic and ForBacklog are written only to the head, for `status`.
-var Waits = []Wait{ForKafka, ForLedger, ForParking, ForStandby}
+// Waits lists every Wait.
+var Waits = []Wait{ForKafka, ForLedger, ForParking, ForStandby, ForTopic, ForBacklog}
 
 const (
 	// noteAfter is how long Kafka must be silent before the head says so. A slow answer should not cost two writes.
@@ -56,6 +56,9 @@ type stallTracker struct {
 	acknowledged  time.Time
 	unavailable   publish.UnavailableTopic
 	unavailableAt time.Time
+	broker        brokerObstacles
+	observedAt    time.Time
+	log           waitLog
 
 	// delay is what the head should say. upToDate is false at first, since an earlier session may have left another.
 	delay    store.Delay
@@ -65,6 +68,7 @@ type stallTracker struct {
 }
 
 func (t *stallTracker) noteReport(report publish.Report, now time.Time) {
+	t.broker.note(report, now)
 	if last := len(report.Acknowledged) - 1; last >= 0 {
 		t.acknowledged = report.Acknowledged[last].CommitTime
 	}
@@ -76,45 +80,53 @@ func (t *stallTracker) noteReport(report publish.Report, now time.Time) {
 	}
 }
 
-// observe returns the wait for the metrics, and works out the delay for the head. oldest is the first position that
+// observe says what delivery is waiting for and why, and works out the delay for the head. oldest is the first position that
 // the publisher has yet to answer for, or zero.
-func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait) {
+func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait, why event.Obstacle) {
 	unanswered := oldest == t.oldest && oldest != event.Position{}
 	if oldest != t.oldest || now.Oldest.IsZero() || t.movedAt.IsZero() {
 		t.oldest, t.movedAt = oldest, now.At
+		t.broker.forgetBefore(t.observedAt)
 	}
-	delay := store.Delay{Oldest: cmp.Or(now.Oldest, t.acknowledged)}
-	t.acknowledged = time.Time{}
+	committed := cmp.Or(now.Oldest, t.acknowledged)
+	t.acknowledged, t.observedAt = time.Time{}, now.At
+	behind := !committed.IsZero() && now.At.Sub(committed) >= backlogAge
 
+	// The head is not told of a wait that is still brief, of one that `status` sees for itself, or of one for the head itself.
+	tellHead := true
 	switch {
 	case t.parkingFull:
-		wait, delay.For = ForParking, string(ForParking)
+		wait, why = ForParking, parkingFull
 	case t.atBarrier != nil:
-		wait, delay.For, delay.Detail, t.movedAt = ForStandby, string(ForStandby), t.atBarrier.setting, t.atBarrier.since
-	case unanswered && now.At.Sub(t.movedAt) < noteAfter:
-		wait = ForKafka
+		wait, why, t.movedAt = ForStandby, standbyBehind(t.atBarrier.setting), t.atBarrier.since
 	case unanswered && now.At.Sub(t.unavailableAt) <= unavailableLife:
-		wait, delay.For, delay.Detail = ForKafka, string(ForTopic), t.unavailable.Fault.Detail
+		wait, why, tellHead = ForTopic, unavailableTopic(t.unavailable.Fault), now.At.Sub(t.movedAt) >= noteAfter
 	case unanswered:
-		wait, delay.For = ForKafka, string(ForKafka)
+		wait, why = ForKafka, t.broker.explain(now.At)
+		tellHead = now.At.Sub(t.movedAt) >= noteAfter || behind && why != noAnswer
 	case t.standbyBehind:
-		wait = ForStandby
+		wait, why, tellHead = ForStandby, standbyBehind("synchronized_standby_slots"), false
 	case t.ledgerBehind:
-		wait = ForLedger
+		wait, why, tellHead = ForLedger, slowLedger, false
+	case behind && t.broker.slows(now.At):
+		wait, why = ForKafka, t.broker.slowdown
+	case behind:
+		wait, why = ForBacklog, backlog
 	}
-	if delay.For == "" && !delay.Oldest.IsZero() && now.At.Sub(delay.Oldest) >= backlogAge {
-		delay.For = string(ForBacklog)
-	}
-	if delay.For == "" {
-		delay = store.Delay{}
+	var delay store.Delay
+	if wait != "" && tellHead {
+		delay = store.Delay{For: string(wait), Obstacle: why, Oldest: committed}
+	} else if behind {
+		delay = store.Delay{For: string(ForBacklog), Obstacle: backlog, Oldest: committed}
 	}
 	t.upToDate, t.delay = t.upToDate && delay == t.delay, delay
-	return wait
+	return wait, why
 }
 
-// hasNews reports whether the head should be written. A recovery writes only the start and end of a wait for the standby.
+// hasNews reports whether the head should be written. A recovery's events are always old, so it does not write that.
 func (t *stallTracker) hasNews(mode Mode) bool {
-	return !t.upToDate && (mode == Live || t.delay.For == string(ForStandby) || t.written == ForStandby)
+	matters := func(wait Wait) bool { return wait != "" && wait != ForBacklog }
+	return !t.upToDate && (mode == Live || matters(Wait(t.delay.For)) || matters(t.written))
 }
 
 // takeNews returns the delay to write to the head.
@@ -137,7 +149,7 @@ func (l *loop) report() {
 	full := l.backpressure == checkpoint.ParkingFull && (t.parkingFull || l.state.Outstanding() == 0)
 	if full && !t.parkingFull {
 		l.log.Error("parking is full, so the relay waits and the slot holds its WAL", "dead_letters", l.state.Parked(),
-			"fix", "see `cdcrelay dlq list`, then retry or discard")
+			"fix", parkingFull.Fix)
 	}
 
 	atBarrier := l.barrier.waiting.Load()
@@ -155,6 +167,8 @@ func (l *loop) report() {
 
 	t.ledgerBehind = l.writerBusy && t.sameRequest || l.backpressure == checkpoint.LedgerBehind
 	t.parkingFull, t.atBarrier, t.sameRequest = full, atBarrier, true
-	now.WaitingFor = t.observe(now, oldest)
+	wait, why := t.observe(now, oldest)
+	t.log.note(l.log, wait, why, now.At)
+	now.WaitingFor, now.Cause = wait, why.Cause
 	l.monitor.setDelivery(now)
 }

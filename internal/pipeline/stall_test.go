@@ -32,7 +32,7 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 		}, []string{"kafka", ""}},
 		"two missing topics": {func(second int, _ time.Time) (Delivery, event.Position, publish.Report) {
 			return Delivery{Oldest: start}, first, stuck([]string{"a", "b"}[second%2])
-		}, []string{"topic a"}},
+		}, []string{"topic"}},
 		"a full parking": {func(int, time.Time) (Delivery, event.Position, publish.Report) {
 			return Delivery{WaitingFor: ForParking, Oldest: start}, event.Position{}, publish.Report{}
 		}, []string{"parking"}},
@@ -52,7 +52,7 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 			note.noteReport(report, now)
 			note.parkingFull = delivery.WaitingFor == ForParking
 			if note.observe(delivery, oldest); !note.upToDate {
-				writes, note.upToDate = append(writes, note.delay.For+note.delay.Detail), true
+				writes, note.upToDate = append(writes, note.delay.For), true
 			}
 		}
 		if !slices.Equal(writes, scenario.writes) {

@@ -48,6 +48,7 @@ type Activity struct {
 	Block BlockReason
 	pipeline.Delivery
 	pipeline.Counts
+	Topics []pipeline.TopicCount
 	// Interruptions counts the sessions that a transient failure ended or kept from starting.
 	Interruptions uint64
 	// SettingsDiffer is set while the instance stands by with other settings than the active one has.
@@ -72,6 +73,7 @@ func (m *Monitor) Activity() Activity {
 	defer m.mu.Unlock()
 	now := m.now
 	now.Delivery, now.Counts = m.Pipeline.Snapshot()
+	now.Topics = m.Pipeline.TopicCounts()
 	if m.ledgerCause != "" {
 		now.WaitingFor, now.Cause = pipeline.ForLedger, m.ledgerCause
 	}

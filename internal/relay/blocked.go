@@ -116,7 +116,7 @@ func (r *Relay) unblockOnceWorking(ctx context.Context) {
 		if poll.Sleep(ctx, time.Second) != nil {
 			return
 		}
-		if r.Monitor.Activity().WaitingFor == pipeline.ForKafka {
+		if wait := r.Monitor.Activity().WaitingFor; wait == pipeline.ForKafka || wait == pipeline.ForTopic {
 			worked = 0
 		}
 	}

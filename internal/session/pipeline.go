@@ -68,7 +68,13 @@ func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledg
 	}
 	options := cfg.KafkaOptions(log, head.ClusterID)
 	if job.Mode == pipeline.Live {
-		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics)
+		ctx, cancel := context.WithTimeout(ctx, StatementLimit)
+		defer cancel()
+		used, err := ledger.RecentTopics(ctx)
+		if err != nil {
+			return nil, err
+		}
+		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics, used...)
 	}
 	if options.Transactions, err = PrepareTransactions(ctx, cfg, log, ledger, head.ClusterID); err != nil {
 		return nil, err

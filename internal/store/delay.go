@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"cdcrelay/event"
 )
 
 // Delay is what the active relay writes in the head while events wait, so that `status` can say why. Otherwise it is zero.
 type Delay struct {
-	// For is what they wait for, and Detail is what is known of the reason.
-	For, Detail string
+	// For is what they wait for, and the Obstacle is why.
+	For string
+	event.Obstacle
 	// Oldest is the commit time of the first of them, or zero.
 	Oldest time.Time
 	// Lasted is how long nothing has moved.
@@ -22,15 +25,16 @@ func (s *Store) SetDelay(ctx context.Context, delay Delay) error {
 	if !delay.Oldest.IsZero() {
 		oldest = &delay.Oldest
 	}
-	return s.updateHead(ctx, "delay_for = $3, delay_detail = $4, delay_oldest = $5, delay_since = clock_timestamp() - $6::interval",
-		delay.For, delay.Detail, oldest, delay.Lasted)
+	return s.updateHead(ctx, `delay_for = $3, delay_detail = $4, delay_oldest = $5, delay_since = clock_timestamp() - $6::interval,
+		delay_cause = $7, delay_fix = $8`, delay.For, delay.Detail, oldest, delay.Lasted, delay.Cause, delay.Fix)
 }
 
 // Delay reads what the relay last wrote with SetDelay. Trust it only while a relay streams, since a killed one leaves it behind.
 func (s *Store) Delay(ctx context.Context) (delay Delay, err error) {
 	var oldest *time.Time
-	err = s.conn.QueryRow(ctx, "SELECT delay_for, delay_detail, delay_oldest, clock_timestamp() - delay_since FROM cdcrelay.head WHERE slot = $1", s.slot).
-		Scan(&delay.For, &delay.Detail, &oldest, &delay.Lasted)
+	err = s.conn.QueryRow(ctx, `
+		SELECT delay_for, delay_cause, delay_detail, delay_fix, delay_oldest, clock_timestamp() - delay_since
+		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(&delay.For, &delay.Cause, &delay.Detail, &delay.Fix, &oldest, &delay.Lasted)
 	if err != nil {
 		return delay, fmt.Errorf("reading what the relay waits for: %w", err)
 	}

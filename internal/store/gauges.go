@@ -87,3 +87,11 @@ func (s *Store) Throughput(ctx context.Context, since time.Time, step time.Durat
 	}
 	return intervals, nil
 }
+
+// RecentTopics lists the topics in the ledger's latest entries of published events.
+func (s *Store) RecentTopics(ctx context.Context) ([]string, error) {
+	rows, _ := s.conn.Query(ctx, `
+		SELECT DISTINCT unnest(topics) FROM (SELECT outcome, topics FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC LIMIT 200) latest
+		WHERE outcome = 'published'`, s.slot)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}

@@ -14,6 +14,8 @@ const (
 	fencingTime = 20 * time.Second
 	// loneBrokerTime applies to a cluster of one broker, which must be up if the cluster answers at all.
 	loneBrokerTime = time.Second
+
+	advertisedFix = "set the broker's advertised.listeners to an address that works from here, or open the way to this one"
 )
 
 // unreachable tells a wrong advertised address from a broker that is down. Connecting fails in both cases, but the cluster
@@ -39,7 +41,7 @@ func (s *settings) noteDial(address string, err error) {
 		delete(u.addresses, address)
 	} else if u.fail(address, now) {
 		u.warning.warn(s.Log, "Kafka advertises an address that the relay cannot reach", "address", address, "error", err.Error(),
-			"fix", "set the broker's advertised.listeners to an address that works from here, or open the way to this one")
+			"fix", advertisedFix)
 	}
 }
 
@@ -52,8 +54,19 @@ func (u *unreachable) fail(address string, now time.Time) bool {
 		u.addresses[address] = failed
 	}
 	failed.lastFailed = now
-	listedFor := failed.lastListed.Sub(failed.firstListed)
-	return listedFor >= fencingTime || failed.lone && listedFor >= loneBrokerTime
+	return failed.staysListed()
+}
+
+func (f *failedAddress) staysListed() bool {
+	listedFor := f.lastListed.Sub(f.firstListed)
+	return listedFor >= fencingTime || f.lone && listedFor >= loneBrokerTime
+}
+
+func (u *unreachable) isWronglyAdvertised(address string) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	failed := u.addresses[address]
+	return failed != nil && failed.staysListed()
 }
 
 func (u *unreachable) noteListed(brokers []*sarama.Broker, now time.Time) {

@@ -17,10 +17,10 @@ func (p *Publisher) beginTransaction(now time.Time) {
 	if len(txn.refused) > 0 {
 		return
 	}
-	if p.currentProducer != txn.producer {
+	if p.currentProducer != txn.producer || p.hasNeedlessTimeout() {
 		// A partition has given up the producer id, and with it its sequence, so it needs a producer epoch that it has not
-		// used.
-		txn.requestEpoch()
+		// used. The timeout too can change only with the producer epoch.
+		p.requestEpoch()
 		return
 	}
 	for _, record := range txn.takeReady() {

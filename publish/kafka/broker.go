@@ -37,6 +37,8 @@ type produceRequest struct {
 	// bytes is the estimated size before compression.
 	bytes   int
 	timeout time.Duration
+	// withControl asks for a second connection, which shows whether a hang-up was meant for this request alone.
+	withControl bool
 
 	response *sarama.ProduceResponse
 	err      error
@@ -45,6 +47,8 @@ type produceRequest struct {
 	took      time.Duration
 	// oversized is set if the broker is proven to hang up on every request of this size.
 	oversized bool
+	// controlAnswered is set if the second connection outlived a hang-up, and hopeless once that has happened often enough.
+	controlAnswered, hopeless bool
 }
 
 func (*produceRequest) IsReply() {}
@@ -72,8 +76,14 @@ type sender struct {
 
 func (s *sender) serve(ctx context.Context, request *produceRequest) {
 	start := time.Now()
+	var control *connection
+	if request.withControl {
+		control, _ = s.open(ctx, request) // Without it, this try is no evidence.
+		defer control.close()
+	}
 	if request.response, request.err = s.send(ctx, request); request.err != nil {
 		s.disconnect()
+		request.controlAnswered = control != nil && isHangUp(request.err) && control.answersProduce(ctx)
 		request.oversized = request.wireBytes > smallRequestBytes && isHangUp(request.err) && s.isOversized(ctx, request)
 	}
 	if s.debug {
@@ -83,7 +93,7 @@ func (s *sender) serve(ctx context.Context, request *produceRequest) {
 }
 
 func (s *sender) send(ctx context.Context, request *produceRequest) (_ *sarama.ProduceResponse, err error) {
-	if s.current == nil || s.current.broker.Addr() != request.address {
+	if s.current == nil || s.current.broker.Addr() != request.address || s.current.wentStale() {
 		s.disconnect()
 		if s.current, err = s.open(ctx, request); err != nil {
 			return nil, err

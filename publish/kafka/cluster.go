@@ -26,6 +26,8 @@ type TopicInfo struct {
 	Partitions int
 	// ReplicationFactor is the lowest among the partitions.
 	ReplicationFactor int
+	// Leaderless counts the partitions without a leader. InSync is the lowest number of in-sync replicas among the others.
+	Leaderless, InSync int
 	// Config is nil when Kafka does not tell, as without the right to describe configs.
 	Config *TopicConfig
 }
@@ -100,6 +102,11 @@ func (c *Cluster) Topics(ctx context.Context, names []string) ([]TopicInfo, erro
 		for i, part := range found.Partitions {
 			if i == 0 || len(part.Replicas) < info.ReplicationFactor {
 				info.ReplicationFactor = len(part.Replicas)
+			}
+			if part.Leader < 0 {
+				info.Leaderless++
+			} else if info.InSync == 0 || len(part.Isr) < info.InSync {
+				info.InSync = len(part.Isr)
 			}
 		}
 		known[found.Name] = info

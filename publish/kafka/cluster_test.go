@@ -29,7 +29,7 @@ func TestClusterDescribesTopicsWithoutCreatingThem(t *testing.T) {
 	infos, err := cluster.Topics(t.Context(), []string{orders, "absent", payments})
 	must(t, err)
 	equal(t, "topic", infos[0],
-		TopicInfo{Name: orders, Exists: true, Partitions: 4, ReplicationFactor: 3, Config: infos[0].Config})
+		TopicInfo{Name: orders, Exists: true, Partitions: 4, ReplicationFactor: 3, InSync: 3, Config: infos[0].Config})
 	equal(t, "config", *infos[0].Config,
 		TopicConfig{CleanupPolicy: "compact", MinInSyncReplicas: 2, UncleanElection: true, MaxMessageBytes: 5000})
 	equal(t, "absent topic exists", infos[1].Exists || f.TopicInfo("absent") != nil, false)

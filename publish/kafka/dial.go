@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -25,14 +26,15 @@ type dialer struct {
 	socket atomic.Pointer[measuredSocket]
 }
 
-// measuredSocket notes the size of the last write. sarama writes each request in one piece, and does not tell its size.
+// measuredSocket notes the size and the time of the last write. sarama writes each request in one piece, and does not tell its size.
 type measuredSocket struct {
 	net.Conn
-	lastWrite atomic.Int64
+	lastWrite, writtenAt atomic.Int64
 }
 
 func (s *measuredSocket) Write(data []byte) (int, error) {
 	s.lastWrite.Store(int64(len(data)))
+	s.writtenAt.Store(time.Now().UnixNano())
 	return s.Conn.Write(data)
 }
 
@@ -49,6 +51,7 @@ func (d *dialer) Dial(_, address string) (net.Conn, error) {
 		}
 	}
 	measured := &measuredSocket{Conn: socket}
+	measured.writtenAt.Store(time.Now().UnixNano())
 	d.socket.Store(measured)
 	return measured, nil
 }

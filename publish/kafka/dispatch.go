@@ -123,6 +123,7 @@ func (p *Publisher) dispatch(worker *brokerWorker) {
 	worker.requests <- &produceRequest{
 		broker: worker, address: worker.address, clusterID: p.clusterID,
 		batches: batches, records: records, bytes: bytes, timeout: worker.timeout,
+		withControl: batches[0].owner.suspect.is(records),
 	}
 }
 

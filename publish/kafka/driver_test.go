@@ -42,6 +42,8 @@ type driver struct {
 	refused      []publish.Refusal
 	unavailable  []publish.UnavailableTopic
 	err          error
+	// obstacles has the latest of each cause that a report has named.
+	obstacles map[event.WaitCause]event.Obstacle
 }
 
 // topicKey names what is ordered. A record without a key is ordered only with itself.
@@ -61,7 +63,7 @@ func (f *fake) drive(adjustments ...func(*Options, *timing)) *driver {
 }
 
 func newDriver(t *testing.T, clusterID string, brokers []string, adjustments ...func(*Options, *timing)) *driver {
-	d := &driver{t: t, clusterID: clusterID, patience: patience, open: map[topicKey][]*event.Record{}}
+	d := &driver{t: t, clusterID: clusterID, patience: patience, open: map[topicKey][]*event.Record{}, obstacles: map[event.WaitCause]event.Obstacle{}}
 	options, timing := Options{Brokers: brokers, Log: slog.New(slog.NewTextHandler(&d.log, nil))}, defaultTiming
 	for _, adjust := range adjustments {
 		adjust(&options, &timing)
@@ -142,6 +144,12 @@ func (d *driver) handle(reply publish.Reply) {
 	d.acknowledged = append(d.acknowledged, report.Acknowledged...)
 	d.refused = append(d.refused, report.Refused...)
 	d.unavailable = append(d.unavailable, report.Unavailable...)
+	if report.Blockage != nil {
+		d.obstacles[report.Blockage.Cause] = report.Blockage.Obstacle
+	}
+	if report.Slowdown != nil {
+		d.obstacles[report.Slowdown.Cause] = report.Slowdown.Obstacle
+	}
 	if report.Fenced {
 		d.fences++
 		if !d.staysFenced {

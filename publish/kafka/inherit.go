@@ -27,7 +27,7 @@ func Inherit(ctx context.Context, options Options, formerTopic string) error {
 		return err
 	}
 	// If the former relay died in a transaction, its topic cannot be read to the end until that has timed out.
-	pauses := defaultTiming.creationPauses(2 * transactionTimeout)
+	pauses := defaultTiming.creationPauses(2 * defaultTiming.transactionTimeout)
 	return backoff.Retry(func() error {
 		err := own.explain(copyEntries(ctx, options, formerTopic))
 		if problem.KindOf(err) != 0 {
@@ -46,7 +46,7 @@ func copyEntries(ctx context.Context, options Options, formerTopic string) error
 		return err
 	}
 	defer reader.disconnect()
-	entries, err := reader.open(ctx)
+	entries, err := reader.open(ctx, reader.timing.transactionTimeout)
 	if err != nil || len(entries) == 0 {
 		return err
 	}
@@ -56,7 +56,7 @@ func copyEntries(ctx context.Context, options Options, formerTopic string) error
 		return err
 	}
 	defer writer.disconnect()
-	if _, err := writer.open(ctx); err != nil {
+	if _, err := writer.open(ctx, writer.timing.transactionTimeout); err != nil {
 		return err
 	}
 	if _, err := writer.begin(ctx, map[string][]int32{}); err != nil {

@@ -124,8 +124,8 @@ func (t *Transactions) explain(err error) error {
 		return problem.New(problem.Setup, "these brokers do not support transactions (%v)", code).
 			WithFix("use --delivery at-least-once")
 	case sarama.ErrInvalidTransactionTimeout:
-		return problem.New(problem.Setup, "Kafka does not allow transactions of %s", transactionTimeout).
-			WithFix("raise the brokers' transaction.max.timeout.ms to %d", transactionTimeout.Milliseconds())
+		return problem.New(problem.Setup, "Kafka does not allow transactions of %s", defaultTiming.transactionTimeout).
+			WithFix("raise the brokers' transaction.max.timeout.ms to %d", defaultTiming.transactionTimeout.Milliseconds())
 	default:
 		return err
 	}

@@ -74,7 +74,7 @@ func (c *txnClient) writeLedgerTopic(
 		case isHangUp(err), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, sarama.ErrRequestTimedOut):
 			// The limit is held, so that the early batches of the transaction's next try do not grow it back.
 			c.ledgerLimit.shrinkIfLarge(b.bytes)
-			c.ledgerLimit.heldUntil = time.Now().Add(transactionTimeout + c.timing.hold)
+			c.ledgerLimit.heldUntil = time.Now().Add(c.timeout + c.timing.hold)
 			return keys, err
 		default:
 			return keys, err

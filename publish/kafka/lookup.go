@@ -10,6 +10,9 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/cenkalti/backoff/v4"
+
+	"cdcrelay/event"
+	"cdcrelay/publish"
 )
 
 // lookupWindow lets topics that are due at nearly the same time share a request.
@@ -31,6 +34,8 @@ type lookups struct {
 	reconnect bool
 	// silent is passed on to the next lookupRequest.
 	silent []string
+	// lookalikes are those of the last answer.
+	lookalikes map[string]string
 	// After a failed look-up, the next waits until notBefore.
 	lookupRetry *backoff.ExponentialBackOff
 	notBefore   time.Time
@@ -50,11 +55,14 @@ type lookupRequest struct {
 	rotate bool
 	// silent are the addresses at which a produce request has just got no answer.
 	silent []string
+	// staysMissing is set if some topic has been missing for longer than its creation takes.
+	staysMissing bool
 
-	clusterID string
-	brokers   []*sarama.Broker
-	topics    map[string]*sarama.TopicMetadata
-	producer  *producerID
+	lookalikes map[string]string
+	clusterID  string
+	brokers    []*sarama.Broker
+	topics     map[string]*sarama.TopicMetadata
+	producer   *producerID
 	// The errors are separate because the metadata is still good if only the producer id is missing.
 	metadataErr, producerErr error
 }
@@ -88,6 +96,9 @@ func (m *metadataClient) serve(ctx context.Context, request *lookupRequest) {
 	}
 	if request.metadataErr == nil && request.wantProducer {
 		request.producer, request.producerErr = m.newProducerID(ctx)
+	}
+	if request.metadataErr == nil {
+		m.findLookalikes(ctx, request)
 	}
 	request.clusterID = m.clusterID
 	if m.debug {
@@ -166,6 +177,7 @@ func (p *Publisher) dueLookup(now time.Time) *lookupRequest {
 		}
 		delete(p.planned, t)
 		request.rotate = request.rotate || t.retry != nil && !t.empty() || !t.staleSince.IsZero()
+		request.staysMissing = request.staysMissing || t.failure != nil && now.Sub(t.failure.since) >= p.timing.creation/2
 		if t.empty() {
 			request.watched = append(request.watched, t.name)
 		} else {
@@ -212,6 +224,7 @@ func (p *Publisher) handleLookup(answer *lookupRequest, now time.Time) {
 		p.lookupRetry = nil
 		p.lookupWarning.resolve(p.Log, "Kafka answers again")
 	} else if !p.fail(err) {
+		p.blameCluster(err, false)
 		if p.lookupRetry == nil {
 			p.lookupRetry = p.timing.newBackoff()
 		}
@@ -227,6 +240,7 @@ func (p *Publisher) handleLookup(answer *lookupRequest, now time.Time) {
 			t.failure = nil
 		}
 	}
+	p.lookalikes = answer.lookalikes
 	leaders := p.updateBrokers(answer.brokers)
 	for _, name := range slices.Concat(answer.written, answer.watched) {
 		switch t := p.topics[name]; {
@@ -263,6 +277,9 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 		if t.empty() {
 			p.forget(t)
 		} else if fault := topicFault(t.name, code); fault != nil {
+			if other := p.lookalikes[t.name]; other != "" && fault.Cause == event.TopicMissing {
+				fault = LookalikeFault(t.name, other)
+			}
 			p.haltTopic(t, fault, true, now)
 			p.reportTopicFault(t, now)
 		} else {
@@ -277,8 +294,8 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 	p.updateLeaders(t, found, brokers, now)
 	// A broker is often behind for a moment after an election, which deserves no warning.
 	if !t.staleSince.IsZero() && now.Sub(t.staleSince) >= p.timing.creation {
-		p.staleWarning.warn(p.Log, "Kafka's metadata is out of date; asking other brokers", "topic", t.name,
-			"fix", "look for a broker that cannot reach the controller")
+		p.staleWarning.warn(p.Log, "Kafka's metadata is out of date; asking other brokers", "topic", t.name, "fix", staleMetadata(t.name).Fix)
+		p.blame(publish.Possible, staleMetadata(t.name))
 	}
 	if t.failure != nil && t.failure.fromLookup {
 		t.failure = nil

@@ -12,6 +12,8 @@ import (
 	"github.com/IBM/sarama"
 )
 
+var errNoBroker = errors.New("no Kafka broker answers")
+
 // metadataClient sends requests that any broker can answer. It blocks, and belongs to one goroutine.
 type metadataClient struct {
 	*settings
@@ -22,6 +24,9 @@ type metadataClient struct {
 	current   *connection
 	// failedAt is when each address last failed to answer.
 	failedAt map[string]time.Time
+	// lookalikes were found at listedAt. The map is shared with answers, so it is replaced and never changed.
+	lookalikes map[string]string
+	listedAt   time.Time
 }
 
 func newMetadataClient(s *settings) *metadataClient {
@@ -64,7 +69,7 @@ func (m *metadataClient) ask(ctx context.Context, request func(*connection) erro
 	if refusal != nil {
 		return refusal
 	}
-	return fmt.Errorf("no Kafka broker answers; check --brokers and that Kafka is up (%s)", strings.Join(failures, "; "))
+	return fmt.Errorf("%w; check --brokers and that Kafka is up (%s)", errNoBroker, strings.Join(failures, "; "))
 }
 
 // open connects to a broker and checks its cluster id. That comes first because a later request may create topics.

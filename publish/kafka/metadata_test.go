@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"cdcrelay/event"
 )
 
 // freezeMetadata makes the brokers that isStale picks go on giving the metadata of this moment.
@@ -67,6 +69,7 @@ func TestOlderLeaderEpochIsIgnoredUntilNoBrokerKnowsBetter(t *testing.T) {
 	d.drain()
 	stale.Store(true)
 	d.untilLogged("metadata is out of date")
+	d.untilBlamed(event.StaleMetadata, "controller")
 	d.add(orders, "a", 1)
 	d.drain()
 	equal(t, "batches sent", len(f.seen()), 2)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -41,7 +40,7 @@ type Options struct {
 	ClusterID string
 	// Audit, when set, turns on warnings about risky topic settings. The topics that it matches are checked at start, and
 	// all others when they are first used.
-	Audit *regexp.Regexp
+	Audit interface{ MatchString(topic string) bool }
 	// Transactions, when set, makes delivery exactly-once for read_committed consumers.
 	Transactions *Transactions
 
@@ -74,6 +73,11 @@ type timing struct {
 	creation time.Duration
 	// transaction is how long a transaction sends before it commits what it has, so that Kafka's timeout cannot undo it.
 	transaction time.Duration
+	// transactionTimeout is that timeout, unless a slow link needs more. It is how long a dead relay's open transaction can
+	// hold up read_committed consumers.
+	transactionTimeout time.Duration
+	// patience is how long one record's requests must keep breaking, with no proof of a limit, before it is refused.
+	patience time.Duration
 }
 
 var defaultTiming = timing{
@@ -88,7 +92,10 @@ var defaultTiming = timing{
 	idle:        3 * time.Minute,
 	audit:       time.Second,
 	creation:    2 * time.Second,
-	transaction: transactionTimeout / 2,
+	transaction: 30 * time.Second,
+	patience:    30 * time.Second,
+
+	transactionTimeout: time.Minute,
 }
 
 // Azure Event Hubs may take 20 seconds over a request, whatever timeout the request names.

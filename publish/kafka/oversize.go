@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"cdcrelay/event"
 )
 
 // proofRounds is how many connections in a row must be hung up on, so that chance is ruled out.
@@ -70,4 +72,41 @@ func (c *connection) announce(wireBytes int) error {
 	}
 	_, err := socket.Read(make([]byte, 1))
 	return err
+}
+
+// suspect is a record that was alone in a request which was hung up on.
+//
+// A proxy may read a whole request before it hangs up on its size, and then isOversized finds nothing. The only evidence
+// left is that this record fails every time, for long, while a connection that is older than each try goes on answering
+// small produce requests. An outage or a flapping link would break that one too, and starts the count again.
+type suspect struct {
+	id       string
+	position event.Position
+	strikes  int
+	since    time.Time
+}
+
+func (s *suspect) is(records []*event.Record) bool {
+	return len(records) == 1 && !s.since.IsZero() && records[0].ID == s.id && records[0].Position == s.position
+}
+
+// weighEvidence takes in the failure of a request with one record, and reports whether that record can never get through.
+func (p *Publisher) weighEvidence(request *produceRequest, now time.Time) bool {
+	s, record := &request.batches[0].owner.suspect, request.records[0]
+	switch hungUp := request.wireBytes > smallRequestBytes && isHangUp(request.err); {
+	case hungUp && request.controlAnswered:
+		s.strikes++
+		return s.strikes >= proofRounds && now.Sub(s.since) >= p.timing.patience
+	case hungUp:
+		*s = suspect{id: record.ID, position: record.Position, since: now}
+	case request.withControl:
+		*s = suspect{}
+	}
+	return false
+}
+
+// answersProduce reports whether the connection gets an answer to a produce request that holds no records.
+func (c *connection) answersProduce(ctx context.Context) bool {
+	_, err := call(ctx, c, c.broker.Produce, c.newProduceRequest())
+	return err == nil
 }

@@ -52,6 +52,7 @@ type partition struct {
 	endOffset int64
 	// tries is how often the sealed batch has been sent, and hangUps how often the broker hung up on it alone.
 	tries, hangUps int
+	suspect        suspect
 	// recordLimit halves on a refusal until the record at fault is alone, and doubles on success.
 	recordLimit int
 

@@ -73,6 +73,7 @@ func TestRealBrokerWithARequestLimit(t *testing.T) {
 		large := d.add(orders, "large", 2_000_000)
 		k.drain(d)
 		equal(t, "refusals", len(d.refused), 1)
+		d.untilBlamed(event.RequestLimit, "socket.request.max.bytes")
 		equal(t, "refused", d.refused[0].Record, large)
 		equal(t, "cause", d.refused[0].Fault.Cause, event.TooLarge)
 	})
@@ -112,4 +113,58 @@ func TestRealBrokerWithAProducerQuota(t *testing.T) {
 	k.drain(d)
 	equal(t, "fences", d.fences, 1)
 	contains(t, d.log.String(), "throttles the relay")
+}
+
+func TestRealBrokerCommitsARecordThatTakesLongerThanATransactionUsuallyMay(t *testing.T) {
+	t.Parallel()
+	k := startRealKafka(t, stack.KafkaOptions{Links: 1, Properties: stack.Settings{"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200"}})
+	link, release, err := k.LeaseLink(t.Context())
+	must(t, err)
+	defer release()
+	// All times are a tenth of the real ones. The record takes 8 seconds, and a transaction usually may take 6.
+	d := k.drive(link.Addr(), exactlyOnce, func(_ *Options, timing *timing) {
+		timing.read, timing.transaction, timing.transactionTimeout = time.Second, 3*time.Second, 6*time.Second
+	})
+	d.add(orders, "a", 1)
+	d.drain()
+	link.Slow(100_000)
+	d.add(orders, "large", 800_000)
+	k.drain(d)
+	equal(t, "refusals", len(d.refused), 0)
+
+	link.Heal()
+	d.until("the usual timeout", func() bool {
+		if len(d.open) == 0 {
+			d.add(orders, "large", 1)
+			d.Send()
+		}
+		return d.inner.txn.timeout == 6*time.Second
+	})
+}
+
+func TestRealBrokerThatClosesIdleConnections(t *testing.T) {
+	t.Parallel()
+	k := startRealKafka(t, stack.KafkaOptions{Properties: stack.Settings{"connections.max.idle.ms": "2000"}})
+	d := k.drive(k.Addr(), exactlyOnce)
+	d.add(orders, "a", 1)
+	d.drain()
+	fences, warnings := d.fences, d.log.count("WARN")
+	time.Sleep(5 * time.Second) // This is the idle time.
+	d.add(orders, "a", 1)
+	k.drain(d)
+	equal(t, "new producer epochs", d.fences-fences, 0)
+	equal(t, "new warnings", d.log.count("WARN")-warnings, 0)
+}
+
+func TestRealBrokerAnswersAProduceRequestWithoutRecords(t *testing.T) {
+	t.Parallel()
+	k := startRealKafka(t, stack.KafkaOptions{})
+	for _, transactions := range []*Transactions{nil, TransactionsOf("relay")} {
+		s, err := Options{Brokers: []string{k.Addr()}, Transactions: transactions}.check(defaultTiming)
+		must(t, err)
+		conn, err := connect(t.Context(), s, k.Addr())
+		must(t, err)
+		equal(t, "answered", conn.answersProduce(t.Context()), true)
+		conn.close()
+	}
 }

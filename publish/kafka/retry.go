@@ -57,6 +57,7 @@ func (p *Publisher) stall(part *partition, err error, now time.Time) {
 
 func (p *Publisher) retryTransient(t *topic, err error, now time.Time) {
 	t.failure = nil
+	p.blameAnswer(t.name, err)
 	p.retryTopic(t, err, now, maxRetryDelay)
 	if p.failure == nil && (!errors.Is(err, errNoLeader) || t.retry.GetElapsedTime() >= p.timing.creation) {
 		p.produceWarning.warn(p.Log, "cannot publish to Kafka; retrying", "topic", t.name, "error", err.Error())

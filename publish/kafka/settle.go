@@ -22,6 +22,7 @@ func (p *Publisher) handleProduce(request *produceRequest, now time.Time) {
 	if request.err != nil {
 		request.err = fmt.Errorf("broker %s: %w", request.address, request.err)
 		p.fail(request.err)
+		p.blameRequest(request)
 		// Whatever broke this connection may also have broken the one for look-ups, and moved the broker's other partitions.
 		p.reconnect, p.silent = true, append(p.silent, request.address)
 		for _, part := range worker.ready {

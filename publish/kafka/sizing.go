@@ -62,6 +62,9 @@ func provenBy(request *produceRequest, target time.Duration) int {
 // adapt sets the size and the timeout of a broker's next request from what became of this one, so that a retry differs
 // from what failed. A failure to connect says nothing about either.
 func (p *Publisher) adapt(request *produceRequest, now time.Time) {
+	if len(request.records) == 1 && request.err != nil {
+		request.hopeless = p.weighEvidence(request, now)
+	}
 	switch {
 	case request.wireBytes == 0:
 	case request.err == nil && request.response.ThrottleTime > 0:
@@ -79,6 +82,9 @@ func (p *Publisher) adapt(request *produceRequest, now time.Time) {
 func (p *Publisher) adaptToAnswer(request *produceRequest, now time.Time) {
 	worker := request.broker
 	worker.provenBytes = provenBy(request, p.timing.read/4)
+	if request.took > p.timing.read/8 && request.wireBytes > smallRequestBytes || request.took > p.timing.read/4 {
+		p.slowDown(slowLink(request.address), 2*request.took)
+	}
 	if request.took > p.timing.read/2 {
 		worker.limit.shrinkIfLarge(request.bytes)
 	}
@@ -106,7 +112,7 @@ func (p *Publisher) adaptToTimeout(request *produceRequest) {
 }
 
 // adaptToHangUp shrinks the next request. If this one was down to a single batch, that batch may have to be given up. If
-// it was down to a single record, the record is refused, but only with the sender's proof that its size is the cause.
+// it was down to a single record, the record is refused, but only with evidence that its size is the cause (oversize.go).
 func (p *Publisher) adaptToHangUp(request *produceRequest, now time.Time) {
 	if request.wireBytes <= smallRequestBytes {
 		return
@@ -118,7 +124,7 @@ func (p *Publisher) adaptToHangUp(request *produceRequest, now time.Time) {
 		part.hangUps++
 	}
 	keepsBreaking := alone && part.hangUps >= maxHangUps || p.retryingTransaction()
-	if !request.oversized && !keepsBreaking {
+	if !request.oversized && !request.hopeless && !keepsBreaking {
 		return
 	}
 	worker.limit.heldUntil = now.Add(p.timing.hold)
@@ -135,13 +141,18 @@ func (p *Publisher) adaptToHangUp(request *produceRequest, now time.Time) {
 	case !alone:
 	case part.sealed.count > 1:
 		p.unseal(part)
-	case request.oversized:
+	case request.oversized, request.hopeless:
 		p.unseal(part)
 		// The fault stays with the record, so that it is not sent again when its transaction is.
 		record := part.queue.front()
 		record.Fault = &event.Fault{Cause: event.TooLarge, Detail: fmt.Sprintf(
 			"the record needs a request of %d bytes, and the broker at %s hangs up on one of that size; "+
 				"raise its socket.request.max.bytes and the topic's max.message.bytes, then retry it", request.wireBytes, request.address)}
+		if !request.oversized {
+			record.Fault.Detail = fmt.Sprintf("the record needs a request of %d bytes, and the connection to the broker at %s breaks at "+
+				"every try while small requests get through; raise the size limit of the proxy on the way, then retry it", request.wireBytes, request.address)
+		}
+		part.suspect = suspect{}
 		if p.txn != nil {
 			p.abandonTransaction()
 		}

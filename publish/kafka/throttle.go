@@ -20,8 +20,8 @@ func (p *Publisher) throttle(request *produceRequest, now time.Time) {
 
 // noteThrottle logs a pause that Kafka has asked for, and has Handle called at its end, which it returns.
 func (p *Publisher) noteThrottle(pause time.Duration, now time.Time) time.Time {
-	p.throttleWarning.warn(p.Log, "Kafka throttles the relay; delivery goes on at the quota", "pause", pause.String(),
-		"fix", "raise the quota (producer_byte_rate) of the relay's user or of the client id cdcrelay, or set --compression")
+	p.throttleWarning.warn(p.Log, "Kafka throttles the relay; delivery goes on at the quota", "pause", pause.String(), "fix", quota.Fix)
+	p.slowDown(quota, pause)
 	time.AfterFunc(pause, p.wake)
 	return now.Add(pause)
 }

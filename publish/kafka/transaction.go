@@ -54,8 +54,10 @@ type transactor struct {
 	withdrawn map[string]bool
 
 	producer *producerID
-	members  []*partition
-	began    time.Time
+	// timeout is how long Kafka lets the producer's transactions last.
+	timeout time.Duration
+	members []*partition
+	began   time.Time
 	// throttledUntil is when the ledger topic's leader next takes a write.
 	throttledUntil time.Time
 	// overdue is set once the open transaction cannot finish within timing.transaction, and only waits for its batches in
@@ -73,7 +75,7 @@ type transactor struct {
 func (p *Publisher) startTransactions() {
 	client := newTxnClient(p.settings)
 	p.txn = &transactor{requests: startWorker(p, client, neverIdle), active: map[*topic]struct{}{}, withdrawn: map[string]bool{}}
-	p.txn.requestEpoch()
+	p.requestEpoch()
 }
 
 func (txn *transactor) send(request txnRequest) {
@@ -81,8 +83,8 @@ func (txn *transactor) send(request txnRequest) {
 	txn.requests <- request
 }
 
-func (txn *transactor) requestEpoch() {
-	request := &epochRequest{}
+func (p *Publisher) requestEpoch() {
+	txn, request := p.txn, &epochRequest{timeout: p.neededTimeout()}
 	if txn.retry != nil {
 		request.delay = txn.retry.NextBackOff()
 	}
@@ -102,6 +104,7 @@ func (p *Publisher) handleTxnReply(reply txnRequest, now time.Time) {
 		}
 		// A new cluster answers "load in progress" while it loads its transaction log, which deserves no warning.
 		if !p.fail(p.Transactions.explain(err)) && !errors.Is(err, sarama.ErrOffsetsLoadInProgress) {
+			p.blameCluster(err, true)
 			txn.warning.warn(p.Log, "a Kafka transaction failed; retrying", "error", err.Error())
 		}
 		return
@@ -110,6 +113,7 @@ func (p *Publisher) handleTxnReply(reply txnRequest, now time.Time) {
 	case *epochRequest:
 		txn.state, txn.found, txn.producer = fenced, reply.entries, new(reply.producer)
 		p.clusterID, p.report.Fenced = reply.clusterID, true
+		p.noteTimeout(reply)
 		p.startAudit()
 	case *beginRequest:
 		p.handleBegin(reply, now)
@@ -201,7 +205,7 @@ func (p *Publisher) advanceTransaction(now time.Time) {
 		p.watchMembers(now)
 	}
 	if txn.state == needsEpoch && p.inFlight == 0 && p.failure == nil {
-		txn.requestEpoch()
+		p.requestEpoch()
 	}
 	if txn.state == idle {
 		p.report.Refused, txn.refused = txn.refused, nil

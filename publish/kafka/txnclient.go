@@ -15,9 +15,6 @@ import (
 	"cdcrelay/publish"
 )
 
-// transactionTimeout is how long a dead relay's open transaction can hold up read_committed consumers.
-const transactionTimeout = time.Minute
-
 // txnRequest is one of the three steps below, which the txnClient carries out and sends back with its result.
 type txnRequest interface {
 	publish.Reply
@@ -37,8 +34,11 @@ func (o *txnOutcome) outcome() *txnOutcome { return o }
 // epochRequest asks, after a delay, for a new producer epoch and for the committed topic entries, by key.
 type epochRequest struct {
 	delay time.Duration
+	// timeout is the one wanted for its transactions, and granted the one that they got.
+	timeout time.Duration
 
 	txnOutcome
+	granted   time.Duration
 	producer  producerID
 	clusterID string
 	entries   map[string][]byte
@@ -73,6 +73,8 @@ type txnClient struct {
 	coordinator, leader *connection
 	producer            producerID
 	sequence            int32
+	// timeout is that of the producer epoch's transactions.
+	timeout time.Duration
 	// ledgerLimit is what the ledger topic has been found to take in one batch.
 	ledgerLimit sizeLimit
 	// throttle is that of the running step's outcome.
@@ -91,18 +93,22 @@ func (c *txnClient) serve(ctx context.Context, request txnRequest) {
 		case <-time.After(r.delay):
 		case <-ctx.Done():
 		}
-		r.entries, r.err = c.open(ctx)
-		r.producer, r.clusterID = c.producer, c.client.clusterID
+		r.entries, r.err = c.open(ctx, r.timeout)
+		r.producer, r.clusterID, r.granted = c.producer, c.client.clusterID, c.timeout
 		if c.debug {
 			c.Log.Debug("producer epoch requested", "producer_epoch", r.producer.epoch, "topic_entries", len(r.entries), "error", r.err)
 		}
 	case *beginRequest:
-		r.faults, r.err = c.begin(ctx, r.partitions)
+		if r.err = c.replaceStale(ctx); r.err == nil {
+			r.faults, r.err = c.begin(ctx, r.partitions)
+		}
 		if c.debug {
 			c.Log.Debug("transaction begin requested", "topics", len(r.partitions), "refused_topics", len(r.faults), "error", r.err)
 		}
 	case *commitRequest:
-		r.keys, r.err = c.commit(ctx, r.records, r.tombstones)
+		if r.err = c.replaceStale(ctx); r.err == nil {
+			r.keys, r.err = c.commit(ctx, r.records, r.tombstones)
+		}
 		if c.debug {
 			c.Log.Debug("transaction commit requested", "records", len(r.records), "tombstones", len(r.tombstones), "error", r.err)
 		}
@@ -118,7 +124,7 @@ func (c *txnClient) disconnect() {
 
 // open takes a new producer epoch, which fences all earlier ones and makes Kafka decide their last transaction. It returns
 // the committed topic entries, by key.
-func (c *txnClient) open(ctx context.Context) (map[string][]byte, error) {
+func (c *txnClient) open(ctx context.Context, timeout time.Duration) (map[string][]byte, error) {
 	if c.client.current != nil {
 		c.client.rotate() // The last producer epoch may have failed on this broker's word.
 	}
@@ -137,7 +143,7 @@ func (c *txnClient) open(ctx context.Context) (map[string][]byte, error) {
 	if c.coordinator, err = connect(ctx, c.settings, coordinator); err != nil {
 		return nil, err
 	}
-	if err := c.takeEpoch(ctx); err != nil {
+	if err := c.takeEpochWithin(ctx, timeout); err != nil {
 		return nil, fmt.Errorf("taking a producer epoch: %w", err)
 	}
 
@@ -170,7 +176,7 @@ func (c *txnClient) untilFree(ctx context.Context, request func() (sarama.KError
 func (c *txnClient) takeEpoch(ctx context.Context) error {
 	return c.untilFree(ctx, func() (sarama.KError, error) {
 		response, err := call(ctx, c.coordinator, c.coordinator.broker.InitProducerID, &sarama.InitProducerIDRequest{
-			Version: 1, TransactionalID: &c.Transactions.ID, TransactionTimeout: transactionTimeout, ProducerID: -1, ProducerEpoch: -1,
+			Version: 1, TransactionalID: &c.Transactions.ID, TransactionTimeout: c.timeout, ProducerID: -1, ProducerEpoch: -1,
 		})
 		if err != nil {
 			return 0, err
