@@ -2,16 +2,12 @@ package checkpoint
 
 import "cdcrelay/event"
 
-// recordOverhead is the memory that a record takes beyond its row: the structs, headers and queue slots.
+// recordOverhead is the memory that a record takes beyond its Footprint: the structs, headers and queue slots.
 const recordOverhead = 1024
-
-// recordOverhead includes the nine headers that the relay adds itself. Each further header takes headerOverhead, however
-// short its text.
-const ownHeaders, headerOverhead = 9, 64
 
 // Cost is what a record takes from a Budget.
 func Cost(record *event.Record) int {
-	return record.Size() + recordOverhead + max(0, len(record.Headers)-ownHeaders)*headerOverhead
+	return record.Footprint() + recordOverhead
 }
 
 // Budget bounds the bytes in memory. Ask Fits, then Add, and later Free the same amount.

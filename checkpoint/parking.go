@@ -14,7 +14,8 @@ var heldFault = &event.Fault{Cause: event.Held, Detail: "an earlier event with t
 type parkedEvent struct {
 	position event.Position
 	queue    *keyQueue
-	size     uint32
+	// size is that of its row, and footprint the memory that it takes once it has been fetched and routed.
+	size, footprint uint32
 	// A refused event waits for an operator. The others are retried as soon as nothing is ahead of them.
 	refused bool
 	// discard is set if an operator gave the event up during a retry. That takes effect if the retry fails.
@@ -24,7 +25,7 @@ type parkedEvent struct {
 }
 
 func (e *parkedEvent) cost() int {
-	return int(e.size) + recordOverhead
+	return int(e.footprint) + recordOverhead
 }
 
 // queueID is a hash of a topic and key, so that long keys take no memory. Two keys that collide merely wait for each other.
@@ -118,7 +119,8 @@ func (p *parking) add(record *event.Record, cause event.Cause) {
 		into = &keyQueue{id: id, topic: unique.Make(record.Topic)}
 		p.queues[id] = into
 	}
-	added := &parkedEvent{position: record.Position, queue: into, size: uint32(record.Size()), refused: needsOperator(cause)}
+	added := &parkedEvent{position: record.Position, queue: into, refused: needsOperator(cause)}
+	added.size, added.footprint = uint32(record.Size()), uint32(record.Footprint())
 	into.events = append(into.events, added)
 	p.count++
 	p.bytes += int(added.size)

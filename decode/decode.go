@@ -28,7 +28,7 @@ const (
 // Result is the meaning of one message.
 type Result struct {
 	Kind Kind
-	// Event is set for an Insert. It shares no bytes with the message.
+	// Event is set for an Insert. After Decode, it shares no bytes with the message.
 	Event event.Event
 	// Partition is the OID of the partition that an Insert went to. It is set only the first time that the stream uses each.
 	Partition uint32
@@ -91,14 +91,23 @@ func (d *Decoder) LastDescription() Description {
 
 // Decode reads one message, and keeps no reference to it. After an error the stream cannot be
 // trusted: reconnect.
-func (d *Decoder) Decode(message []byte) (result Result, err error) {
+func (d *Decoder) Decode(message []byte) (Result, error) {
+	return d.decode(message, false)
+}
+
+// DecodeOwned is Decode for a message that the caller gives away. Its event keeps the message's bytes instead of a copy.
+func (d *Decoder) DecodeOwned(message []byte) (Result, error) {
+	return d.decode(message, true)
+}
+
+func (d *Decoder) decode(message []byte, owned bool) (result Result, err error) {
 	if len(message) == 0 {
 		return Result{}, errors.New("empty pgoutput message")
 	}
 	body := reader{rest: message[1:]}
 	switch message[0] {
 	case 'I':
-		result, err = d.insert(&body)
+		result, err = d.insert(&body, owned)
 	case 'B':
 		err = d.begin(&body)
 	case 'C':
@@ -150,7 +159,7 @@ func (d *Decoder) commit(body *reader) (Result, error) {
 	return Result{Kind: Commit, End: end}, nil
 }
 
-func (d *Decoder) insert(body *reader) (Result, error) {
+func (d *Decoder) insert(body *reader, owned bool) (Result, error) {
 	table := body.uint32()
 	if body.uint8() != 'N' {
 		return Result{}, errDamaged
@@ -168,7 +177,7 @@ func (d *Decoder) insert(body *reader) (Result, error) {
 	case layout == nil:
 		return Result{}, fmt.Errorf("table %d %w", table, ErrUndescribed)
 	}
-	values, err := readValues(body, len(layout.Columns))
+	values, err := readValues(body, len(layout.Columns), owned)
 	if err != nil {
 		return Result{}, err
 	}
@@ -177,8 +186,8 @@ func (d *Decoder) insert(body *reader) (Result, error) {
 	return Result{Kind: Insert, Event: row, Partition: partition}, nil
 }
 
-// readValues copies the tuple once, and cuts every value from that copy.
-func readValues(body *reader, columns int) ([][]byte, error) {
+// readValues copies the tuple once, unless it is owned, and cuts every value from that copy.
+func readValues(body *reader, columns int, owned bool) ([][]byte, error) {
 	count := int(body.uint16())
 	if body.short || count > len(body.rest) {
 		return nil, errDamaged
@@ -186,7 +195,10 @@ func readValues(body *reader, columns int) ([][]byte, error) {
 	if count != columns {
 		return nil, fmt.Errorf("the row has %d values and its table %d columns", count, columns)
 	}
-	tuple := reader{rest: bytes.Clone(body.rest)}
+	tuple := *body
+	if !owned {
+		tuple.rest = bytes.Clone(tuple.rest)
+	}
 	values := make([][]byte, count)
 	for i := range values {
 		switch format := tuple.uint8(); {

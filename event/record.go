@@ -5,6 +5,10 @@ import "time"
 // LedgerTopicPrefix begins the names of relays' own topics, to which no event may be routed.
 const LedgerTopicPrefix = "cdcrelay.ledger."
 
+// MaxRecordBytes is the size of the largest record that is ever sent. It leaves room in a Kafka request of 100 MiB for
+// framing, and for a codec that makes data grow.
+const MaxRecordBytes = 99 << 20
+
 // Header is a Kafka record header.
 type Header struct {
 	Key   []byte
@@ -30,10 +34,19 @@ type Record struct {
 	PayloadChecksum uint32
 	Basis           Basis
 	KeyHash         KeyHash
+	// Derived is the memory that routing has added to the row's own. A format can make it many times as much.
+	Derived int
 	// Location is set by the publisher, and holds once it has reported the record as acknowledged.
 	Location Location
 	// Fault is set when routing already knows that the record cannot be sent.
 	Fault *Fault
+}
+
+// Footprint is the memory that the record and its row hold, beyond what every record does.
+func (r *Record) Footprint() int {
+	// Each column and each header takes some memory, however short its text. The usual ones are not counted here.
+	const usualColumns, columnOverhead, usualHeaders, headerOverhead = 8, 32, 9, 64
+	return r.Size() + r.Derived + max(0, len(r.Values)-usualColumns)*columnOverhead + max(0, len(r.Headers)-usualHeaders)*headerOverhead
 }
 
 // WireSize is a bound on the bytes that the record takes in an uncompressed Kafka batch.

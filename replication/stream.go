@@ -28,10 +28,15 @@ const statusInterval = time.Second
 // largeBacklog is how far behind a stream must start to be allowed catchUpSilenceLimit.
 const largeBacklog = 256 << 20
 
+// largestPooledBuffer is the largest buffer that pgx reuses. It reads a longer message into a new one, and then lets go of that.
+const largestPooledBuffer = 32 << 20
+
 // Message is one message of the stream.
 type Message struct {
 	// Data is a pgoutput message, valid until the next Receive. It is nil for a keepalive.
 	Data []byte
+	// Owned is set if Data is a buffer of its own, which the caller may keep.
+	Owned bool
 	// Reached is set on a keepalive: everything that committed below it has been sent.
 	Reached event.LSN
 	// SentAt is by the server's clock.
@@ -94,6 +99,7 @@ func (s *Stream) Receive() (Message, error) {
 		switch received := received.(type) {
 		case *pgproto3.CopyData:
 			message, err := parseCopyData(received.Data)
+			message.Owned = len(received.Data) > largestPooledBuffer
 			if message.Reached >= s.caughtUpAt {
 				s.socket.maxSilence = silenceLimit
 			}
@@ -129,6 +135,10 @@ func missingPublication(message string) error {
 }
 
 func explainStream(answer *pgconn.PgError) error {
+	if found := RowTooLarge(answer); found != nil {
+		found.Kind = problem.Gap
+		return found
+	}
 	switch answer.Code {
 	case pgerrcode.UndefinedObject:
 		return missingPublication(answer.Message)
@@ -137,6 +147,20 @@ func explainStream(answer *pgconn.PgError) error {
 			WithFix("correct that row in the table, then run `cdcrelay recover`")
 	}
 	return fmt.Errorf("reading the replication stream: %w", answer)
+}
+
+// RowTooLarge returns the problem if an error says that Postgres cannot print a row, or nil. The text of a row, in which a
+// bytea takes twice its size, must stay below 1 GB.
+func RowTooLarge(answer *pgconn.PgError) *problem.Error {
+	// The first message is never translated, and has no code of its own.
+	if !strings.HasPrefix(answer.Message, "invalid memory alloc request size") &&
+		(answer.Code != pgerrcode.ProgramLimitExceeded || answer.Routine != "enlargeStringInfo") {
+		return nil
+	}
+	return problem.New(problem.Setup, "an outbox row is too large for Postgres to send: its text, in which a bytea takes twice its size, "+
+		"passes 1 GB, so the row must be shortened (%s)", answer.Message).
+		WithFix("find the row whose octet_length(<payload column>) is above 500000000, and UPDATE it to a smaller payload, such as a reference " +
+			"to the data. Then run `cdcrelay recover`, which publishes it and the events behind it from the table")
 }
 
 // Drained reports whether the next Receive will have to wait for the network.

@@ -92,5 +92,6 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	key := columns.key.text(e.Values)
 	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(key)
 	record.PayloadChecksum, record.Basis = event.PayloadChecksum(key, columns.payload.text(e.Values)), columns.basis
+	record.Derived = derivedBytes(record, columns)
 	return record, nil
 }

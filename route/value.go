@@ -12,6 +12,9 @@ import (
 const envelopePayload = "payload"
 
 func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault) {
+	if fault := columns.payload.tooLarge(values); fault != nil {
+		return nil, fault
+	}
 	if r.settings.TombstoneEmpty && columns.payload.isBlank(values) {
 		return nil, nil
 	}

@@ -54,6 +54,7 @@ func Connect(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	settings.DialFunc = metered(settings.DialFunc)
 	conn, err := pgx.ConnectConfig(ctx, settings)
 	if err != nil {
 		return nil, explainConnect(err, &settings.Config)

@@ -11,6 +11,7 @@ import (
 
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/replication"
 )
 
 // ErrRejected marks a login that the server refused. A relay that has been working retries it,
@@ -104,6 +105,9 @@ func Explain(err error) error {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || problem.KindOf(err) != 0 {
 		return err
+	}
+	if found := replication.RowTooLarge(answer); found != nil {
+		return found
 	}
 	// To plan any query on a table, Postgres parses the SQL functions in its indexes and partition keys.
 	if function := inlinedFunction.FindStringSubmatch(answer.Where); function != nil && pgerrcode.IsSyntaxErrororAccessRuleViolation(answer.Code) {

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"time"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/preflight"
@@ -54,6 +55,12 @@ func observe(ctx context.Context, ledger *store.Store, cfg config.Config) (s obs
 	}
 	if s.holder, err = replication.InspectSession(ctx, db, pid); err != nil {
 		return s, err
+	}
+	if !s.holder.Working && s.holder.Silent > time.Second {
+		// Postgres shows a session that moves a large event over a slow link just as it shows a frozen one.
+		if s.holder.Working, err = ledger.ShownAlive(ctx); err != nil {
+			return s, err
+		}
 	}
 	if s.writeFault, err = ledger.ShownWriteFault(ctx); err != nil {
 		return s, err

@@ -415,6 +415,12 @@ func (db *fakePostgres) Standbys(context.Context) (replication.Standbys, error) 
 }
 func (db *fakePostgres) WaitsForStandby(context.Context, int32) (bool, error) { return false, nil }
 
+func (db *fakePostgres) Transfer(ctx context.Context, silence time.Duration, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, silence)
+	defer cancel()
+	return work(ctx)
+}
+
 func (db *fakePostgres) WaitWasCancelled() bool {
 	defer db.lock()()
 	return db.waitCancelled

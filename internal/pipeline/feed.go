@@ -14,6 +14,8 @@ const (
 	// A batch is outside the memory budget, so it stays small. Two can exist at once.
 	batchRecords = 256
 	batchBytes   = 256 << 10
+	// hugeRecord is the size from which only one record at a time may wait outside the budget.
+	hugeRecord = 4 << 20
 	// quietInterval spaces out batches without events, because each commit to another table brings a keepalive.
 	quietInterval = 100 * time.Millisecond
 )
@@ -54,10 +56,15 @@ func (f *Feed) Add(ctx context.Context, e event.Event) error {
 		return err
 	}
 	f.lastEvent = e.Position.LSN
-	if f.batcher.Add(record, record.Size()) {
-		return f.flush(ctx)
+	size := record.Footprint()
+	if !f.batcher.Add(record, size) {
+		return nil
 	}
-	return nil
+	if err := f.flush(ctx); err != nil || size < hugeRecord {
+		return err
+	}
+	// The loop takes this empty batch only once it has found room for the record. Until then, no further one is read.
+	return f.flush(ctx)
 }
 
 // flush hands the batch to the loop, once the standbys have the commits of its events.

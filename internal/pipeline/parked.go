@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// fetchLimit leaves time to read the largest event that can be parked.
+	// fetchLimit is how long a read of stored events may be silent. Postgres needs some of that to unpack the largest.
 	fetchLimit = 2 * time.Minute
 	// restorePageSize bounds the memory that rerouting takes.
 	restorePageSize = 1000
@@ -36,12 +36,28 @@ func (w *ledgerWriter) routeParked(parked store.ParkedCopy) *event.Record {
 	return record
 }
 
+// routeForRetry returns a record that may be kept after the visit. A huge row that will only be refused again is not copied.
+func (w *ledgerWriter) routeForRetry(parked store.ParkedCopy) *event.Record {
+	if parked.Size() > event.MaxRecordBytes {
+		if record := w.routeParked(parked); record.Fault != nil {
+			return &event.Record{
+				Event: event.Event{Position: record.Position, CommitTime: record.CommitTime, Layout: record.Layout},
+				ID:    record.ID, Topic: record.Topic, Key: bytes.Clone(record.Key), Fault: record.Fault,
+			}
+		}
+	}
+	return w.routeParked(parked.Clone())
+}
+
 // restoreParked loads the parked events into a new state, before the goroutines start. It routes each one again, because a
 // change of settings can give it another topic or key, and so change which events it holds.
 func (w *ledgerWriter) restoreParked(ctx context.Context, state *checkpoint.State, log *slog.Logger) error {
 	for from, more := (event.Position{}), true; more; {
-		var err error
-		if from, more, err = w.restorePage(ctx, state, from); err != nil {
+		err := w.server.Transfer(ctx, fetchLimit, func(ctx context.Context) (err error) {
+			from, more, err = w.restorePage(ctx, state, from)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -55,9 +71,6 @@ func (w *ledgerWriter) restoreParked(ctx context.Context, state *checkpoint.Stat
 }
 
 func (w *ledgerWriter) restorePage(ctx context.Context, state *checkpoint.State, from event.Position) (next event.Position, more bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
-	defer cancel()
-
 	var moved []*event.Record
 	before := state.Parked()
 	err = w.ledger.EachParkedFrom(ctx, from, restorePageSize, func(parked store.ParkedCopy) error {
@@ -91,13 +104,12 @@ func (r fetchRequest) perform(ctx context.Context, w *ledgerWriter) (result, err
 	if len(r.positions) == 0 {
 		return fetchResult{}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
-	defer cancel()
-
 	found := make(map[event.Position]*event.Record, len(r.positions))
-	err := w.ledger.EachParkedAt(ctx, r.positions, func(parked store.ParkedCopy) error {
-		found[parked.Position] = w.routeParked(parked)
-		return nil
+	err := w.server.Transfer(ctx, fetchLimit, func(ctx context.Context) error {
+		return w.ledger.EachParkedAt(ctx, r.positions, func(parked store.ParkedCopy) error {
+			found[parked.Position] = w.routeForRetry(parked)
+			return nil
+		})
 	})
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/block"
@@ -43,6 +44,9 @@ type Server interface {
 	WaitsForStandby(ctx context.Context, pid int32) (bool, error)
 	// WaitWasCancelled reports whether this connection's last commit gave up such a wait. Postgres calls that a success.
 	WaitWasCancelled() bool
+	// Transfer runs work that may move a large event over this connection, for as long as that makes progress. It gives up
+	// once no byte has moved for as long as silence.
+	Transfer(ctx context.Context, silence time.Duration, work func(context.Context) error) error
 }
 
 // BarrierConn is the barrier's own connection.

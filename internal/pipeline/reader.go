@@ -72,7 +72,12 @@ func (r *Reader) Next() (Step, error) {
 		return step, nil
 	}
 	descriptions := r.decoder.Descriptions()
-	result, err := r.decoder.Decode(message.Data)
+	var result decode.Result
+	if message.Owned {
+		result, err = r.decoder.DecodeOwned(message.Data)
+	} else {
+		result, err = r.decoder.Decode(message.Data)
+	}
 	step.Event, step.IsEvent, step.Reached = result.Event, result.Kind == decode.Insert, result.End
 	step.described, step.partition = r.decoder.Descriptions() > descriptions, result.Partition
 	if step.IsEvent {

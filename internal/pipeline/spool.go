@@ -120,9 +120,12 @@ type blockResult struct {
 }
 
 func (r blockRequest) perform(ctx context.Context, w *ledgerWriter) (result, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
-	defer cancel()
-	events, next, err := w.ledger.ReadSpool(ctx, &w.blocks, r.from)
+	var events []event.Event
+	var next event.Position
+	err := w.server.Transfer(ctx, fetchLimit, func(ctx context.Context) (err error) {
+		events, next, err = w.ledger.ReadSpool(ctx, &w.blocks, r.from)
+		return err
+	})
 	if damage, ok := errors.AsType[*store.SpoolDamage](err); ok {
 		return blockResult{damage: damage}, nil
 	}
@@ -157,4 +160,3 @@ func (NoBroker) Withdraw(string) []*event.Record              { return nil }
 func (NoBroker) InFlight() bool                               { return false }
 func (NoBroker) ClusterID() string                            { return "" }
 func (NoBroker) Close()                                       {}
-

@@ -56,7 +56,7 @@ func (u *Unrecorded) Write(ctx context.Context, ledger Ledger, server Server, he
 		return false, nil
 	}
 	for len(u.commits) > 0 {
-		if err := u.commits[0].write(ctx, ledger, u.mode, limit); err != nil {
+		if err := u.commits[0].write(ctx, ledger, server, u.mode, limit); err != nil {
 			return false, err
 		}
 		u.advance()
@@ -79,19 +79,22 @@ func (u *Unrecorded) advance() {
 }
 
 // write performs the ledger transaction.
-func (r commitRequest) write(ctx context.Context, ledger Ledger, mode Mode, limit time.Duration) error {
-	// Allow a second more for each megabyte, so that a huge event can be parked or spooled over a slow link.
-	ctx, cancel := context.WithTimeout(ctx, limit+time.Duration(r.changes.CopiedBytes()>>20)*time.Second)
-	defer cancel()
-	if r.newCluster != "" {
-		if err := ledger.SetCluster(ctx, r.newCluster); err != nil {
-			return err
+func (r commitRequest) write(ctx context.Context, ledger Ledger, server Server, mode Mode, limit time.Duration) error {
+	// After the last byte has been handed over, the network's buffers must drain, and Postgres must store it all.
+	const buffers, slowLink, slowStorage = 8 << 20, 32 << 10, 1 << 20 // The last two are in bytes a second.
+	copied := r.changes.CopiedBytes()
+	limit += time.Duration(min(copied, buffers)/slowLink+copied/slowStorage) * time.Second
+	return server.Transfer(ctx, limit, func(ctx context.Context) error {
+		if r.newCluster != "" {
+			if err := ledger.SetCluster(ctx, r.newCluster); err != nil {
+				return err
+			}
 		}
-	}
-	if mode == Backfill {
-		return ledger.Append(ctx, r.changes)
-	}
-	return ledger.Commit(ctx, r.changes)
+		if mode == Backfill {
+			return ledger.Append(ctx, r.changes)
+		}
+		return ledger.Commit(ctx, r.changes)
+	})
 }
 
 // applyTo makes the same change in a copy of the head as the transaction makes in the stored one, as far as fits compares them.

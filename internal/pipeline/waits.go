@@ -54,7 +54,7 @@ func WaitOfSession(holder replication.Session) (Wait, event.Obstacle) {
 		return ForLedger, store.WriteFault{Blocker: holder.Blockers[0]}.Obstacle()
 	case holder.Working && holder.Silent >= slowStatement:
 		obstacle := slowLedger
-		obstacle.Fix = fmt.Sprintf("look for a slow disk or a trigger: SELECT wait_event, query FROM pg_stat_activity WHERE pid = %d;", holder.PID)
+		obstacle.Fix = fmt.Sprintf("look for a slow disk or link, or a trigger: SELECT wait_event, query FROM pg_stat_activity WHERE pid = %d;", holder.PID)
 		return ForLedger, obstacle
 	}
 	return "", event.Obstacle{}

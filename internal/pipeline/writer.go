@@ -92,7 +92,7 @@ func (w *ledgerWriter) run(ctx context.Context, requests <-chan request, respons
 // commit writes the changes and the head in one transaction. Only when that has succeeded does it confirm the slot.
 func (w *ledgerWriter) commit(ctx context.Context, commit commitRequest) error {
 	began, changes := time.Now(), commit.changes
-	if err := commit.write(ctx, w.ledger, w.mode, w.timeouts.Statement); err != nil {
+	if err := commit.write(ctx, w.ledger, w.server, w.mode, w.timeouts.Statement); err != nil {
 		w.unfinished = &commit
 		return FailedWrite(err)
 	}

@@ -91,7 +91,7 @@ func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([
 	batcher := pipeline.Batcher{MaxRecords: guardBatchEvents, MaxBytes: guardBatchBytes}
 	err := eachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, func(e event.Event) error {
 		record, err := g.router.Route(e)
-		if err != nil || !batcher.Add(record, record.Size()) {
+		if err != nil || !batcher.Add(record, record.Footprint()) {
 			return err
 		}
 		return visit(batcher.Take())

@@ -37,7 +37,7 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 		return err
 	}
 	return pipeline.Pipeline{
-		Ledger: ledger, Server: connection{ledger, cfg.Slot}, Head: box.Head, Publisher: publisher,
+		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher,
 		Limits: limits, SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
 		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
 		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {
@@ -45,7 +45,7 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 			if err != nil {
 				return nil, err
 			}
-			return connection{store.New(conn, cfg.Slot), cfg.Slot}, nil
+			return connection{store.New(conn, cfg.Slot), cfg}, nil
 		},
 	}.Run(ctx, job)
 }
@@ -85,7 +85,7 @@ func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledg
 // connection makes a Store's connection a pipeline.Server and a pipeline.BarrierConn.
 type connection struct {
 	*store.Store
-	slot string
+	config config.Config
 }
 
 func (c connection) Standbys(ctx context.Context) (replication.Standbys, error) {
@@ -93,11 +93,11 @@ func (c connection) Standbys(ctx context.Context) (replication.Standbys, error) 
 }
 
 func (c connection) Slot(ctx context.Context) (*replication.Slot, error) {
-	return replication.InspectSlot(ctx, c.Conn(), c.slot)
+	return replication.InspectSlot(ctx, c.Conn(), c.config.Slot)
 }
 
 func (c connection) Retention(ctx context.Context) (replication.Retention, error) {
-	return replication.InspectRetention(ctx, c.Conn(), c.slot)
+	return replication.InspectRetention(ctx, c.Conn(), c.config.Slot)
 }
 
 func (c connection) LogRestartPoint(ctx context.Context) error {
@@ -109,6 +109,10 @@ func (c connection) WaitsForStandby(ctx context.Context, pid int32) (bool, error
 }
 
 func (c connection) WaitWasCancelled() bool { return database.WaitWasCancelled(c.Conn()) }
+
+func (c connection) Transfer(ctx context.Context, silence time.Duration, work func(context.Context) error) error {
+	return database.Transfer(ctx, c.config, c.Store, silence, work)
+}
 
 func (c connection) Close() {
 	database.Close(c.Conn())

@@ -18,5 +18,5 @@ func (s *Session) WriteUnrecorded(ctx context.Context, unrecorded *pipeline.Unre
 	if err := s.Open(brief); err != nil {
 		return false, err
 	}
-	return unrecorded.Write(ctx, s.Ledger, connection{s.Ledger, s.Config.Slot}, s.Outbox.Head)
+	return unrecorded.Write(ctx, s.Ledger, connection{s.Ledger, s.Config}, s.Outbox.Head)
 }

@@ -46,6 +46,9 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 				return err
 			}
 		}
+		if err := s.allowLargeWrite(ctx, changes.CopiedBytes()); err != nil {
+			return err
+		}
 		// The head's row lock comes first, as in SubmitRequest, so that the two cannot deadlock over parked events.
 		if err := writeHead(); err != nil {
 			return err

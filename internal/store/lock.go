@@ -43,18 +43,20 @@ func (s *Store) TryLock(ctx context.Context) (bool, error) {
 	if !locked {
 		return false, s.evictFrozenHolder(ctx)
 	}
-	_, err := s.conn.Exec(ctx, fmt.Sprint("SET idle_session_timeout = ", timescale.Of(30*time.Second).Milliseconds()))
+	s.locked = true
+	err := s.limitSilence(ctx, silenceLimit)
 	return err == nil, err
 }
 
 // evictFrozenHolder ends the session of a lock holder that froze halfway through sending a statement or reading its
-// result. No server timeout covers that case. Only sessions of the same role can be seen or ended.
+// result. No server timeout covers that case. A holder that is merely slow shows that it is alive, and is left alone.
+// Only sessions of the same role can be seen or ended.
 func (s *Store) evictFrozenHolder(ctx context.Context) error {
 	_, err := s.conn.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-		WHERE usename = current_user AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
-		  AND state_change < now() - interval '35 s' AND pid IN (SELECT pid FROM pg_locks WHERE `+heldLockSQL+`)`,
-		lockClass, s.lockID())
+		WHERE usename = current_user AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - $3::interval
+		  AND pid IN (SELECT pid FROM pg_locks WHERE `+heldLockSQL+`) AND NOT `+shownAliveSQL("$2"),
+		lockClass, s.lockID(), timescale.Of(35*time.Second))
 	return err
 }
 

@@ -1,21 +1,33 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 )
 
 // ParkedCopy is the stored copy of a parked event's row, with the topic and key that it was last routed to.
+// Its Values lie in the connection's buffer, so they are valid only during the visit. To keep them, call Clone.
 type ParkedCopy struct {
 	event.Event
 	Fault event.Fault
 	Topic string
 	Key   []byte
+}
+
+// Clone returns a copy with values of its own.
+func (c ParkedCopy) Clone() ParkedCopy {
+	c.Values = slices.Clone(c.Values)
+	for i, value := range c.Values {
+		c.Values[i] = bytes.Clone(value)
+	}
+	return c
 }
 
 const atPositionsSQL = "slot = $1 AND (epoch, lsn, index) IN (" + positionsSQL + ")"
@@ -37,7 +49,7 @@ func sendInBatches[T any](ctx context.Context, conn *pgx.Conn, items []T, queue 
 }
 
 func (s *Store) changeParked(ctx context.Context, changes event.Changes) error {
-	if err := sendInBatches(ctx, s.conn, changes.Parked, s.queuePark); err != nil {
+	if err := s.park(ctx, changes.Parked); err != nil {
 		return err
 	}
 	if err := sendInBatches(ctx, s.conn, changes.FailedAgain, s.queueRetryFailure); err != nil {
@@ -55,22 +67,6 @@ func (s *Store) changeParked(ctx context.Context, changes event.Changes) error {
 		}
 	}
 	return nil
-}
-
-func (s *Store) queuePark(batch *pgx.Batch, record *event.Record) {
-	columns := record.Layout.Columns
-	names, types := make([]string, len(columns)), make([]uint32, len(columns))
-	for i, column := range columns {
-		names[i], types[i] = column.Name, column.Type
-	}
-	at := record.Position
-	batch.Queue(`
-		INSERT INTO cdcrelay.dead_letters (slot, epoch, lsn, index, event_id, committed_at, cause, detail,
-			topic, key, size, column_names, column_types, row_values, column_modifiers, table_oid, key_hash)
-		VALUES ($1, $2, $3, $4, nullif($5, ''), $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
-			coalesce(nullif($16::oid, 0), (SELECT table_oid FROM cdcrelay.head WHERE slot = $1)), $17)`,
-		s.slot, at.Epoch, at.LSN, at.Index, record.ID, record.CommitTime, record.Fault.Cause, record.Fault.Detail,
-		record.Topic, record.Key, record.Size(), names, types, record.Values, record.Layout.Modifiers, record.Layout.Table, record.KeyHash)
 }
 
 func (s *Store) queueRetryFailure(batch *pgx.Batch, failure event.RetryFailure) {
@@ -106,6 +102,10 @@ func (s *Store) EachParkedAt(ctx context.Context, positions []event.Position, vi
 }
 
 func (s *Store) eachParked(ctx context.Context, limit int, visit func(ParkedCopy) error, where string, args ...any) error {
+	return s.readLarge(ctx, func() error { return s.scanParked(ctx, limit, visit, where, args) })
+}
+
+func (s *Store) scanParked(ctx context.Context, limit int, visit func(ParkedCopy) error, where string, args []any) error {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT epoch, lsn, index, committed_at, cause, detail, topic, key, column_names, column_types, row_values,
 		       column_modifiers, coalesce(table_oid, 0)
@@ -118,9 +118,13 @@ func (s *Store) eachParked(ctx context.Context, limit int, visit func(ParkedCopy
 		var names []string
 		var types []uint32
 		var stored event.Layout
+		var values []pgtype.DriverBytes
 		if err := rows.Scan(&l.Position.Epoch, &l.Position.LSN, &l.Position.Index, &l.CommitTime,
-			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &l.Values, &stored.Modifiers, &stored.Table); err != nil {
+			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &values, &stored.Modifiers, &stored.Table); err != nil {
 			return fmt.Errorf("reading a dead letter: %w", err)
+		}
+		for _, value := range values {
+			l.Values = append(l.Values, value)
 		}
 		for i, name := range names {
 			stored.Columns = append(stored.Columns, event.Column{Name: name, Type: types[i]})

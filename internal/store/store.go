@@ -22,6 +22,8 @@ type Store struct {
 	conn       *pgx.Conn
 	slot       string
 	generation int64
+	// locked is set once the connection holds the relay's lock.
+	locked bool
 	// waitsForStandbys makes the ledger's commits synchronous.
 	waitsForStandbys bool
 }

@@ -68,9 +68,11 @@ func (f WriteFault) Obstacle() event.Obstacle {
 // The upper half of the lock's key names the relay. The lower half is the SQLSTATE, read as a number in base 36.
 const sqlstateBase = 36
 
-// relayNoteSQL is the condition on pg_locks that finds the locks with such keys for the relay whose lock id is $1.
-const relayNoteSQL = `locktype = 'advisory' AND granted AND classid = $1 AND objsubid = 1
-	AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+// relayNoteSQL is the condition on pg_locks that finds the locks with such keys for the relay whose lock id is the given parameter.
+func relayNoteSQL(lockID string) string {
+	return `locktype = 'advisory' AND granted AND classid = ` + lockID + ` AND objsubid = 1
+		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+}
 
 func (s *Store) noteKey(fault WriteFault) int64 {
 	code, _ := strconv.ParseInt(fault.Code, sqlstateBase, 32) // An SQLSTATE is five digits or letters.
@@ -95,7 +97,7 @@ func (s *Store) ShownWriteFault(ctx context.Context) (*WriteFault, error) {
 	var code int64
 	err := s.conn.QueryRow(ctx, `
 		SELECT objid::bigint, coalesce(usename, ''), coalesce((pg_blocking_pids(pid))[1], 0)
-		FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE `+relayNoteSQL+` AND objid::bigint < 36 ^ 5 ORDER BY pid LIMIT 1`,
+		FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE `+relayNoteSQL("$1")+` AND objid::bigint < 36 ^ 5 ORDER BY pid LIMIT 1`,
 		s.lockID()).Scan(&code, &fault.Role, &fault.Blocker)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil

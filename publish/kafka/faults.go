@@ -61,7 +61,7 @@ func topicFault(name string, code sarama.KError) *event.Fault {
 
 // maxRecordBytes leaves room in sarama's largest request for framing, and for a codec that makes data grow.
 func maxRecordBytes() int {
-	return int(sarama.MaxRequestSize) - 1<<20
+	return min(event.MaxRecordBytes, int(sarama.MaxRequestSize)-1<<20)
 }
 
 // knownFault returns the reason why a record cannot be sent, if that is known without trying.

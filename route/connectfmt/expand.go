@@ -35,45 +35,63 @@ func (e Expansion) Expand(text []byte, schemaName string) ([]byte, *Schema, erro
 		return nil, nil, nil
 	}
 	root, limit := &shape{}, allowance+growth*len(text)
-	e.merge(root, document)
+	e.merge(root, document, 0)
 	var schema *Schema
 	if schemaName != "" {
 		budget := limit
 		if schema = root.schema(schemaName, &budget); budget < 0 {
 			return nil, nil, ErrTooLarge
-		} else if schema == nil || document.kind != kindStruct {
+		} else if schema == nil || document.nodes[0].kind != kindStruct {
 			return nil, nil, nil
 		}
 	}
-	expanded := root.appendValue(make([]byte, 0, len(text)), document, limit)
+	expanded := root.appendValue(make([]byte, 0, len(text)), document, 0, limit)
 	if len(expanded) > limit {
 		return nil, nil, ErrTooLarge
 	}
 	return expanded, schema, nil
 }
 
-// merge adds a value to the shape. It returns a hash of the schema that the value would have by itself.
-func (e Expansion) merge(s *shape, value *node) uint64 {
-	s.kinds |= value.kind
+// merge adds a node's value to the shape. It returns a hash of the schema that the value would have by itself.
+func (e Expansion) merge(s *shape, d *document, at int) uint64 {
+	kind := d.nodes[at].kind
+	s.kinds |= kind
 	var content uint64
-	if value.kind == kindArray && len(value.elements) == 0 {
-		content = e.merge(&shape{}, &node{kind: kindString}) // An empty array counts as one of strings.
+	switch {
+	case d.isEmptyArray(at):
+		content = schemaHash(kindString, 0) // An empty array counts as one of strings.
+	case kind == kindArray:
+		content = e.mergeElements(s, d, at)
+	case kind == kindStruct:
+		content = e.mergeMembers(s, d, at)
 	}
-	for i, element := range value.elements {
-		if s.element == nil {
-			s.element = &shape{}
-		}
-		own := e.merge(s.element, element)
-		if i == 0 {
-			content = own
-		}
-		s.element.mixed = s.element.mixed || own != content
-		s.element.hasNull = s.element.hasNull || element.kind == kindNull
+	return schemaHash(kind, content)
+}
+
+func schemaHash(of kind, content uint64) uint64 {
+	return maphash.Comparable(seed, [2]uint64{uint64(of), content})
+}
+
+func (e Expansion) mergeElements(s *shape, d *document, array int) (first uint64) {
+	if s.element == nil {
+		s.element = &shape{}
 	}
-	for _, name := range value.names {
-		member := value.members[name]
-		isEmptyArray := member.kind == kindArray && len(member.elements) == 0
-		if member.kind == kindNull && !e.KeepNulls || isEmptyArray && !e.KeepEmptyArrays {
+	for element := range d.children(array) {
+		own := e.merge(s.element, d, element)
+		if element == array+1 {
+			first = own
+		}
+		s.element.mixed = s.element.mixed || own != first
+		s.element.hasNull = s.element.hasNull || d.nodes[element].kind == kindNull
+	}
+	return first
+}
+
+func (e Expansion) mergeMembers(s *shape, d *document, object int) (content uint64) {
+	names, values := d.members(object)
+	for _, name := range names {
+		member := values[name]
+		if d.nodes[member].kind == kindNull && !e.KeepNulls || d.isEmptyArray(member) && !e.KeepEmptyArrays {
 			continue
 		}
 		if s.members == nil {
@@ -82,35 +100,38 @@ func (e Expansion) merge(s *shape, value *node) uint64 {
 		if s.members[name] == nil {
 			s.names, s.members[name] = append(s.names, name), &shape{}
 		}
-		content = maphash.Comparable(seed, [3]uint64{content, maphash.String(seed, name), e.merge(s.members[name], member)})
+		content = maphash.Comparable(seed, [3]uint64{content, maphash.String(seed, name), e.merge(s.members[name], d, member)})
 	}
-	return maphash.Comparable(seed, [2]uint64{uint64(value.kind), content})
+	return content
 }
 
-// appendValue writes a value with all the members of its shape. It gives up once out is longer than limit.
-func (s *shape) appendValue(out []byte, value *node, limit int) []byte {
-	switch {
+// appendValue writes a node's value with all the members of its shape. It gives up once out is longer than limit.
+func (s *shape) appendValue(out []byte, d *document, at, limit int) []byte {
+	switch kind := d.nodes[at].kind; {
 	case len(out) > limit:
 		return out
-	case value == nil:
-		return append(out, nullNode.scalar...)
-	case value.kind == kindString:
-		return AppendQuoted(out, value.scalar)
-	case value.kind == kindArray:
+	case kind == kindString:
+		return AppendQuoted(out, d.scalar(at))
+	case kind == kindArray:
 		out = append(out, '[')
-		for i, element := range value.elements {
-			out = s.element.appendValue(appendComma(out, i), element, limit)
+		for element := range d.children(at) {
+			out = s.element.appendValue(appendComma(out, element-at-1), d, element, limit)
 		}
 		return append(out, ']')
-	case value.kind == kindStruct:
+	case kind == kindStruct:
+		_, values := d.members(at)
 		out = append(out, '{')
 		for i, name := range s.names {
 			out = append(AppendQuoted(appendComma(out, i), name), ':')
-			out = s.members[name].appendValue(out, value.members[name], limit)
+			if member, present := values[name]; present {
+				out = s.members[name].appendValue(out, d, member, limit)
+			} else {
+				out = append(out, "null"...)
+			}
 		}
 		return append(out, '}')
 	}
-	return append(out, value.scalar...)
+	return append(out, d.scalar(at)...)
 }
 
 // schema returns the shape's schema, or nil if values of two types share a place. Each nested name repeats its parent's,

@@ -28,6 +28,8 @@ type faults struct {
 	// bytesPerSecond limits what all the clients together can send, if it is not zero. The link is busy until busyUntil.
 	bytesPerSecond int
 	busyUntil      time.Time
+	// slowResponses makes the answers share that link.
+	slowResponses bool
 	// commitSent is closed, and forgotten, at the next Kafka commit.
 	commitSent chan struct{}
 	// produceSent is closed, and forgotten, at the next Kafka produce request, which also sets hold.
@@ -95,6 +97,11 @@ func (p *Proxy) Delay(roundTrip time.Duration) { p.change(func() { p.faults.roun
 // Slow limits the bandwidth towards the targets, which all connections share.
 func (p *Proxy) Slow(bytesPerSecond int) {
 	p.change(func() { p.faults.bytesPerSecond = bytesPerSecond })
+}
+
+// SlowBothWays is Slow for the answers too.
+func (p *Proxy) SlowBothWays(bytesPerSecond int) {
+	p.change(func() { p.faults.bytesPerSecond, p.faults.slowResponses = bytesPerSecond, true })
 }
 
 // Refuse resets the present connections, and each new one as it arrives.
@@ -222,9 +229,7 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 		if !p.passes(f, response) {
 			continue
 		}
-		if !response {
-			time.Sleep(p.reserve(len(c.data)))
-		}
+		time.Sleep(p.reserve(len(c.data), response))
 		if !response && isEndTxn(c.data) {
 			p.noteCommit(f)
 		}
@@ -238,10 +243,10 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 }
 
 // reserve books a slow link for some bytes, and returns how long it will be until they have crossed it.
-func (p *Proxy) reserve(size int) time.Duration {
+func (p *Proxy) reserve(size int, response bool) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.faults.bytesPerSecond == 0 {
+	if p.faults.bytesPerSecond == 0 || response && !p.faults.slowResponses {
 		return 0
 	}
 	wait := max(0, time.Until(p.faults.busyUntil)) + time.Duration(size)*time.Second/time.Duration(p.faults.bytesPerSecond)
