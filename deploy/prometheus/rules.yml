@@ -36,8 +36,19 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Events of {{ $labels.database }} (slot {{ $labels.slot }}) are {{ $value | humanizeDuration }} behind"
+          summary: >-
+            Events of {{ $labels.database }} (slot {{ $labels.slot }}) are {{ $value | humanizeDuration }} behind
+            {{- range printf "max by (cause) (cdcrelay_waiting{namespace=%q, job=%q, database=%q, slot=%q, cause!=''}) == 1"
+            $labels.namespace $labels.job $labels.database $labels.slot | query }}, because of: {{ .Labels.cause }}{{ end }}
           runbook_url: docs/operations.md#stalled
+
+      - alert: CdcrelayLedgerUnwritable
+        expr: max by (namespace, job, database, slot, cause) (cdcrelay_waiting{on="ledger", cause!="ledger_slow"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The relay of {{ $labels.database }} (slot {{ $labels.slot }}) cannot write its ledger: {{ $labels.cause }}"
+          runbook_url: docs/operations.md#ledger-unwritable
 
       - alert: CdcrelayWALHeld
         expr: max by (namespace, job, database, slot) (cdcrelay_slot_retained_wal_bytes) > scalar(cdcrelay:wal_budget:bytes)

@@ -70,6 +70,33 @@ tests:
       - eval_time: 8m
         alertname: CdcrelayBlocked
 
+  - name: a wait that lasts names its cause
+    interval: 30s
+    input_series:
+      - series: 'cdcrelay_waiting{job="relay", instance="a", database="shop", slot="cdcrelay_shop", on="kafka", cause="quota"}'
+        values: 1x6 stale
+      - series: 'cdcrelay_waiting{job="relay", instance="a", database="shop", slot="cdcrelay_shop", on="ledger", cause="ledger_full"}'
+        values: _x8 1x4 stale
+      - series: 'cdcrelay_lag_seconds{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 120x6 stale
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: CdcrelayStalled
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: critical}
+            exp_annotations:
+              summary: "Events of shop (slot cdcrelay_shop) are 2m 0s behind, because of: quota"
+              runbook_url: docs/operations.md#stalled
+      - eval_time: 3m
+        alertname: CdcrelayLedgerUnwritable
+      - eval_time: 6m
+        alertname: CdcrelayLedgerUnwritable
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: critical, cause: ledger_full}
+            exp_annotations:
+              summary: "The relay of shop (slot cdcrelay_shop) cannot write its ledger: ledger_full"
+              runbook_url: docs/operations.md#ledger-unwritable
+
   - name: an old event stalls
     interval: 30s
     input_series:
