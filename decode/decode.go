@@ -71,6 +71,11 @@ func (d *Decoder) InTransaction() bool {
 	return d.inTransaction
 }
 
+// CommitLSN is the LSN at which the latest transaction to have begun commits.
+func (d *Decoder) CommitLSN() event.LSN {
+	return d.next.LSN
+}
+
 // Descriptions counts the times that the stream has described an outbox table. It does so before the first
 // insert, and before the next one after any change to the table or the publication.
 func (d *Decoder) Descriptions() int {

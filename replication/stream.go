@@ -137,7 +137,7 @@ func missingPublication(message string) error {
 func explainStream(answer *pgconn.PgError) error {
 	if found := RowTooLarge(answer); found != nil {
 		found.Kind = problem.Gap
-		return found
+		return UnsendableRow{found}
 	}
 	switch answer.Code {
 	case pgerrcode.UndefinedObject:
@@ -148,6 +148,11 @@ func explainStream(answer *pgconn.PgError) error {
 	}
 	return fmt.Errorf("reading the replication stream: %w", answer)
 }
+
+// UnsendableRow ends a stream at a row that is too large. A stream that starts after that row's transaction works.
+type UnsendableRow struct{ error }
+
+func (e UnsendableRow) Unwrap() error { return e.error }
 
 // RowTooLarge returns the problem if an error says that Postgres cannot print a row, or nil. The text of a row, in which a
 // bytea takes twice its size, must stay below 1 GB.
@@ -160,7 +165,7 @@ func RowTooLarge(answer *pgconn.PgError) *problem.Error {
 	return problem.New(problem.Setup, "an outbox row is too large for Postgres to send: its text, in which a bytea takes twice its size, "+
 		"passes 1 GB, so the row must be shortened (%s)", answer.Message).
 		WithFix("find the row whose octet_length(<payload column>) is above 500000000, and UPDATE it to a smaller payload, such as a reference " +
-			"to the data. Then run `cdcrelay recover`, which publishes it and the events behind it from the table")
+			"to the data. Then run `cdcrelay recover`, which publishes it and the events behind it")
 }
 
 // Drained reports whether the next Receive will have to wait for the network.

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"cdcrelay/decode"
@@ -30,6 +31,8 @@ type Stream interface {
 type Reader struct {
 	stream  Stream
 	decoder *decode.Decoder
+	// readableFrom is what ReadableFrom returns.
+	readableFrom event.LSN
 }
 
 // OpenReader streams the inserts into these tables from where the head stands. It takes over the connection.
@@ -60,6 +63,9 @@ type Step struct {
 func (r *Reader) Next() (Step, error) {
 	message, err := r.stream.Receive()
 	if err != nil {
+		if _, unsendable := errors.AsType[replication.UnsendableRow](err); unsendable && r.decoder.InTransaction() {
+			r.readableFrom = r.decoder.CommitLSN() + 1
+		}
 		return Step{}, err
 	}
 	step := Step{keepalive: message.Data == nil, sentAt: message.SentAt}
@@ -85,6 +91,10 @@ func (r *Reader) Next() (Step, error) {
 	}
 	return step, err
 }
+
+// ReadableFrom returns where a new stream can go on, if this one has ended at a row that Postgres cannot send. That leaves
+// out the rest of the row's transaction. Otherwise it returns 0. Call it only after the reading has ended.
+func (r *Reader) ReadableFrom() event.LSN { return r.readableFrom }
 
 // Wake makes Next return soon, with a keepalive. Any goroutine may call it.
 func (r *Reader) Wake() { r.stream.RequestKeepalive() }

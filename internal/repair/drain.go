@@ -37,16 +37,22 @@ func (r *recovery) drainAll(ctx context.Context) error {
 
 // drainOnlyCopies publishes the old slot's events for which the cut's snapshot had no row.
 func (r *recovery) drainOnlyCopies(ctx context.Context, at *cut) error {
+	return pastUnsendableRows(func(from event.LSN) (event.LSN, error) { return r.drainOnlyCopiesFrom(ctx, at, from) })
+}
+
+func (r *recovery) drainOnlyCopiesFrom(ctx context.Context, at *cut, from event.LSN) (readableFrom event.LSN, err error) {
 	if _, err := r.awaitOldSlot(ctx); err != nil {
-		return err
+		return 0, err
 	}
 	box, err := r.outboxAtCut(ctx, at)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	reader, _, err := openSlot(ctx, r.cfg, box.Head, at.box.Table)
+	start := *box.Head
+	start.Progress.Confirmable = max(start.Progress.Confirmable, from)
+	reader, _, err := openSlot(ctx, r.cfg, &start, at.box.Table)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer reader.Close()
 	job := drainJob(r.log, reader, at.start)
@@ -54,7 +60,18 @@ func (r *recovery) drainOnlyCopies(ctx context.Context, at *cut) error {
 	job.Filter = func(_ context.Context, records []*event.Record) ([]*event.Record, error) {
 		return slices.DeleteFunc(records, func(record *event.Record) bool { return !isOnlyCopy(record.Position) }), nil
 	}
-	return r.publish(ctx, box, job)
+	err = r.publish(ctx, box, job)
+	return reader.ReadableFrom(), err
+}
+
+// pastUnsendableRows carries a reading of the old slot on behind each transaction with a row that Postgres cannot send, since
+// the slot may hold the only copies of later events. read returns Reader.ReadableFrom, and is given that at its next call.
+func pastUnsendableRows(read func(from event.LSN) (event.LSN, error)) (err error) {
+	for from := event.LSN(0); ; {
+		if from, err = read(from); from == 0 || err != nil {
+			return err
+		}
+	}
 }
 
 // awaitOldSlot returns the slot once it has no reader.

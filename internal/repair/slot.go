@@ -62,17 +62,21 @@ func eachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, hea
 	visited, db := *head, ledger.Conn()
 	visited.Progress.Confirmable = head.Progress.Resume()
 	return untilDescribed(func() error {
-		slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
-		if err != nil || slot == nil || slot.Lost {
-			return err
-		}
-		reader, flushed, err := openSlot(ctx, cfg, &visited, table)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		defer context.AfterFunc(ctx, reader.Close)()
-		return readUnsent(reader, &visited.Progress, flushed, visit)
+		return pastUnsendableRows(func(from event.LSN) (event.LSN, error) {
+			slot, err := AwaitIdleSlot(ctx, db, cfg.Slot)
+			if err != nil || slot == nil || slot.Lost {
+				return 0, err
+			}
+			visited.Progress.Confirmable = max(visited.Progress.Confirmable, from)
+			reader, flushed, err := openSlot(ctx, cfg, &visited, table)
+			if err != nil {
+				return 0, err
+			}
+			defer reader.Close()
+			defer context.AfterFunc(ctx, reader.Close)()
+			err = readUnsent(reader, &visited.Progress, flushed, visit)
+			return reader.ReadableFrom(), err
+		})
 	})
 }
 

@@ -107,6 +107,9 @@ func TestRowThatPostgresCannotSendIsNamedAndLosesNoOtherEvent(t *testing.T) {
 	r := newRigWithBinaryPayloads(t, Options{})
 	relay := r.StartListening()
 	want := []Expected{{ID: insertBytes(r, "a", 1)}, {ID: insertBytes(r, "a", 540_000_000)}, {ID: insertBytes(r, "a", 1)}}
+	// The slot holds the only copy of this one, behind the row that it cannot send.
+	want = append(want, Expected{ID: insertBytes(r, "a", 1)})
+	r.Exec(`DELETE FROM outbox WHERE id::text = $1`, want[3].ID)
 	for i := range want {
 		want[i].Topic, want[i].Key = r.Topic("order"), "a"
 	}
@@ -116,9 +119,9 @@ func TestRowThatPostgresCannotSendIsNamedAndLosesNoOtherEvent(t *testing.T) {
 	if wait := r.WaitStatus(inspect.Blocked, "recover").WaitingFor; !strings.Contains(wait.Detail, "too large") {
 		t.Errorf("status says %+v", wait)
 	}
-	r.MustExit(1, []string{"octet_length"}, "recover")
+	r.MustExit(1, []string{"octet_length"}, "recover", "--allow-missing")
 	r.Exec(`UPDATE outbox SET payload = 'a reference' WHERE octet_length(payload) > 500000000`)
-	r.MustRun("recover")
+	r.MustRun("recover", "--allow-missing")
 	r.WaitStatus(inspect.Healthy, "")
 	r.Delivered(want)
 }
