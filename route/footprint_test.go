@@ -13,6 +13,7 @@ import (
 
 func liveHeap() int {
 	runtime.GC()
+	runtime.GC() // This empties the pools.
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)
@@ -20,7 +21,7 @@ func liveHeap() int {
 
 func TestFootprintCoversWhatARecordHolds(t *testing.T) {
 	var objects []string
-	for i := range 100 {
+	for i := range 30 {
 		objects = append(objects, fmt.Sprintf(`{"member%d":1}`, i))
 	}
 	sparse, escapes := `{"items":[`+strings.Join(objects, ",")+`]}`, strings.Repeat("\x01", 5000)

@@ -133,7 +133,10 @@ func (s *Store) scanParked(ctx context.Context, limit int, visit func(ParkedCopy
 			layout = &stored
 		}
 		l.Layout = layout
-		if err := visit(l); err != nil {
+		err := visit(l)
+		// pgx reuses this slice, and would keep a huge row in memory until another query had as many columns.
+		clear(rows.RawValues())
+		if err != nil {
 			return err
 		}
 	}

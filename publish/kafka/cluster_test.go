@@ -35,7 +35,7 @@ func TestClusterDescribesTopicsWithoutCreatingThem(t *testing.T) {
 	equal(t, "absent topic exists", infos[1].Exists || f.TopicInfo("absent") != nil, false)
 	equal(t, "cause", infos[1].Fault.Cause, event.TopicMissing)
 	equal(t, "topic without the right to its config", infos[2],
-		TopicInfo{Name: payments, Exists: true, Partitions: 1, ReplicationFactor: 3})
+		TopicInfo{Name: payments, Exists: true, Partitions: 1, ReplicationFactor: 3, InSync: 3})
 }
 
 func TestDialSaysWhyItFailed(t *testing.T) {

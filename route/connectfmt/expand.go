@@ -1,8 +1,10 @@
 package connectfmt
 
 import (
+	"bytes"
 	"errors"
 	"hash/maphash"
+	"sync"
 )
 
 // ErrTooLarge is for a document that would grow many times over. That happens to an array of objects with different
@@ -10,6 +12,10 @@ import (
 var ErrTooLarge = errors.New("the expanded JSON is too large")
 
 var seed = maphash.MakeSeed()
+
+const largestKeptBuffer = 2 << 20
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Expansion rewrites a JSON document as Debezium's outbox router and JsonConverter do between them.
 type Expansion struct {
@@ -45,9 +51,15 @@ func (e Expansion) Expand(text []byte, schemaName string) ([]byte, *Schema, erro
 			return nil, nil, nil
 		}
 	}
-	expanded := root.appendValue(make([]byte, 0, len(text)), document, 0, limit)
+	// Growing a buffer for each document would leave several times its size as garbage.
+	buffer := buffers.Get().(*[]byte)
+	expanded := root.appendValue((*buffer)[:0], document, 0, limit)
 	if len(expanded) > limit {
 		return nil, nil, ErrTooLarge
+	}
+	if cap(expanded) <= largestKeptBuffer {
+		*buffer, expanded = expanded, bytes.Clone(expanded)
+		buffers.Put(buffer)
 	}
 	return expanded, schema, nil
 }
