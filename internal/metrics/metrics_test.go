@@ -34,7 +34,7 @@ func sampleAged(age time.Duration) sample {
 
 func fullPage(t *testing.T) string {
 	t.Helper()
-	return get(t, "/metrics", relay.Activity{Role: relay.Active}, sampleAged(0)).Body.String()
+	return get(t, "/metrics", relay.Activity{Role: relay.Active, Topics: []pipeline.TopicCount{{Topic: "orders"}}}, sampleAged(0)).Body.String()
 }
 
 func readRepositoryFile(t *testing.T, path string) string {
