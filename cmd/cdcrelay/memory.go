@@ -5,8 +5,8 @@ import (
 	"runtime/debug"
 )
 
-// heapLimit leaves room, within 64 MiB resident, for the program's code and the runtime's slack.
-const heapLimit = 40 << 20
+// heapLimit leaves room, within 64 MiB resident, for the runtime's slack and for the program's code, which takes up to 28 MiB.
+const heapLimit = 34 << 20
 
 // tuneMemory makes the garbage collector run rarely while the heap is small, and often near heapLimit.
 // The limit is soft: an event that is too large for it slows the relay down, but does not fail it.
