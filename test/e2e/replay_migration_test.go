@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"math"
 	"reflect"
 	"testing"
 
+	"cdcrelay/event"
+	"cdcrelay/internal/store"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -81,5 +84,44 @@ func TestReplaysCheckGivesWayToARewriteAndGoesOnWhereItWas(t *testing.T) {
 	result := r.ReplayResult(running.WaitExit(Patience))
 	if !reflect.DeepEqual(replayableParts(recordsOfReplay(r, result.Run)), replayableParts(recordsOfReplay(r, ""))) || result.Sent != 1000 {
 		t.Errorf("got %+v", result)
+	}
+}
+
+// Such events were not counted as pruned when the replay began, so it would otherwise leave them out without a word.
+func TestWalkOverManySnapshotsStillMeetsTheLinesThatCleanupTakesMeanwhile(t *testing.T) {
+	r, relay := newReplayRig(t, Options{})
+	r.InsertMany(Load{Rows: 10})
+	r.WaitPublished(10)
+	relay.Stop()
+	conn, err := r.DB.Acquire(t.Context())
+	Must(t, err)
+	defer conn.Release()
+	walk := func(earlier *store.Cut) (lines int, cut store.Cut) {
+		snapshot, err := store.New(conn.Conn(), r.Slot).OpenHistorySnapshot(t.Context())
+		Must(t, err)
+		defer snapshot.Discard(t.Context())
+		if cut, err = snapshot.Cut(t.Context()); earlier != nil {
+			cut = *earlier
+		}
+		Must(t, err)
+		all := store.Range{To: event.Position{LSN: math.MaxInt64}}
+		Must(t, snapshot.EachPublished(t.Context(), all, cut, 0, func(entries []store.PublishedEntry) (bool, error) {
+			for _, entry := range entries {
+				lines += len(entry.Receipts)
+			}
+			return true, nil
+		}))
+		return lines, cut
+	}
+	_, before := walk(nil)
+
+	r.StartRelay("--retention", "0s")
+	r.InsertMany(Load{Rows: 5})
+	awaitOutboxIDs(r)
+	if lines, _ := walk(&before); lines != 10 {
+		t.Errorf("the walk that began earlier meets %d lines, want 10", lines)
+	}
+	if lines, _ := walk(nil); lines != 0 {
+		t.Errorf("a new walk meets %d lines that are counted as pruned", lines)
 	}
 }
