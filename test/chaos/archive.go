@@ -18,7 +18,7 @@ const (
 	replayedSpan = 30 * time.Second
 )
 
-var replayArchived = fault{"replay deleted rows from the archive", relayLane | postgresLane | commandLane, 3, (*strike).replayArchived}
+var replayArchived = fault{"replay deleted rows from the archive", relayLane | postgresLane | commandLane, 2, (*strike).replayArchived}
 
 // replayArchived switches the archive on if it is off. It sometimes switches it off afterwards, so that a run has both.
 func (s *strike) replayArchived() error {

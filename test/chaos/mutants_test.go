@@ -1,4 +1,4 @@
-//go:build servers && long
+//go:build servers
 
 package chaos
 
@@ -36,66 +36,76 @@ var waitForRetry = fault{"wait for a parked event's retry", deliveryLanes, 0, fu
 	return s.awaitQuery("it has left", "SELECT count(*) = 0 FROM cdcrelay.dead_letters WHERE event_id = $1", id)
 }}
 
-func TestCheckerCatchesBrokenRelays(t *testing.T) {
-	const weighsGap = "Loss(ctx context.Context) (reason string, err error) {"
-	for _, mutant := range []struct {
-		name string
-		mutation
-		plan []fault
-		want checker.Breach
-	}{
-		{
-			"confirms what it has only read",
-			mutation{"checkpoint/state.go", "s.window.progress()", "event.Progress{Next: s.window.next, Confirmable: s.window.reached}"},
-			slices.Repeat([]fault{killUnanswered}, 8), checker.Lost,
-		},
-		{
-			"lets a held event pass",
-			mutation{"checkpoint/parking.go", "return heldFault", "return nil"},
-			slices.Repeat([]fault{waitForRetry}, 3), checker.OutOfOrder,
-		},
-		{
-			"skips the ledger write",
-			mutation{"internal/store/ledger.go", "event.Published, changes.Published)", "event.Published, nil)"},
-			[]fault{killRelay, stopCleanly, dropSlot, killRelay}, checker.Repeated,
-		},
-		{
-			"resends listed events when it recovers",
-			mutation{"internal/store/rows.go", "from := r.UnlistedSQL(slot)", `from := r.UnlistedSQL("another")`},
-			[]fault{killRelay, killRelay, dropSlot, killRelay}, checker.Repeated,
-		},
-		{
-			"does not wait for the standby",
-			mutation{"internal/pipeline/barrier.go", "case standbys.Synchronous() || standbys.ListsSlots:", "case false:"},
-			slices.Repeat([]fault{promoteLagging}, 4), checker.Undone,
-		},
-		{
-			"drops a slot that holds the only copy",
-			mutation{"internal/repair/guard.go", "return inTable[record] || recovered[record.ID]", "return true || recovered[record.ID]"},
-			[]fault{releaseDeleted}, checker.Lost,
-		},
-		{
-			"does not reconcile",
-			mutation{"internal/reconcile/reconcile.go", "p.publishChanged(ctx)", "error(nil)"},
-			[]fault{attachFilled}, checker.Lost,
-		},
-		{
-			"recovers without evidence",
-			mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "", nil;`},
-			[]fault{eraseInGap}, checker.Lost,
-		},
-		{
-			"asks for consent after every gap",
-			mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "rows may be gone", nil;`},
-			[]fault{dropSlot}, checker.NeedlessDemand,
-		},
-	} {
-		t.Run(mutant.name, func(t *testing.T) {
-			verdict := run(t, options{seed: 1, plan: mutant.plan, brokers: 1, buildFlags: []string{"-overlay", mutant.overlay(t)}})
-			if len(verdict.Breaches[mutant.want]) == 0 {
-				t.Errorf("the checker found nothing %q", mutant.want)
-			}
-		})
+const weighsGap = "Loss(ctx context.Context) (reason string, err error) {"
+
+// mutants are relays with one fault each, with a plan that brings it out and the breach that the checker must then find.
+var mutants = []struct {
+	name string
+	mutation
+	plan []fault
+	want checker.Breach
+}{
+	{
+		"confirms what it has only read",
+		mutation{"checkpoint/state.go", "s.window.progress()", "event.Progress{Next: s.window.next, Confirmable: s.window.reached}"},
+		slices.Repeat([]fault{killUnanswered}, 8), checker.Lost,
+	},
+	{
+		"lets a held event pass",
+		mutation{"checkpoint/parking.go", "return heldFault", "return nil"},
+		slices.Repeat([]fault{waitForRetry}, 3), checker.OutOfOrder,
+	},
+	{
+		"skips the ledger write",
+		mutation{"internal/store/ledger.go", "event.Published, changes.Published)", "event.Published, nil)"},
+		[]fault{killRelay, stopCleanly, dropSlot, killRelay}, checker.Repeated,
+	},
+	{
+		"resends listed events when it recovers",
+		mutation{"internal/store/rows.go", "from := r.UnlistedSQL(slot)", `from := r.UnlistedSQL("another")`},
+		[]fault{killRelay, killRelay, dropSlot, killRelay}, checker.Repeated,
+	},
+	{
+		"does not wait for the standby",
+		mutation{"internal/pipeline/barrier.go", "case standbys.Synchronous() || standbys.ListsSlots:", "case false:"},
+		slices.Repeat([]fault{promoteLagging}, 4), checker.Undone,
+	},
+	{
+		"drops a slot that holds the only copy",
+		mutation{"internal/repair/release.go", "return r.spool(ctx)", "return nil"},
+		[]fault{releaseDeleted}, checker.Lost,
+	},
+	{
+		"does not reconcile",
+		mutation{"internal/reconcile/reconcile.go", "p.publishChanged(ctx)", "error(nil)"},
+		[]fault{attachFilled}, checker.Lost,
+	},
+	{
+		"recovers without evidence",
+		mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "", nil;`},
+		[]fault{eraseInGap}, checker.Lost,
+	},
+	{
+		"asks for consent after every gap",
+		mutation{"internal/evidence/evidence.go", weighsGap, weighsGap + `return "rows may be gone", nil;`},
+		[]fault{dropSlot}, checker.NeedlessDemand,
+	},
+	{
+		"leaves events out of the spool",
+		mutation{"checkpoint/spool.go", "if settled(record.Position) {", "if settled(record.Position) || record.Position.Index == 1 {"},
+		[]fault{spoolAndKill}, checker.PassedOver,
+	},
+	{
+		"archives the wrong commit time",
+		mutation{"internal/store/archive.go", "rows[i] = *receipts[i].Row", "rows[i] = *receipts[i].Row; rows[i].CommitTime = time.Now()"},
+		[]fault{replayArchived}, checker.WrongReplay,
+	},
+}
+
+// Running the mutants takes minutes. This tells at once when a change of the relay has outdated one.
+func TestMutantsFitTheSource(t *testing.T) {
+	for _, mutant := range mutants {
+		t.Run(mutant.name, func(t *testing.T) { mutant.overlay(t) })
 	}
 }
 
