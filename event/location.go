@@ -27,7 +27,7 @@ type Location struct {
 	Offset    int64
 	Partition int32
 	// Recovered is set if an earlier process wrote the record, so that its offset may be below those acknowledged before it.
-	// The ledger does not store it.
+	// The ledger stores it only for a whole entry.
 	Recovered bool
 }
 

@@ -19,7 +19,7 @@ import (
 
 func newReplayCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:         "replay --from LSN|TIME|earliest",
+		Use:         "replay --from LSN|TIME|earliest | --only-missing",
 		Short:       "Publish a range of events again",
 		Annotations: showSettings("config", "database-url", "slot", "brokers"),
 		Long: `Send the published events of a range again: the same records in the same order for each key,
@@ -29,10 +29,12 @@ Each event's row comes from the archive (see --archive), or else from the outbox
 was when it was published. Run it with the relay's own settings; the relay keeps running.
 
 It checks the whole range before it sends anything. Both ends are included, and each is an LSN, a time
-(UTC unless it has a zone), a date, an age such as 2h, or earliest.`,
+(UTC unless it has a zone), a date, an age such as 2h, or earliest.
+With --only-missing it sends just the events that "cdcrelay verify --kafka" finds lost, and needs no --from.`,
 		Example: `  cdcrelay replay --from 2h --dry-run
   cdcrelay replay --from 16/B374D848 --only-topic outbox.event.order --rate 500
-  cdcrelay replay --from '2026-03-14 09:00+01' --to 2026-03-14 --into orders.rebuild`,
+  cdcrelay replay --from '2026-03-14 09:00+01' --to 2026-03-14 --into orders.rebuild
+  cdcrelay replay --only-missing`,
 		Args: cobra.NoArgs,
 	}
 	var options replay.Options
@@ -41,6 +43,7 @@ It checks the whole range before it sends anything. Both ends are included, and 
 	flags.String("to", "", "the `end`, written like --from (default: where the ledger ends)")
 	flags.StringSliceVar(&options.Topics, "only-topic", nil, "only events that were published to this `topic` (repeatable)")
 	flags.StringArrayVar(&options.Keys, "only-key", nil, "only events with this `key` (repeatable)")
+	flags.BoolVar(&options.OnlyMissing, "only-missing", false, "only events that Kafka has lost; their new offsets are recorded")
 	flags.StringVar(&options.Into, "into", "", "send every event to this `topic` instead of its own")
 	flags.IntVar(&options.Rate, "rate", 0, "send at most this many `events` a second (default: no limit)")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check the range and count its events, and send nothing")
@@ -48,7 +51,6 @@ It checks the whole range before it sends anything. Both ends are included, and 
 	flags.BoolVar(&options.AllowChanged, "allow-changed", false, "route every event by today's settings, and send outbox rows as they are now")
 	flags.BoolVar(&options.Force, "force", false, "send to a compacted topic, where old values can replace newer ones")
 	yes := flags.BoolP("yes", "y", false, "do not ask on a terminal")
-	cobra.CheckErr(cmd.MarkFlagRequired("from"))
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -76,27 +78,39 @@ It checks the whole range before it sends anything. Both ends are included, and 
 	return cmd
 }
 
+// readRangeFlags parses --from and --to. One that is not given is an open end.
+func readRangeFlags(cmd *cobra.Command) (from, to replay.Bound, err error) {
+	for _, end := range []struct {
+		flag  string
+		bound *replay.Bound
+	}{{"from", &from}, {"to", &to}} {
+		if !cmd.Flags().Changed(end.flag) {
+			continue
+		}
+		if *end.bound, err = replay.ParseBound(cmd.Flags().Lookup(end.flag).Value.String()); err != nil {
+			return from, to, problem.New(problem.Usage, "--%s is %s", end.flag, err).
+				WithFix("write it like 16/B374D848, '2026-03-14 09:00:00+01', 2026-03-14, 2h or earliest")
+		}
+	}
+	return from, to, nil
+}
+
 // readReplayFlags parses the range and checks the other flags. It refuses an empty value, because that
 // comes from an unset shell variable more often than from a wish for the default.
 func readReplayFlags(cmd *cobra.Command, options *replay.Options) (err error) {
 	flags := cmd.Flags()
-	for _, end := range []struct {
-		flag  string
-		bound *replay.Bound
-	}{{"from", &options.From}, {"to", &options.To}} {
-		if !flags.Changed(end.flag) {
-			continue
-		}
-		if *end.bound, err = replay.ParseBound(flags.Lookup(end.flag).Value.String()); err != nil {
-			return problem.New(problem.Usage, "--%s is %s", end.flag, err).
-				WithFix("write it like 16/B374D848, '2026-03-14 09:00:00+01', 2026-03-14, 2h or earliest")
-		}
+	if options.From, options.To, err = readRangeFlags(cmd); err != nil {
+		return err
 	}
 	for i, topic := range options.Topics {
 		options.Topics[i] = strings.TrimSpace(topic)
 	}
 	notTopic := func(name string) bool { return strings.Contains(name, "{") || route.CheckTopic(name) != nil }
 	switch {
+	case !flags.Changed("from") && !options.OnlyMissing:
+		return problem.New(problem.Usage, "replay needs --from").WithFix("give an LSN, a time, an age such as 2h, or earliest; or pass --only-missing")
+	case flags.Changed("into") && options.OnlyMissing:
+		return problem.New(problem.Usage, "--only-missing mends the events' own topics, so it does not go with --into").WithFix("leave one of them out")
 	case options.Rate < 0:
 		return problem.New(problem.Usage, "--rate is negative").WithFix("give a number of events a second, or leave it out")
 	case flags.Changed("into") && notTopic(options.Into):
@@ -127,6 +141,12 @@ func printReplay(w io.Writer, result *replay.Result) {
 	default:
 		fmt.Fprintf(w, "Events sent: %d, with the header replay=%s.\n", result.Sent, result.Run)
 	}
+	if result.Kafka != nil && result.Sent > 0 {
+		fmt.Fprintln(w, "These events now come after later events of their keys, wherever Kafka still had those.")
+	}
+	if len(result.LossesEnded) > 0 {
+		fmt.Fprintf(w, "The relay no longer reports a loss in %s.\n", printable(strings.Join(result.LossesEnded, ", ")))
+	}
 	if result.Resume != "" {
 		fmt.Fprintf(w, "Not finished. To resume: --from %s\n", result.Resume)
 	}
@@ -140,6 +160,13 @@ func printReplayPlan(w io.Writer, plan *replay.Result) {
 	fmt.Fprintf(w, "Range: %s to %s.\nThe ledger can replay %s.\n", plan.From, end, plan.Available)
 	if plan.OpenEnded {
 		fmt.Fprintln(w, "Events that the relay has yet to deliver are left to it.")
+	}
+	if found := plan.Kafka; found != nil {
+		fmt.Fprintf(w, "Lost by Kafka: %d. Left out: %d that it has, %d expired, and %d that could not be checked.\n",
+			found.Lost, found.Present, found.Expired, found.Unchecked)
+		if plan.Events > 0 && plan.Run == "" {
+			fmt.Fprintln(w, "Sent again, they will come after later events of their keys.")
+		}
 	}
 	for _, topic := range slices.Sorted(maps.Keys(plan.Topics)) {
 		fmt.Fprintf(w, "%12d  %s\n", plan.Topics[topic], printable(topic))

@@ -29,7 +29,8 @@ func newStatusCommand(app *app) *cobra.Command {
 		Long: `Show whether a relay is active, what delivery waits for, the lag, the WAL that the slot holds,
 the range that can be replayed, and the parked events.
 
-It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active or delivery is stalled.
+It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active, if delivery is
+stalled, or if the relay has seen a topic lose events.
 
 With --fleet it prints a line for each relay, the worst first, and exits 1 if any needs attention.`,
 		Example: "  cdcrelay status\n  cdcrelay status --watch\n  cdcrelay status --json\n  cdcrelay status --fleet /etc/cdcrelay/fleet",
@@ -138,6 +139,10 @@ func printStatus(w io.Writer, s inspect.Status) {
 		row("Archive:", "%d events in %s, kept for %s", a.Events, display.FormatBytes(a.Bytes), display.FormatSeconds(a.AgeSeconds))
 		row("", "%s to %s", a.From, a.To)
 		row("", "%s to %s", a.FromTime.Format(time.RFC3339), a.ToTime.Format(time.RFC3339))
+	}
+	if loss := s.Loss(); loss != nil {
+		row("Lost events:", "%s; noticed at %s", loss.Cause, s.Losses[0].NoticedAt.UTC().Format(time.RFC3339))
+		row("", "%s", loss.Fix)
 	}
 	if s.InDoubt > 0 {
 		row("In doubt:", "%d rows, which are neither sent nor deleted: see `cdcrelay verify`", s.InDoubt)

@@ -19,9 +19,9 @@ func newTraceCommand(app *app) *cobra.Command {
 		Use:         "trace ID | --key KEY",
 		Short:       "Say what became of one event, or of a key's events",
 		Annotations: showSettings("config", "database-url", "slot"),
-		Long: `Say whether an event is published, parked, discarded, skipped, pending or unknown, with its LSN
+		Long: `Say whether an event is published, parked, spooled, discarded, skipped, pending or unknown, with its LSN
 and times, and its topic, partition and offset. With --key, list the events of that key, oldest first.
-It exits 1 if it finds nothing. An event whose row has been cleaned up is unknown.
+It exits 1 if it finds nothing.
 
 A service can ask the same in SQL: SELECT * FROM cdcrelay.locate('ID');`,
 		Example: "  cdcrelay trace 0b9c1c0e-5f0b-4c56-9d5e-3a1f6f1d2c44\n  cdcrelay trace --key 42",
@@ -66,16 +66,21 @@ func traceID(cmd *cobra.Command, app *app, output *output, id string) error {
 func traceKey(cmd *cobra.Command, app *app, output *output, query store.KeyQuery) error {
 	var trace store.KeyTrace
 	var head *store.Head
+	var forgotten *time.Time
 	err := database.WithStore(cmd.Context(), app.config, func(ledger *store.Store) (err error) {
-		if head, err = preflight.RequireHead(cmd.Context(), ledger, app.config); err == nil {
-			trace, err = ledger.TraceKey(cmd.Context(), head, query)
+		if head, err = preflight.RequireHead(cmd.Context(), ledger, app.config); err != nil {
+			return err
 		}
+		if forgotten, err = ledger.ForgottenUpTo(cmd.Context()); err != nil {
+			return err
+		}
+		trace, err = ledger.TraceKey(cmd.Context(), head, query)
 		return err
 	})
 	if err != nil {
 		return explainUnfinished(cmd, err)
 	}
-	if err := output.print(trace, func(w io.Writer) { printKeyTrace(w, trace, head.Pruned) }); err != nil || len(trace.Events) > 0 {
+	if err := output.print(trace, func(w io.Writer) { printKeyTrace(w, trace, forgotten) }); err != nil || len(trace.Events) > 0 {
 		return err
 	}
 	return problem.New(problem.Setup, "neither the outbox nor the ledger has an event with this key").
@@ -99,7 +104,7 @@ func printTrace(w io.Writer, trace store.TraceResult) {
 	text("Detail:", trace.Detail)
 }
 
-func printKeyTrace(w io.Writer, trace store.KeyTrace, pruned store.Pruned) {
+func printKeyTrace(w io.Writer, trace store.KeyTrace, forgotten *time.Time) {
 	cell := func(value *string) string {
 		if value == nil {
 			return "-"
@@ -121,8 +126,8 @@ func printKeyTrace(w io.Writer, trace store.KeyTrace, pruned store.Pruned) {
 	if trace.Incomplete != "" {
 		fmt.Fprintf(w, "Pending events and those from before the upgrade are not listed: %s.\n", printable(trace.Incomplete))
 	}
-	if pruned.CommitTime != nil {
-		fmt.Fprintf(w, "Events committed up to %s may have left the ledger with their rows.\n", *timeText(pruned.CommitTime))
+	if forgotten != nil {
+		fmt.Fprintf(w, "Events committed up to %s may have left the ledger with their rows.\n", *timeText(forgotten))
 	}
 }
 

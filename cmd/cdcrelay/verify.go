@@ -16,20 +16,30 @@ func newVerifyCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "verify",
 		Short:       "Check that every outbox row was published",
-		Annotations: showSettings("config", "database-url", "slot"),
+		Annotations: showSettings("config", "database-url", "slot", "brokers"),
 		Long: `Compare the outbox with the ledger, and list the rows that were missed, are parked or are in doubt.
 
 It exits 0 only if every event that had committed when it began is published, skipped or discarded. It exits 1
 if a row was missed or is in doubt, an event is parked or not sent yet, or the slot cannot be trusted.
-It is safe under load, and needs no Kafka.`,
-		Example: "  cdcrelay verify\n  cdcrelay verify --wait 1m --json",
+It is safe under load, and needs no Kafka.
+
+With --kafka it checks the next step instead: that the record at each offset in the ledger is that event. It exits 1
+if Kafka has lost any, or cannot be read. Events that retention or compaction has removed are no failure.`,
+		Example: "  cdcrelay verify\n  cdcrelay verify --wait 1m --json\n  cdcrelay verify --kafka --from 2h",
 		Args:    cobra.NoArgs,
 	}
 	var options inspect.VerifyOptions
 	cmd.Flags().DurationVar(&options.Wait, "wait", 10*time.Second, "how long a running relay gets to settle the rows on their way")
+	kafka := addVerifyKafkaFlags(cmd)
 	output := addJSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := kafka.checkUse(cmd); err != nil {
+			return err
+		}
+		if kafka.wanted {
+			return kafka.run(cmd, app, output)
+		}
 		if isTerminal(os.Stderr) {
 			options.Step = func(doing string) { fmt.Fprintln(os.Stderr, doing+"…") }
 		}

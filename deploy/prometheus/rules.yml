@@ -74,6 +74,13 @@ groups:
           summary: "{{ $value }} events of {{ $labels.database }} (slot {{ $labels.slot }}) wait in the spool, and are not published"
           runbook_url: docs/operations.md#spooling
 
+      - alert: CdcrelayKafkaLostEvents
+        expr: max by (namespace, job, database, slot) (cdcrelay_topics_with_lost_events) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka has lost events of {{ $labels.database }} (slot {{ $labels.slot }}): run cdcrelay verify --kafka"
+          runbook_url: docs/operations.md#kafka-lost-events
+
       - alert: CdcrelayDeadLetters
         expr: max by (namespace, job, database, slot) (cdcrelay_dead_letters) > 0
         for: 1m

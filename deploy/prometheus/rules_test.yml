@@ -227,6 +227,24 @@ tests:
               summary: "The instances of shop (slot cdcrelay_shop) have different settings"
               runbook_url: docs/operations.md#settings-differ
 
+  - name: lost events are reported at once, and until they are mended
+    interval: 30s
+    input_series:
+      - series: 'cdcrelay_topics_with_lost_events{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 0x3 1x9 0x10
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: CdcrelayKafkaLostEvents
+      - eval_time: 2m
+        alertname: CdcrelayKafkaLostEvents
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: critical}
+            exp_annotations:
+              summary: "Kafka has lost events of shop (slot cdcrelay_shop): run cdcrelay verify --kafka"
+              runbook_url: docs/operations.md#kafka-lost-events
+      - eval_time: 8m
+        alertname: CdcrelayKafkaLostEvents
+
   - name: the figures are missed once no instance has them
     interval: 30s
     input_series:

@@ -9,6 +9,7 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/display"
+	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -91,16 +92,22 @@ type Status struct {
 	ParkedGroups []store.ParkedGroup `json:"parked_groups"`
 	// InDoubt counts the rows that wait for an operator's decision, as of the last comparison with the ledger.
 	InDoubt int64 `json:"in_doubt"`
+	// Losses are the topics that the relay has seen lose events, and that have not been mended since.
+	Losses []store.TopicLoss `json:"losses"`
 	// Partial is set if a lock kept the schema from being read. The replayable range and the counts of events are then unknown.
 	Partial bool `json:"partial,omitempty"`
 
 	rangeReadAt time.Time
 }
 
-// Problem returns the error that `status` exits with. It is nil if a relay is active, and delivery is not stalled.
+// Problem returns the error that `status` exits with. It is nil if a relay is active, delivery is not stalled,
+// and no topic has lost events.
 func (s Status) Problem() error {
 	switch s.State {
 	case Healthy, Waiting:
+		if loss := s.Loss(); loss != nil {
+			return loss
+		}
 		return nil
 	case Stalled:
 		return problem.New(problem.Setup, "delivery is stalled: %s", s.WaitingFor.Detail).WithFix("%s", s.WaitingFor.Fix)
@@ -108,6 +115,9 @@ func (s Status) Problem() error {
 		return problem.New(problem.Setup, "%s", s.WaitingFor.Detail).WithFix("%s", s.WaitingFor.Fix)
 	}
 }
+
+// Loss puts the Losses into words, or is nil if there are none.
+func (s Status) Loss() *problem.Error { return kafkacheck.LossProblem(s.Losses) }
 
 // ReadStatus reports how delivery stands. It needs only SELECT on the cdcrelay schema, and reads neither Kafka nor the
 // outbox. It measures the WAL's rate since an earlier Status. Given none, it takes a second to do that.
@@ -161,6 +171,9 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		if s.Archive, err = ledger.ArchiveSummary(ctx, seen.head); err != nil {
 			return Status{}, err
 		}
+	}
+	if s.Losses, err = ledger.Losses(ctx); err != nil {
+		return Status{}, err
 	}
 	if s.InDoubt, err = ledger.CountDoubts(ctx); err != nil {
 		return Status{}, err

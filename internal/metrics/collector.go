@@ -91,6 +91,7 @@ func (p page) server(last sample, role relay.Role) {
 	if hasParked {
 		p.gauge("dead_letters", "Parked events, with those held behind them.", float64(last.parked))
 		p.gauge("spooled_events", "Events that wait in the spool, and are not published yet.", float64(last.spooled))
+		p.gauge("topics_with_lost_events", "Topics that were deleted, made anew or cut short, and have not been mended.", float64(last.lossyTopics))
 	}
 	if !hasWAL {
 		return

@@ -33,6 +33,7 @@ type sample struct {
 	// behindFor is how long the server has had WAL that this instance, if it is active, has not settled.
 	behindFor       time.Duration
 	parked, spooled int64
+	lossyTopics     int
 	parkedAt        time.Time
 	// holderWait and holderCause say what the relay's session waits for inside Postgres. They are read only while the ledger is slow.
 	holderWait  pipeline.Wait
@@ -96,7 +97,11 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 	if next.spooled, err = ledger.CountSpooled(ctx); err != nil {
 		return err
 	}
-	next.parkedAt = now
+	losses, err := ledger.Losses(ctx)
+	if err != nil {
+		return err
+	}
+	next.lossyTopics, next.parkedAt = len(losses), now
 	s.last.Store(&next)
 	s.warning = rate.Sometimes{}
 	return database.CheckShutdown(ctx, s.config, ledger.Conn())

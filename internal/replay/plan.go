@@ -103,19 +103,27 @@ func (r *replay) begin(ctx context.Context, ledger *store.Store, deadline time.T
 		DryRun: r.DryRun, From: r.formatFrom(), To: r.formatTo(), OpenEnded: r.openEnded(), Available: store.ReplayableOf(r.spans, r.head),
 		Topics: map[string]int64{}, Omitted: []Flawed{}, Pruned: r.startsWithinPruned(), Undelivered: undelivered,
 	}
+	if r.OnlyMissing {
+		result.Pruned = false // Events that cleanup has taken matter only if they are lost, and the walk then names them.
+	}
 	if err := r.checkRange(result); err != nil {
 		return err
 	}
 	if err := r.checkOnlyTopics(ctx); err != nil {
 		return err
 	}
-	if err := r.countUnsendable(ctx, result); err != nil {
-		return err
-	}
 	if r.routers.routings, err = ledger.Routings(ctx); err != nil {
 		return err
 	}
 	if r.walk.cut, err = r.snapshot.Cut(ctx); err != nil {
+		return err
+	}
+	if r.OnlyMissing {
+		err = r.beginMending(ctx, ledger)
+	} else {
+		err = r.countUnsendable(ctx, result)
+	}
+	if err != nil {
 		return err
 	}
 	r.result, r.onlyToday = result, r.AllowChanged || r.mistakesTopic()

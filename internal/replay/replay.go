@@ -3,10 +3,12 @@
 // A replay has two passes. The check (plan.go) walks the range's lines (walk.go), takes each event's row from the archive or
 // else from the outbox, and routes it as it was routed then (routing.go). It keeps the records (staging.go), and lets go of
 // Postgres. Only then is the user asked, and are the records sent (send.go). A replay writes nothing to Postgres, so the
-// live relay and its cleanup neither notice it nor disturb it.
+// live relay and its cleanup neither notice it nor disturb it. The exception is --only-missing (mend.go), which records the
+// new offsets.
 package replay
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -14,6 +16,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -29,6 +32,9 @@ type Options struct {
 	Into string
 	// Rate is the most events a second, or 0 for no limit.
 	Rate int
+
+	// OnlyMissing sends only the events that Kafka has lost, and records their new offsets.
+	OnlyMissing bool
 
 	DryRun, AllowMissing, AllowChanged, Force bool
 
@@ -78,6 +84,11 @@ type Result struct {
 	Parked      int64 `json:"parked"`
 	Discarded   int64 `json:"discarded"`
 	Undelivered int64 `json:"undelivered"`
+
+	// Kafka is the check that has chosen the events, with OnlyMissing.
+	Kafka *kafkacheck.Report `json:"kafka,omitempty"`
+	// LossesEnded are the topics about which the relay has stopped reporting a loss.
+	LossesEnded []string `json:"losses_ended,omitempty"`
 }
 
 // replay is one call of Run.
@@ -95,6 +106,8 @@ type replay struct {
 
 	walk   walk
 	staged staging
+	// mending is nil without OnlyMissing.
+	mending *mending
 	// result is nil until the range is fixed.
 	result       *Result
 	firstChanged Flawed
@@ -103,7 +116,11 @@ type replay struct {
 // Run checks the whole range, and then sends it. Once the check is through, there is a Result even beside an error.
 func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (*Result, error) {
 	r := &replay{Options: options, cfg: cfg, log: log}
-	usesKafka := !r.DryRun || len(cfg.Brokers) > 0
+	if r.OnlyMissing && r.From.kind == earliest {
+		r.From = Bound{} // The check goes back further than the rows do.
+	}
+	defer func() { r.mending.close() }()
+	usesKafka := !r.DryRun || r.OnlyMissing || len(cfg.Brokers) > 0
 	if usesKafka {
 		if err := r.reachKafka(ctx); err != nil {
 			return nil, beforeSending(ctx, err)
@@ -115,20 +132,30 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Optio
 	}
 
 	err := r.checkRows()
+	if r.mending != nil {
+		r.result.Kafka, err = r.mending.report, cmp.Or(r.mending.report.Unfinished(), err)
+	}
 	if err == nil && usesKafka {
 		err = r.checkTopics(ctx)
 	}
-	if err != nil || r.DryRun || r.result.Events == 0 {
+	if err != nil || r.DryRun {
 		return r.result, beforeSending(ctx, err)
+	}
+	if r.result.Events == 0 {
+		return r.result, r.endLosses(ctx)
 	}
 	if err := r.Approve(r.result); err != nil {
 		return nil, err
 	}
 	r.result.Run = r.now.Time.UTC().Format("20060102T150405Z") + "-" + rand.Text()[:8]
-	if err := r.send(ctx); err != nil {
+	send := r.send
+	if r.mending != nil {
+		send = r.mend
+	}
+	if err := send(ctx); err != nil {
 		return r.result, r.withResume(err)
 	}
-	return r.result, nil
+	return r.result, r.endLosses(ctx)
 }
 
 func beforeSending(ctx context.Context, err error) error {
@@ -138,8 +165,12 @@ func beforeSending(ctx context.Context, err error) error {
 	return database.Explain(err)
 }
 
-// kafkaOptions returns options that accept any cluster, since filling another one is a use of replay.
+// kafkaOptions returns options that accept any cluster, since filling another one is a use of replay. But the ledger's
+// offsets are those of the relay's own cluster, so OnlyMissing accepts no other.
 func (r *replay) kafkaOptions() kafka.Options {
+	if r.OnlyMissing && r.head != nil {
+		return r.cfg.KafkaOptions(r.log, r.head.ClusterID)
+	}
 	return r.cfg.KafkaOptions(r.log, "")
 }
 

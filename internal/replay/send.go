@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
+	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/timescale"
@@ -32,7 +34,7 @@ const (
 	stopLimit = 3 * time.Second
 )
 
-var replayHeader = []byte("replay")
+var replayHeader = []byte(kafkacheck.ReplayHeader)
 
 // costOf is the memory that a staged record takes until Kafka acknowledges it: its bytes, its structs and its places in queues.
 func costOf(record *event.Record) int {
@@ -70,9 +72,13 @@ func (r *replay) send(ctx context.Context) error {
 	s := &sender{
 		publisher: publisher, budget: checkpoint.NewBudget(budgetBytes), rate: r.Rate,
 		pending: map[*event.Record]struct{}{}, unread: r.staged.first(),
-		onAcknowledged: func(events int) {
-			r.result.Sent += int64(events)
-			r.Sent(events)
+		onAcknowledged: func(records []*event.Record) error {
+			r.result.Sent += int64(len(records))
+			r.Sent(len(records))
+			if r.mending == nil {
+				return nil
+			}
+			return r.mending.noteAcknowledged(ctx, records)
 		},
 	}
 	if err = s.run(reading, batches); err == nil {
@@ -126,7 +132,7 @@ type sender struct {
 	publisher      publish.Publisher
 	budget         checkpoint.Budget
 	rate           int
-	onAcknowledged func(events int)
+	onAcknowledged func([]*event.Record) error
 
 	pending map[*event.Record]struct{}
 	unread  event.Position
@@ -188,8 +194,7 @@ func (s *sender) handle(reply publish.Reply) error {
 		s.budget.Free(costOf(record))
 		delete(s.pending, record)
 	}
-	s.onAcknowledged(len(report.Acknowledged))
-	if err != nil {
+	if err := cmp.Or(err, s.onAcknowledged(report.Acknowledged)); err != nil {
 		return err
 	}
 	if len(report.Refused) > 0 {
@@ -229,6 +234,9 @@ func (r *replay) withResume(err error) error {
 	cause, fix := err.Error(), "run the same command with --from "+r.result.Resume
 	if r.result.To != "" {
 		fix += " --to " + r.result.To
+	}
+	if r.OnlyMissing {
+		fix, r.result.Resume = "run the same command again, which sends what is still missing", ""
 	}
 	if found, ok := errors.AsType[*problem.Error](err); ok {
 		cause, fix = found.Cause, found.Fix+". Then "+fix

@@ -19,6 +19,8 @@ var snapshotAge = timescale.Of(2 * time.Second)
 type line struct {
 	*event.Receipt
 	seq int64
+	// gone is set if the event is known to have lost its last copy.
+	gone bool
 }
 
 // walk is how far the check has come. It lasts from snapshot to snapshot, and is exact at every moment, because a migration
@@ -36,8 +38,12 @@ type walk struct {
 // walkOn checks further lines, until there are no more or the snapshot has grown old.
 func (r *replay) walkOn(ctx context.Context) error {
 	deadline, cutShort := time.Now().Add(snapshotAge), false
+	check := r.checkChunk
+	if r.mending != nil {
+		check = r.checkLost
+	}
 	err := r.snapshot.EachPublished(ctx, r.selected, r.walk.cut, r.walk.seq, func(entries []store.PublishedEntry) (bool, error) {
-		checked, err := r.checkChunk(ctx, entries)
+		checked, err := check(ctx, entries)
 		r.Checked(checked)
 		cutShort = checked > 0 && time.Now().After(deadline)
 		return !cutShort, err
@@ -65,7 +71,7 @@ func (r *replay) checkChunk(ctx context.Context, entries []store.PublishedEntry)
 			return checked, err
 		}
 		for i := range entry.Receipts {
-			l := line{&entry.Receipts[i], entry.Seq}
+			l := line{&entry.Receipts[i], entry.Seq, entry.Gone[entry.Receipts[i].Position]}
 			if l.seq == r.walk.seq && l.Position.Before(r.walk.next) {
 				continue
 			}
@@ -119,7 +125,9 @@ func (r *replay) fromOutbox(ctx context.Context, lines []line, visit func(l line
 		ids[i] = l.ID
 	}
 	return r.snapshot.EachRowOf(ctx, ids, func(i int, row *event.Event) error {
-		if row != nil {
+		if lines[i].gone {
+			row = nil
+		} else if row != nil {
 			row.Position, row.CommitTime = lines[i].Position, lines[i].CommitTime
 		}
 		return visit(lines[i], row, false)

@@ -58,7 +58,8 @@ func entryColumns(receipts []event.Receipt) pgx.StrictNamedArgs {
 		"epoch": receipts[0].Position.Epoch, "min_lsn": event.LSN(slices.Min(lsns)), "max_lsn": event.LSN(slices.Max(lsns)),
 		"min_commit": slices.MinFunc(commitTimes, time.Time.Compare), "max_commit": slices.MaxFunc(commitTimes, time.Time.Compare),
 		"routing_checksum": int32(receipts[0].Basis.Routing), "payload_type": receipts[0].Basis.PayloadType,
-		"topics": topics.names, "topic_ids": topics.ids, "topic_clusters": topics.clusters,
+		"out_of_order": slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Location.Recovered }),
+		"topics":       topics.names, "topic_ids": topics.ids, "topic_clusters": topics.clusters,
 
 		"ids": ids, "lsns": lsns, "indexes": indexes, "commit_times": commitTimes, "topic_numbers": topicNumbers,
 		"checksums": checksums, "payload_checksums": payloadSums, "placements": placementsOf(receipts),

@@ -93,7 +93,7 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 var appendEntrySQL = func() string {
 	columns := append([]string{
 		"slot", "outcome", "epoch", "min_lsn", "max_lsn", "min_commit", "max_commit", "routing_checksum", "payload_type",
-		"topics", "topic_ids", "topic_clusters",
+		"out_of_order", "topics", "topic_ids", "topic_clusters",
 	}, lineColumns...)
 	return `
 		WITH settled AS (

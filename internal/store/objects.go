@@ -42,6 +42,8 @@ var objects = []object{
 	{tableKind, "spool", 2, readWrite},
 	{functionKind, "count_unlisted", 2, execute},
 	{functionKind, "locate", 2, execute},
+	{tableKind, "topic_ends", 2, readWrite},
+	{tableKind, "losses", 2, readWrite},
 	{tableKind, "archive", 2, readWrite},
 	{tableKind, "retired", 2, readWrite},
 	{tableKind, "routings", 2, readWrite},

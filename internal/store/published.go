@@ -24,8 +24,11 @@ type Cut struct {
 	lastSeq int64
 	// snapshot is a pg_snapshot. An event that had lost its last copy by then is counted as pruned or as a hole. One
 	// that loses it later is not, so the walk must still visit its line.
-	snapshot string
+	snapshot *string
 }
+
+// IncludeGone makes the walk visit the lines of all the events that have lost their last copy too.
+func (c *Cut) IncludeGone() { c.snapshot = nil }
 
 // Cut returns the history as this snapshot has it.
 func (v *Snapshot) Cut(ctx context.Context) (cut Cut, err error) {
@@ -41,12 +44,14 @@ type PublishedEntry struct {
 	Receipts []event.Receipt
 	// Block is nil unless the archive has the entry.
 	Block *ArchivedBlock
+	// Gone has the events that have lost their last copy, after Cut.IncludeGone. A row with such an id is another event's.
+	Gone map[event.Position]bool
 }
 
 // walkedSQL is the FROM and WHERE of the entries from seq $11 to $12 that may have selected lines, as of the snapshot $13.
 // Transaction ids above all of today's come from before a restore.
 const walkedSQL = `FROM cdcrelay.history h WHERE slot = $1 AND outcome = 'published' AND seq BETWEEN $11 AND $12 AND ` + overlapsSQL + `
-	AND (gone_by IS NULL OR NOT pg_visible_in_snapshot(gone_by, $13::text::pg_snapshot) AND gone_by < pg_snapshot_xmax(pg_current_snapshot()))`
+	AND (gone_by IS NULL OR $13::text IS NULL OR NOT pg_visible_in_snapshot(gone_by, $13::text::pg_snapshot) AND gone_by < pg_snapshot_xmax(pg_current_snapshot()))`
 
 // EachPublished visits the entries that have selected lines, from the entry firstSeq on, in the order of their publishing.
 // It gives them in chunks of some thousand lines. The visitor may use the Snapshot, and returns false to end the walk early.
@@ -99,20 +104,23 @@ func (v *Snapshot) chunkEnds(ctx context.Context, selected Range, cut Cut, first
 
 func (v *Snapshot) readChunk(ctx context.Context, selected Range, cut Cut, firstSeq, lastSeq int64) (entries []PublishedEntry, err error) {
 	var (
-		seq  int64
 		part entryArrays
+		gone bool
 	)
-	rows, _ := v.tx.Query(ctx, "SELECT seq, epoch, topics, ids, lsns, indexes, commit_times, topic_numbers, checksums, placements "+walkedSQL+" ORDER BY seq",
+	rows, _ := v.tx.Query(ctx, "SELECT "+entryArraysSQL+", gone_at IS NOT NULL AND $13::text IS NULL "+walkedSQL+" ORDER BY seq",
 		selected.args(v.slot, firstSeq, lastSeq, cut.snapshot)...)
-	_, err = pgx.ForEachRow(rows, []any{
-		&seq, &part.epoch, &part.topics, &part.ids, &part.lsns, &part.indexes, &part.commitTimes, &part.topicNumbers, &part.checksums, &part.placements,
-	}, func() error {
+	_, err = pgx.ForEachRow(rows, append(part.targets(), &gone), func() error {
+		part.scanned()
 		// Cleanup may have split an entry into several parts.
-		if len(entries) == 0 || entries[len(entries)-1].Seq != seq {
-			entries = append(entries, PublishedEntry{Seq: seq})
+		if len(entries) == 0 || entries[len(entries)-1].Seq != part.Seq {
+			entries = append(entries, PublishedEntry{Seq: part.Seq, Gone: map[event.Position]bool{}})
 		}
 		entry := &entries[len(entries)-1]
+		before := len(entry.Receipts)
 		entry.Receipts = part.appendSelected(entry.Receipts, selected)
+		for i := before; gone && i < len(entry.Receipts); i++ {
+			entry.Gone[entry.Receipts[i].Position] = true
+		}
 		return nil
 	})
 	if err != nil {
@@ -139,28 +147,41 @@ func (v *Snapshot) addBlocks(ctx context.Context, entries []PublishedEntry) erro
 	return err
 }
 
-// entryArrays are the columns of a published entry that a replay needs.
+// entryArrays are the columns of a published entry that a replay or a check of Kafka needs.
 type entryArrays struct {
-	epoch                               uint32
-	topics, ids                         []string
-	lsns, indexes                       []int64
-	commitTimes                         []time.Time
-	topicNumbers, checksums, placements []int32
+	EntryLocations
+	epoch                 uint32
+	ids                   []string
+	lsns, indexes         []int64
+	commitTimes           []time.Time
+	checksums, placements []int32
+}
+
+// entryArraysSQL is the select list for entryArrays.targets.
+const entryArraysSQL = locationColumnsSQL + ", epoch, ids, lsns, indexes, commit_times, checksums, placements"
+
+func (e *entryArrays) targets() []any {
+	return append(e.EntryLocations.targets(), &e.epoch, &e.ids, &e.lsns, &e.indexes, &e.commitTimes, &e.checksums, &e.placements)
+}
+
+func (e *entryArrays) receipt(i int) event.Receipt {
+	receipt := event.Receipt{
+		ID: e.ids[i], Position: event.Position{Epoch: e.epoch, LSN: event.LSN(e.lsns[i]), Index: uint32(e.indexes[i])},
+		CommitTime: e.commitTimes[i], Checksum: uint32(e.checksums[i]),
+	}
+	receipt.Topic, receipt.Location = e.At(i)
+	if e.placements == nil {
+		receipt.Placement = event.PlacementUnknown
+	} else if len(e.placements) > 0 {
+		receipt.Placement = event.Placement(e.placements[i])
+	}
+	return receipt
 }
 
 func (e *entryArrays) appendSelected(receipts []event.Receipt, selected Range) []event.Receipt {
 	receipts = slices.Grow(receipts, len(e.ids))
-	for i, id := range e.ids {
-		receipt := event.Receipt{
-			ID: id, Position: event.Position{Epoch: e.epoch, LSN: event.LSN(e.lsns[i]), Index: uint32(e.indexes[i])},
-			CommitTime: e.commitTimes[i], Topic: e.topics[e.topicNumbers[i]-1], Checksum: uint32(e.checksums[i]),
-		}
-		if e.placements == nil {
-			receipt.Placement = event.PlacementUnknown
-		} else if len(e.placements) > 0 {
-			receipt.Placement = event.Placement(e.placements[i])
-		}
-		if selected.contains(&receipt) {
+	for i := range e.ids {
+		if receipt := e.receipt(i); selected.contains(&receipt) {
 			receipts = append(receipts, receipt)
 		}
 	}

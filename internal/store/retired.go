@@ -28,6 +28,7 @@ func (s *Store) retireLines(ctx context.Context, entry *entry, places []int32, b
 		INSERT INTO cdcrelay.retired OVERRIDING USER VALUE
 		SELECT l.*, 0, $3, CASE WHEN a.seq IS NULL THEN clock_timestamp() END, CASE WHEN a.seq IS NULL THEN pg_current_xact_id() END
 		FROM cdcrelay.ledger l LEFT JOIN cdcrelay.archive a ON (a.slot, a.seq) = (l.slot, l.seq) WHERE l.slot = $1 AND l.seq = $2
+		FOR UPDATE OF l -- or else the copy could miss offsets that Relocate is just writing
 		RETURNING part, gone_at IS NULL`, s.slot, entry.Seq, byRelay).Scan(&part, &archived)
 	if err != nil || len(places) == len(entry.lines) {
 		return archived, err

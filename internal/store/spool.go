@@ -65,9 +65,9 @@ func (s *Store) changeSpool(ctx context.Context, changes event.Changes) error {
 func (s *Store) insertSpoolBlock(ctx context.Context, spooled event.SpoolBlock) error {
 	n := len(spooled.Records)
 	events, ids, lsns, commitTimes := make([]event.Event, n), make([]string, n), make([]int64, n), make([]time.Time, n)
-	keyHashes := make([]int64, n)
+	indexes, keyHashes := make([]int64, n), make([]int64, n)
 	for i, record := range spooled.Records {
-		keyHashes[i] = int64(record.KeyHash)
+		indexes[i], keyHashes[i] = int64(record.Position.Index), int64(record.KeyHash)
 		events[i], ids[i], lsns[i], commitTimes[i] = record.Event, record.ID, int64(record.Position.LSN), record.CommitTime
 	}
 	if err := s.nameTable(ctx, events); err != nil {
@@ -75,10 +75,10 @@ func (s *Store) insertSpoolBlock(ctx context.Context, spooled event.SpoolBlock) 
 	}
 	next := spooled.Next()
 	_, err := s.conn.Exec(ctx, `
-		INSERT INTO cdcrelay.spool (slot, epoch, from_lsn, from_index, next_lsn, next_index, min_lsn, min_commit, ids, lsns, commit_times, key_hashes, block)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
+		INSERT INTO cdcrelay.spool (slot, epoch, from_lsn, from_index, next_lsn, next_index, min_lsn, min_commit, ids, lsns, indexes, commit_times, key_hashes, block)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
 		s.slot, next.Epoch, spooled.From.LSN, spooled.From.Index, next.LSN, next.Index, events[0].Position.LSN, events[0].CommitTime,
-		ids, lsns, commitTimes, keyHashes, block.Encode(events))
+		ids, lsns, indexes, commitTimes, keyHashes, block.Encode(events))
 	return err
 }
 

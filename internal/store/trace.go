@@ -13,7 +13,7 @@ import (
 // TraceResult says what became of one event. It is a row of the function cdcrelay.locate.
 type TraceResult struct {
 	ID string `json:"id"`
-	// Status is published, discarded, skipped, parked, pending or unknown.
+	// Status is published, discarded, skipped, parked, spooled, pending or unknown.
 	Status      string     `json:"status"`
 	LSN         *string    `json:"lsn"`
 	CommittedAt *time.Time `json:"committed_at"`
@@ -40,9 +40,12 @@ func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 // and index narrow that only if parts says that they were given. Pending events have no LSN yet, so it never lists those.
 func (s *Store) TraceLSN(ctx context.Context, at event.Position, parts event.PositionParts, limit int) (events []TraceResult, more bool, err error) {
 	rows, _ := s.conn.Query(ctx, `
-		SELECT `+traceColumnsSQL+` FROM (
+		WITH settled AS MATERIALIZED (
 			`+tracedLinesSQL("array_positions(lsns, $3)", "cdcrelay.history WHERE slot = $1 AND $2 BETWEEN min_lsn AND max_lsn")+`
 			UNION ALL `+tracedParkedSQL+` AND lsn = $2
+		)
+		SELECT `+traceColumnsSQL+` FROM (
+			TABLE settled UNION ALL `+tracedSpooledSQL("array_positions(lsns, $3)", "$2 BETWEEN min_lsn AND next_lsn")+`
 		) found WHERE (NOT $4 OR epoch = $5) AND (NOT $6 OR index = $7) ORDER BY epoch, index LIMIT $8`,
 		s.slot, at.LSN, int64(at.LSN), parts.Epoch, at.Epoch, parts.Index, at.Index, limit+1)
 	if events, err = pgx.CollectRows(rows, pgx.RowToStructByPos[TraceResult]); err != nil {
@@ -72,4 +75,16 @@ func tracedLinesSQL(places, entries string) string {
 			FROM ` + entries + ` OFFSET 0
 		) unpacked
 	) line`
+}
+
+// tracedSpooledSQL selects the events at some places in the spool's blocks that meet a condition. It leaves out those that
+// the query has under the name settled, because a block stays until all its events are settled.
+func tracedSpooledSQL(places, condition string) string {
+	return `SELECT ids[n], 'spooled', epoch, lsns[n], indexes[n], commit_times[n], spooled_at, NULL, NULL, NULL, NULL, key_hashes[n], NULL, NULL
+	FROM (
+		SELECT *, unnest(places) AS n FROM (
+			SELECT epoch, spooled_at, ids[:], lsns[:], indexes[:], commit_times[:], key_hashes[:], ` + places + ` AS places
+			FROM cdcrelay.spool WHERE slot = $1 AND ` + condition + ` OFFSET 0
+		) unpacked
+	) line WHERE NOT EXISTS (SELECT FROM settled s WHERE (s.epoch, s.lsn, s.index) = (line.epoch, lsns[n], indexes[n]))`
 }

@@ -51,8 +51,8 @@ type KeyEvent struct {
 	payloadChecksum *int32
 }
 
-// TraceKey finds the events of a key: in the ledger and among the dead letters by the key's hash, and through the outbox's
-// rows where there is no hash. It goes by the key column that the relay last ran with, and needs no routing settings.
+// TraceKey finds the events of a key: in the ledger, the dead letters and the spool by the key's hash, and through the
+// outbox's rows where there is no hash. It goes by the key column that the relay last ran with, and needs no routing settings.
 // Without an index on that column it reads the whole outbox.
 func (s *Store) TraceKey(ctx context.Context, head *Head, query KeyQuery) (KeyTrace, error) {
 	if head.Routing.KeyColumn == "" {
@@ -181,10 +181,11 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 	) listing USING (seq) WHERE slot = $1`
 	rows, _ := k.conn.Query(ctx, `
 		WITH keyed AS MATERIALIZED (`+rowsSQL+`),
-		by_hash AS MATERIALIZED (
+		settled AS MATERIALIZED (
 			`+tracedLinesSQL("array_positions(key_hashes, $3)", "cdcrelay.history WHERE slot = $1 AND $3::bigint = ANY (key_hashes)")+`
 			UNION ALL `+tracedParkedSQL+parkedHasKey+`
 		),
+		by_hash AS MATERIALIZED (TABLE settled UNION ALL `+tracedSpooledSQL("array_positions(key_hashes, $3)", "$3 = ANY (key_hashes)")+`),
 		rest AS MATERIALIZED (SELECT * FROM keyed WHERE NOT EXISTS (SELECT FROM by_hash WHERE by_hash.id = keyed.id)),
 		by_id AS MATERIALIZED (`+tracedLinesSQL("places", entriesOfRest)+`),
 		found AS (

@@ -88,7 +88,7 @@ func (p *Publisher) handleBatchError(part *partition, code sarama.KError, now ti
 	case sarama.ErrOutOfOrderSequenceNumber:
 		p.sequenceWarning.warn(p.Log, "Kafka misses a batch that it acknowledged, and may have lost events",
 			"topic", part.topic.name, "partition", part.id,
-			"fix", "look for an unclean election or a recreated topic; `cdcrelay replay` sends events again")
+			"fix", "look for an unclean election or a recreated topic, and run `cdcrelay verify --kafka`")
 		fallthrough
 	case sarama.ErrDuplicateSequenceNumber, sarama.ErrUnknownProducerID,
 		sarama.ErrInvalidProducerEpoch, sarama.ErrInvalidProducerIDMapping, sarama.ErrProducerFenced,

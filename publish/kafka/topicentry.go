@@ -98,7 +98,7 @@ func decodeEntry(value []byte, cluster string) (map[listedEvent]event.Location, 
 	}
 	events := make(map[listedEvent]event.Location, len(e.IDs))
 	for i, id := range e.IDs {
-		var at event.Location
+		at := event.Location{Recovered: true}
 		if len(e.Offsets) > 0 {
 			at = event.Location{Instance: &instances[e.TopicNumbers[i]], Partition: e.Partitions[i], Offset: e.Offsets[i], Recovered: true}
 		}

@@ -51,10 +51,17 @@ func TestTraceListsAKeysEventsInOrderWithTheirLocations(t *testing.T) {
 	r.WaitPublished(4)
 	relay.Stop()
 	r.Exec(`DELETE FROM outbox WHERE id = $1`, deleted)
+	spooled := r.Insert("order", "42", "{}")
+	r.Exec(`DELETE FROM outbox WHERE id = $1`, spooled)
+	r.Insert("order", "420", "{}")
+	mustSpool(r, 2)
 	pending, later := r.Insert("order", "42", "{}"), r.Insert("order", "42", "{}")
 
 	trace := wantKeyEvents(r, "42", skipped+" skipped", first+" published", deleted+" published", parked+" parked", last+" published",
-		pending+" pending", later+" pending")
+		spooled+" spooled", pending+" pending", later+" pending")
+	if fate := tracedFate(r, spooled); fate.Status != "spooled" || fate.CommittedAt == nil {
+		t.Errorf("%+v", fate)
+	}
 	for _, record := range r.Records() {
 		id := Header(record, "id")
 		want := fmt.Sprintf("partition %d, offset %d", record.Partition, record.Offset)
@@ -71,7 +78,7 @@ func TestTraceListsAKeysEventsInOrderWithTheirLocations(t *testing.T) {
 			t.Errorf("%s is at %s, and is traced to %q", id, want, got)
 		}
 	}
-	if newest := tracedKey(r, "42", "--limit", "3"); !newest.More || len(newest.Events) != 3 || newest.Events[0].ID != last {
+	if newest := tracedKey(r, "42", "--limit", "3"); !newest.More || len(newest.Events) != 3 || newest.Events[0].ID != spooled {
 		t.Errorf("the newest three are %+v", newest)
 	}
 	r.MustExit(0, []string{"PARTITION", parked, "illegal_topic"}, "trace", "--key", "42")
@@ -79,7 +86,7 @@ func TestTraceListsAKeysEventsInOrderWithTheirLocations(t *testing.T) {
 	r.MustExit(1, []string{"aggregateid"}, "trace", "--key", "4")
 	r.MustExit(2, []string{"either"}, "trace", first, "--key", "42")
 
-	for _, id := range []string{other, parked} {
+	for _, id := range []string{other, parked, spooled} {
 		at, parts, err := event.ParsePosition(*tracedFate(r, id).LSN)
 		Must(t, err)
 		found, more, err := ledgerOnNewSession(r).TraceLSN(t.Context(), at, parts, 1)

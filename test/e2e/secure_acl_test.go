@@ -16,6 +16,11 @@ import (
 // grantDocumented gives the rig's user the manual's ACLs for one purpose, on one kind of resource.
 func grantDocumented(r *Rig, purpose, resource string) {
 	r.T.Helper()
+	grantDocumentedTo(r, r.Name, purpose, resource)
+}
+
+func grantDocumentedTo(r *Rig, user, purpose, resource string) {
+	r.T.Helper()
 	page, err := os.ReadFile("../../docs/connections.md")
 	Must(r.T, err)
 	row := regexp.MustCompile("(?m)^\\| " + regexp.QuoteMeta(purpose) + " \\| " + resource + " \\| `(.+)` \\| (.+) \\|$").FindStringSubmatch(string(page))
@@ -34,7 +39,7 @@ func grantDocumented(r *Rig, purpose, resource string) {
 		Must(r.T, operation.UnmarshalText([]byte(name)))
 		operations = append(operations, operation)
 	}
-	grantACL(r, r.Name, acl.Operations(operations...))
+	grantACL(r, user, acl.Operations(operations...))
 }
 
 func relaysAndReplays(r *Rig) {
@@ -55,6 +60,13 @@ func (k securedKafka) documentedACLsAtLeastOnce(t *testing.T) {
 	k.useSCRAM(r, kadm.ScramSha256)
 	grantDocumented(r, "`run`, `recover`, `replay`", "Topic")
 	relaysAndReplays(r)
+
+	r.MustExit(1, []string{"Not checked:", "Read and Describe"}, "verify", "--kafka")
+	r.Name += "_auditor" // A principal that may not write.
+	k.useSCRAM(r, kadm.ScramSha256)
+	r.Name = strings.TrimSuffix(r.Name, "_auditor")
+	grantDocumentedTo(r, r.Name+"_auditor", "`verify --kafka`, `replay --only-missing`", "Topic")
+	r.MustExit(0, []string{"Kafka has every listed event."}, "verify", "--kafka")
 }
 
 func (k securedKafka) documentedACLsExactlyOnce(t *testing.T) {

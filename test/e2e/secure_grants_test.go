@@ -47,7 +47,8 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 
 	r.MustExit(0, []string{"It makes the slot"}, "init", "--no-slot", "--grant-to", roles.relay)
 	const rights = "archive:DEL,INS,SEL,UPD dead_letters:DEL,INS,SEL,UPD doubts:DEL,INS,SEL,UPD format:SEL head:SEL,UPD history:SEL " +
-		"ledger:DEL,INS,SEL,UPD outbox:SEL outbox_seq_seq:SEL retired:DEL,INS,SEL,UPD routings:DEL,INS,SEL,UPD spool:DEL,INS,SEL,UPD"
+		"ledger:DEL,INS,SEL,UPD losses:DEL,INS,SEL,UPD outbox:SEL outbox_seq_seq:SEL retired:DEL,INS,SEL,UPD routings:DEL,INS,SEL,UPD " +
+		"spool:DEL,INS,SEL,UPD topic_ends:DEL,INS,SEL,UPD"
 	if got := roles.relaysTableRights(r); got != rights {
 		t.Fatalf("the relay's role has %s", got)
 	}

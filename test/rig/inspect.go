@@ -99,7 +99,7 @@ func (r *Rig) Status(flags ...string) (status inspect.Status) {
 	r.T.Helper()
 	result := r.Run(append([]string{"status", "--json"}, flags...)...)
 	Must(r.T, json.Unmarshal([]byte(result.Stdout), &status))
-	flowing := status.State == inspect.Healthy || status.State == inspect.Waiting
+	flowing := (status.State == inspect.Healthy || status.State == inspect.Waiting) && len(status.Losses) == 0
 	if want := map[bool]int{true: 0, false: 1}[flowing]; result.Code != want {
 		r.T.Fatalf("status exited with %d, want %d:\n%s", result.Code, want, result.Stdout)
 	}

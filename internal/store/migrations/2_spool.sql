@@ -13,6 +13,7 @@ CREATE TABLE cdcrelay.spool (
   -- One element for each event, so that an event can be found without unpacking the block.
   ids          text[] NOT NULL,
   lsns         bigint[] NOT NULL,
+  indexes      bigint[] NOT NULL,
   commit_times timestamptz[] NOT NULL,
   key_hashes   bigint[] NOT NULL,
   block        bytea NOT NULL,
@@ -21,7 +22,8 @@ CREATE TABLE cdcrelay.spool (
 -- The relay has compressed it already.
 ALTER TABLE cdcrelay.spool ALTER block SET STORAGE EXTERNAL;
 BEGIN
-  ALTER TABLE cdcrelay.spool ALTER ids SET COMPRESSION lz4, ALTER lsns SET COMPRESSION lz4, ALTER commit_times SET COMPRESSION lz4;
+  ALTER TABLE cdcrelay.spool ALTER ids SET COMPRESSION lz4, ALTER lsns SET COMPRESSION lz4, ALTER indexes SET COMPRESSION lz4,
+    ALTER commit_times SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;
 END;
 

@@ -52,6 +52,12 @@ BEGIN
       FROM cdcrelay.history l, array_position(ids, locate.id) n WHERE l.slot = head.slot AND seq = entry AND n IS NOT NULL;
     END IF;
 
+    -- A block stays in the spool until all its events are settled, so the ledger and the dead letters are asked first.
+    IF status IS NULL AND head.spool_events > 0 THEN
+      SELECT 'spooled', '0/0'::pg_lsn + lsns[n], commit_times[n], spooled_at INTO status, lsn, committed_at, recorded_at
+      FROM (SELECT * FROM cdcrelay.spool s WHERE s.slot = head.slot AND locate.id COLLATE "C" = ANY (ids) LIMIT 1) block, array_position(ids, locate.id) n;
+    END IF;
+
     IF status IS NULL AND row_id IS NOT NULL THEN
       status := 'pending';
       IF head.state <> 'ready' OR outbox <> head.table_oid OR NOT EXISTS (
