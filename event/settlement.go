@@ -17,6 +17,8 @@ const (
 	Discarded Outcome = "discarded"
 	// Skipped events were in the table before the relay, and an operator chose not to send them.
 	Skipped Outcome = "skipped"
+	// Erased events had a key that an operator has erased. They may have been published before that.
+	Erased Outcome = "erased"
 )
 
 // Receipt is the ledger's line for one event.

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 
 	"github.com/tidwall/gjson"
+
+	"cdcrelay/event"
 )
 
 // KeyInColumn takes a record's key as a consumer prints it, and returns the key column's value that the JSON formats write
@@ -25,4 +27,11 @@ func (s Settings) KeyInColumn(printed string, isBytea bool) (string, bool) {
 		return value.Str, true
 	}
 	return value.Raw, value.Raw != printed && (value.Type == gjson.Number || value.IsBool())
+}
+
+// Identify returns a row's id and key as Postgres prints them, or nil for NULL, and the OID of the type that the key had in
+// that row. It finds the columns as Route does, and makes no record.
+func (r *Router) Identify(e event.Event) (id, key []byte, keyType uint32) {
+	columns := r.bind(&e)
+	return columns.id.text(e.Values), columns.key.text(e.Values), columns.key.Type
 }

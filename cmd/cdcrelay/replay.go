@@ -182,6 +182,7 @@ func printReplayPlan(w io.Writer, plan *replay.Result) {
 		{plan.Changed, "Changed since they were published"},
 		{plan.Parked, "Left out, parked and never published (see cdcrelay dlq list)"},
 		{plan.Discarded, "Left out, discarded and never published"},
+		{plan.Erased, "Left out, erased"},
 		{plan.Undelivered, "Left out, not yet delivered by the relay"},
 		{plan.Missing, "Left out, with no usable row"},
 	} {

@@ -79,6 +79,7 @@ in commit order for each key. It reads them by logical replication, and never po
 		newUICommand(app),
 		newVerifyCommand(app),
 		newTraceCommand(app),
+		newEraseCommand(app),
 		newTeardownCommand(app),
 		newImportCommand(),
 		newAsyncAPICommand(app),

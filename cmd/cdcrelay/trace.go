@@ -19,7 +19,7 @@ func newTraceCommand(app *app) *cobra.Command {
 		Use:         "trace ID | --key KEY",
 		Short:       "Say what became of one event, or of a key's events",
 		Annotations: showSettings("config", "database-url", "slot"),
-		Long: `Say whether an event is published, parked, spooled, discarded, skipped, pending or unknown, with its LSN
+		Long: `Say whether an event is published, parked, spooled, discarded, erased, skipped, pending or unknown, with its LSN
 and times, and its topic, partition and offset. With --key, list the events of that key, oldest first.
 It exits 1 if it finds nothing.
 

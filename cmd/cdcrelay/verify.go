@@ -19,7 +19,7 @@ func newVerifyCommand(app *app) *cobra.Command {
 		Annotations: showSettings("config", "database-url", "slot", "brokers"),
 		Long: `Compare the outbox with the ledger, and list the rows that were missed, are parked or are in doubt.
 
-It exits 0 only if every event that had committed when it began is published, skipped or discarded. It exits 1
+It exits 0 only if every event that had committed when it began is published, skipped, discarded or erased. It exits 1
 if a row was missed or is in doubt, an event is parked or not sent yet, or the slot cannot be trusted.
 It is safe under load, and needs no Kafka.
 
@@ -68,6 +68,9 @@ func printVerdict(w io.Writer, v inspect.Verdict) {
 	fmt.Fprintf(w, "Published:  %d\nSkipped:    %d\nOn the way: %d\n", v.Published, v.Skipped, v.Pending)
 	if v.Spooled > 0 {
 		fmt.Fprintf(w, "Spooled:    %d\n", v.Spooled)
+	}
+	if v.Erased > 0 {
+		fmt.Fprintf(w, "Erased:     %d\n", v.Erased)
 	}
 	printListedIDs(w, "Discarded:", v.Discarded)
 	printListedIDs(w, "Parked:", v.Parked)

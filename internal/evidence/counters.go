@@ -94,7 +94,7 @@ func (q *inquiry) awaitReports(ctx context.Context, moment time.Time) (reported 
 	return reported, err
 }
 
-// othersDeleted reports whether the counters show a delete since the gap began that was not retention's.
+// othersDeleted reports whether the counters show a delete since the gap began that was not retention's or an erasure's.
 func (q *inquiry) othersDeleted() bool {
 	switch deletes := q.now.Total().Deletes; {
 	case q.before == nil:
@@ -102,6 +102,6 @@ func (q *inquiry) othersDeleted() bool {
 	case q.continuous:
 		return deletes > q.now.Tally.DeletesKnown
 	default:
-		return deletes > 0
+		return deletes > q.now.Erased
 	}
 }

@@ -97,7 +97,7 @@ func (q *inquiry) unexplainedDeletes() int64 {
 	deletes := q.now.Total().Deletes - q.listedDeletes() - q.inSlot
 	switch {
 	case !q.continuous:
-		return deletes
+		return deletes - q.now.Erased
 	case q.replaced():
 		return deletes - q.before.Total().Deletes
 	}

@@ -114,7 +114,7 @@ func FromStream(reader *Reader, until event.LSN, hooks StreamHooks) Source {
 			case step.IsEvent && step.Event.Position.LSN >= until:
 				step.Reached = until
 			case step.partition != 0 && hooks.Partition != nil:
-				if err = hooks.Partition(ctx, step.partition); err == nil {
+				if err = hooks.Partition(ctx, step.partition); err == nil && step.IsEvent {
 					err = feed.Add(ctx, step.Event)
 				}
 			case step.IsEvent:

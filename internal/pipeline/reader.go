@@ -33,6 +33,8 @@ type Reader struct {
 	decoder *decode.Decoder
 	// readableFrom is what ReadableFrom returns.
 	readableFrom event.LSN
+	// erased events are still in the WAL. Next passes over them.
+	erased map[store.ErasedEvent]bool
 }
 
 // OpenReader streams the inserts into these tables from where the head stands. It takes over the connection.
@@ -41,7 +43,11 @@ func OpenReader(ctx context.Context, server *replication.Conn, slot string, head
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{stream: stream, decoder: decode.New(head.Epoch(), tables...)}, nil
+	erased := make(map[store.ErasedEvent]bool, len(head.ErasedInSlot))
+	for _, e := range head.ErasedInSlot {
+		erased[e] = true
+	}
+	return &Reader{stream: stream, decoder: decode.New(head.Epoch(), tables...), erased: erased}, nil
 }
 
 // Step is what one message of the stream has brought.
@@ -88,6 +94,7 @@ func (r *Reader) Next() (Step, error) {
 	step.described, step.partition = r.decoder.Descriptions() > descriptions, result.Partition
 	if step.IsEvent {
 		r.stream.SetBehind(message.SentAt.Sub(step.Event.CommitTime) > behindBy)
+		step.IsEvent = len(r.erased) == 0 || !r.erased[store.AsErased(&step.Event)]
 	}
 	return step, err
 }

@@ -50,6 +50,17 @@ func (c Columns) Follow(name string) string {
 	return name
 }
 
+// Today returns the head's settings with today's names of their columns. A name stays as it is if a new column has taken it
+// to replace the old one.
+func (c Columns) Today(routing route.Settings) route.Settings {
+	return routing.Renamed(func(name string) string {
+		if today := c.Follow(name); today != name && (c.History.Number(name) == 0 || c.wasSwapped(name, routing)) {
+			return today
+		}
+		return name
+	})
+}
+
 // ColumnsDiffer reports whether the table's columns have changed since an earlier Outbox, whose routers are then out of date.
 func (o *Outbox) ColumnsDiffer(earlier *Outbox) bool {
 	return !slices.Equal(o.Columns.attributes, earlier.Columns.attributes) || !reflect.DeepEqual(o.Declared, earlier.Declared)

@@ -89,7 +89,7 @@ func (g *guard) onlyCopies(ctx context.Context, snapshot *store.Snapshot, record
 // eachBatch routes the unsent events of the spool and the slot, and visits them some at a time. The visitor may keep the slice.
 func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([]*event.Record) error) error {
 	batcher := pipeline.Batcher{MaxRecords: guardBatchEvents, MaxBytes: guardBatchBytes}
-	err := eachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, func(e event.Event) error {
+	err := EachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, func(e event.Event) error {
 		record, err := g.router.Route(e)
 		if err != nil || !batcher.Add(record, record.Footprint()) {
 			return err

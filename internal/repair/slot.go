@@ -53,9 +53,9 @@ func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *r
 	return reader, server.Flushed, err
 }
 
-// eachUnsent visits the events that have committed so far, that the spool or the slot holds and that the head has not
+// EachUnsent visits the events that have committed so far, that the spool or the slot holds and that the head has not
 // settled. It never moves the slot. It ends early, without an error, where Postgres can decode no further.
-func eachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
+func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
 	if err := ledger.EachSpooled(ctx, head.Progress, visit); err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func HoldsUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, he
 		return true, nil
 	}
 	found := errors.New("found")
-	err := eachUnsent(ctx, cfg, ledger, head, table, func(event.Event) error { return found })
+	err := EachUnsent(ctx, cfg, ledger, head, table, func(event.Event) error { return found })
 	if errors.Is(err, found) {
 		return true, nil
 	}

@@ -25,7 +25,10 @@ func (r *replay) countUnsendable(ctx context.Context, result *Result) (err error
 	if result.Parked, err = r.snapshot.CountParked(ctx, r.selected, keys); err != nil {
 		return err
 	}
-	if result.Discarded, err = r.snapshot.CountDiscarded(ctx, r.selected); err != nil {
+	if result.Discarded, err = r.snapshot.CountWithOutcome(ctx, r.selected, event.Discarded); err != nil {
+		return err
+	}
+	if result.Erased, err = r.snapshot.CountWithOutcome(ctx, r.selected, event.Erased); err != nil {
 		return err
 	}
 	result.Missing, err = r.snapshot.CountHoles(ctx, r.selected)

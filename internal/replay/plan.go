@@ -19,7 +19,7 @@ const (
 	catchUpPause = 500 * time.Millisecond
 )
 
-// plan fixes the range, checks every event in it, and stages the records. It is the only part of a replay that uses Postgres.
+// plan fixes the range, checks every event in it, and stages the records. It is the only part of a replay that needs Postgres.
 // It takes a new snapshot every few seconds, and whenever it has had to give way to a migration.
 func (r *replay) plan(ctx context.Context) error {
 	reader := &database.OutboxReader{Config: r.cfg, Ledger: store.New(nil, r.cfg.Slot), Log: r.log}

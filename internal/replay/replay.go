@@ -84,6 +84,8 @@ type Result struct {
 	Parked      int64 `json:"parked"`
 	Discarded   int64 `json:"discarded"`
 	Undelivered int64 `json:"undelivered"`
+	// Erased events are left out on purpose. They are counted for as long as their marks are kept.
+	Erased int64 `json:"erased"`
 
 	// Kafka is the check that has chosen the events, with OnlyMissing.
 	Kafka *kafkacheck.Report `json:"kafka,omitempty"`
@@ -147,12 +149,15 @@ func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Optio
 	if err := r.Approve(r.result); err != nil {
 		return nil, err
 	}
+	if err := r.checkErasures(ctx); err != nil {
+		return nil, fmt.Errorf("nothing was sent: %w", err)
+	}
 	r.result.Run = r.now.Time.UTC().Format("20060102T150405Z") + "-" + rand.Text()[:8]
 	send := r.send
 	if r.mending != nil {
 		send = r.mend
 	}
-	if err := send(ctx); err != nil {
+	if err := r.untilErasure(ctx, send); err != nil {
 		return r.result, r.withResume(err)
 	}
 	return r.result, r.endLosses(ctx)

@@ -40,6 +40,8 @@ type Counters struct {
 	Tally Tally `json:"tally"`
 	// IDType is the id column's.
 	IDType string `json:"id_type"`
+	// Erased is how many of the deletes are those of `erase`. It is kept only while the stored counters are of an earlier StatsRun.
+	Erased int64 `json:"-"`
 }
 
 // Total sums the counters of all the tables.
@@ -98,13 +100,16 @@ type Tally struct {
 	DeletesMatched int64 `json:"deletes_matched"`
 }
 
+// statsRunSQL computes Counters.StatsRun.
+const statsRunSQL = `CASE WHEN current_setting('track_counts')::boolean THEN concat_ws('/', left(pg_walfile_name(pg_current_wal_lsn()), 8),
+    (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
+    (SELECT extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)) FROM pg_database WHERE datname = current_database())) END`
+
 // CountersSQL computes Counters, without the Tally and the IDType, for the tables whose OIDs a query gives.
 // It takes no lock on the tables.
 func CountersSQL(oidsQuery string) string {
 	return `(SELECT jsonb_build_object(
-  'era', CASE WHEN current_setting('track_counts')::boolean THEN concat_ws('/', left(pg_walfile_name(pg_current_wal_lsn()), 8),
-    (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
-    (SELECT extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)) FROM pg_database WHERE datname = current_database())) END,
+  'era', ` + statsRunSQL + `,
   'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
   'sequence', (SELECT jsonb_build_object('oid', seqrelid::bigint, 'last', coalesce(pg_sequence_last_value(seqrelid), seqstart - 1))
     FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
@@ -132,12 +137,14 @@ WHERE slot = %[1]s;`, slot, idColumn, CountersSQL(replication.FamilySQL("SELECT 
 func (s *Store) ReadCounters(ctx context.Context, rows OutboxTable, tables []uint32) (Counters, error) {
 	var c Counters
 	var tally Tally
-	err := s.conn.QueryRow(ctx, "SELECT "+CountersSQL("SELECT unnest($2::oid[])")+", inserts_known, deletes_known, deletes_matched FROM cdcrelay.head WHERE slot = $1",
-		s.slot, tables).Scan(&c, &tally.InsertsKnown, &tally.DeletesKnown, &tally.DeletesMatched)
+	var erased int64
+	err := s.conn.QueryRow(ctx, "SELECT "+CountersSQL("SELECT unnest($2::oid[])")+", inserts_known, deletes_known, deletes_matched, "+
+		erasedRowsSQL+" FROM cdcrelay.head WHERE slot = $1",
+		s.slot, tables).Scan(&c, &tally.InsertsKnown, &tally.DeletesKnown, &tally.DeletesMatched, &erased)
 	if err != nil {
 		return c, fmt.Errorf("reading the outbox's statistics: %w", err)
 	}
-	c.Tally, c.IDType = tally, rows.IDType
+	c.Tally, c.IDType, c.Erased = tally, rows.IDType, erased
 	return c, nil
 }
 
@@ -157,7 +164,7 @@ func (s *Store) SetCounters(ctx context.Context, c Counters, restart bool) error
 		unknownDeletes, unmatchedDeletes = total.Deletes-c.Tally.DeletesKnown, total.Deletes-c.Tally.DeletesMatched
 	}
 	c.Tally.DeletesMatched += unmatchedDeletes
-	return s.updateHead(ctx, `counters = $3, inserts_known = CASE WHEN $4 THEN $5 ELSE greatest(inserts_known, $5) END,
+	return s.updateHead(ctx, `counters = $3, erased_rows = NULL, inserts_known = CASE WHEN $4 THEN $5 ELSE greatest(inserts_known, $5) END,
 		deletes_known = deletes_known + $6, deletes_matched = deletes_matched + $7, tally_seq = CASE WHEN $4 THEN `+lastSeqSQL+` ELSE tally_seq END`,
 		c, restart, total.Inserts, unknownDeletes, unmatchedDeletes)
 }

@@ -76,6 +76,10 @@ type Head struct {
 
 	Progress     event.Progress
 	ProgressedAt *time.Time
+	// ErasedInSlot are the events that no reader of the slot may pass on.
+	ErasedInSlot []ErasedEvent
+	// Erasures rises each time that events are erased which a replay could send.
+	Erasures int64
 	// LastWrite is the WriteID of the latest ledger transaction.
 	LastWrite int64
 }
@@ -99,7 +103,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
-		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked,
+		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked, `+erasedInSlotSQL+`, erasures,
 		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
 		&h.TransactionsID, &h.InheritsFrom,
@@ -107,7 +111,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,
-		&spool.Next.LSN, &spool.Next.Index, &spool.Reached, &spool.Events, &h.Spool,
+		&spool.Next.LSN, &spool.Next.Index, &spool.Reached, &spool.Events, &h.Spool, &h.ErasedInSlot, &h.Erasures,
 		&h.Reconciled.Detached, &h.Reconcile.Asked, &h.Reconcile.Done, &h.Reconcile.Doubts, &h.EarlierRouting, &h.EarlierPayloadType)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil

@@ -56,19 +56,24 @@ func (s *Store) Pruner(ctx context.Context, rows OutboxTable) (*Pruner, error) {
 
 // CheckNoCascade refuses an outbox from which a DELETE would go on to delete or change other rows.
 func (p *Pruner) CheckNoCascade(ctx context.Context) error {
+	return checkNoCascade(ctx, p.conn, p.rows.Table, "--retention deletes nothing")
+}
+
+// checkNoCascade begins its refusal with the consequence.
+func checkNoCascade(ctx context.Context, conn *pgx.Conn, outbox sqltext.TableName, consequence string) error {
 	var key, table, action string
-	err := p.conn.QueryRow(ctx, `
+	err := conn.QueryRow(ctx, `
 		SELECT quote_ident(conname), conrelid::regclass::text, CASE confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'SET DEFAULT' END
 		FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (`+replication.FamilySQL("to_regclass($1)")+`)
-		ORDER BY conparentid, oid LIMIT 1`, p.rows.Table.String()).Scan(&key, &table, &action)
+		ORDER BY conparentid, oid LIMIT 1`, outbox.String()).Scan(&key, &table, &action)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return problem.New(problem.Setup, "--retention deletes nothing, because the foreign key %s of %s references the outbox ON DELETE %s, and would change other rows",
-		key, table, action).
+	return problem.New(problem.Setup, "%s, because the foreign key %s of %s references the outbox ON DELETE %s, and would change other rows",
+		consequence, key, table, action).
 		WithFix("drop the key, or make it again without that action: ALTER TABLE %s DROP CONSTRAINT %s;", table, key)
 }
 

@@ -100,14 +100,14 @@ func (v *Snapshot) CountParked(ctx context.Context, selected Range, keys [][]byt
 	return count, err
 }
 
-// CountDiscarded counts the selected events that an operator gave up.
-func (v *Snapshot) CountDiscarded(ctx context.Context, selected Range) (count int64, err error) {
+// CountWithOutcome counts the selected events whose lines have this outcome.
+func (v *Snapshot) CountWithOutcome(ctx context.Context, selected Range, outcome event.Outcome) (count int64, err error) {
 	err = v.tx.QueryRow(ctx, `
 		SELECT count(*) FROM (
 			SELECT epoch, line.*, topics[topic_number] AS topic
 			FROM cdcrelay.history, unnest(lsns, indexes, commit_times, topic_numbers) line (lsn, index, committed_at, topic_number)
-			WHERE slot = $1 AND outcome = 'discarded' AND `+overlapsSQL+`
-		) discarded WHERE `+selectedSQL, selected.args(v.slot)...).Scan(&count)
+			WHERE slot = $1 AND outcome = $11 AND `+overlapsSQL+`
+		) lines WHERE `+selectedSQL, selected.args(v.slot, outcome)...).Scan(&count)
 	return count, err
 }
 

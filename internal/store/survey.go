@@ -57,6 +57,8 @@ type Totals struct {
 	Skipped   int64  `json:"skipped"`
 	Discarded Listed `json:"discarded"`
 	Parked    Listed `json:"parked"`
+	// Erased counts the marks of erased events, for as long as those are kept.
+	Erased int64 `json:"erased"`
 }
 
 // Totals counts the events by outcome. It gives the ids of discarded and of parked events, up to named of each.
@@ -67,9 +69,10 @@ func (v *Snapshot) Totals(ctx context.Context, named int) (t Totals, err error) 
 		       coalesce(sum(cardinality(ids)) FILTER (WHERE outcome = 'discarded'), 0),
 		       ARRAY(SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'discarded' LIMIT $2),
 		       (SELECT count(*) FROM cdcrelay.dead_letters WHERE slot = $1),
-		       ARRAY(SELECT coalesce(event_id, '') FROM cdcrelay.dead_letters WHERE slot = $1 ORDER BY epoch, lsn, index LIMIT $2)
+		       ARRAY(SELECT coalesce(event_id, '') FROM cdcrelay.dead_letters WHERE slot = $1 ORDER BY epoch, lsn, index LIMIT $2),
+		       (SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.retired WHERE slot = $1 AND outcome = 'erased')
 		FROM cdcrelay.ledger WHERE slot = $1`, v.slot, named).
-		Scan(&t.Published, &t.Skipped, &t.Discarded.Count, &t.Discarded.IDs, &t.Parked.Count, &t.Parked.IDs)
+		Scan(&t.Published, &t.Skipped, &t.Discarded.Count, &t.Discarded.IDs, &t.Parked.Count, &t.Parked.IDs, &t.Erased)
 	return t, err
 }
 

@@ -13,7 +13,7 @@ import (
 // TraceResult says what became of one event. It is a row of the function cdcrelay.locate.
 type TraceResult struct {
 	ID string `json:"id"`
-	// Status is published, discarded, skipped, parked, spooled, pending or unknown.
+	// Status is published, discarded, erased, skipped, parked, spooled, pending or unknown.
 	Status      string     `json:"status"`
 	LSN         *string    `json:"lsn"`
 	CommittedAt *time.Time `json:"committed_at"`

@@ -127,32 +127,10 @@ func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL st
 	if k.table == nil {
 		return typed, noRowsSQL, nil
 	}
-	column := k.table.Column(k.head.Routing.KeyColumn)
-	name := "o." + sqltext.Identifier(column.Name)
-	// Two spellings that the type calls equal, as citext does, are still two keys to Kafka. So the text decides, and the
-	// type's own operator is there for an index.
-	condition := "concat(" + name + `) COLLATE "C" = $2 AND ` + name + " IS NOT NULL"
-
-	var declared string
-	err = k.conn.QueryRow(ctx, "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = $1 AND attname = $2", k.table.OID, column.Name).Scan(&declared)
-	if err != nil {
-		return "", "", err
+	key, condition, err := k.keyCondition(ctx, k.table, k.head.Routing.KeyColumn, typed)
+	if err != nil || condition == "" {
+		return key, noRowsSQL, err // The ledger may still have the key, from before a change of the column's type.
 	}
-	// The declared type pads a char(n) and gives a numeric its scale. It can also cut or round, which would make another key.
-	var fits bool
-	err = k.conn.QueryRow(ctx, fmt.Sprintf("SELECT concat($1::text::%[1]s), $1::text::%[1]s::%[2]s %[3]s $1::text::%[2]s", declared, column.BaseType, column.Equals), typed).Scan(&key, &fits)
-	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	switch {
-	case err == nil && fits:
-		condition = fmt.Sprintf("%[1]s::%[2]s %[3]s $2::text::%[2]s AND %[4]s", name, column.BaseType, column.Equals, condition)
-	case refused && refusal.Code == pgerrcode.UndefinedFunction: // The type, such as json, has no equality.
-		key = typed
-	case err == nil, refused && (pgerrcode.IsDataException(refusal.Code) || pgerrcode.IsIntegrityConstraintViolation(refusal.Code)):
-		return typed, noRowsSQL, nil // The ledger may still have the key, from before a change of the column's type.
-	default:
-		return "", "", err
-	}
-
 	order := "age(o.xmin) DESC"
 	if id := k.table.Column(k.head.Routing.IDColumn); k.table.Column(k.OrderColumn) != nil {
 		order = "o." + sqltext.Identifier(k.OrderColumn) + ", " + order
@@ -161,6 +139,40 @@ func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL st
 	}
 	return key, fmt.Sprintf("SELECT concat(o.%s) AS id, o.xmin, row_number() OVER (ORDER BY %s, o.ctid) AS rank FROM %s o WHERE %s",
 		sqltext.Identifier(k.head.Routing.IDColumn), order, k.table.Name, condition), nil
+}
+
+// keyCondition returns the key as Postgres prints it, and the condition on a row o that its key is $2. The condition is ""
+// if the column cannot hold the key. Call it outside a transaction.
+func (s *Store) keyCondition(ctx context.Context, table *replication.Table, keyColumn, typed string) (key, condition string, err error) {
+	column := table.Column(keyColumn)
+	name := "o." + sqltext.Identifier(column.Name)
+	// Two spellings that the type calls equal, as citext does, are still two keys to Kafka. So the text decides, and the
+	// type's own operator is there for an index.
+	condition = "pg_catalog.concat(" + name + `) COLLATE "C" = $2 AND ` + name + " IS NOT NULL"
+
+	var declared string
+	err = s.conn.QueryRow(ctx, "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = $1 AND attname = $2", table.OID, column.Name).Scan(&declared)
+	if err != nil {
+		return "", "", err
+	}
+	// The declared type pads a char(n) and gives a numeric its scale. It can also cut or round, which would make another key.
+	var fits bool
+	err = s.conn.QueryRow(ctx, fmt.Sprintf("SELECT concat($1::text::%[1]s), $1::text::%[1]s::%[2]s %[3]s $1::text::%[2]s", declared, column.BaseType, column.Equals), typed).Scan(&key, &fits)
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case err == nil && fits:
+		condition = fmt.Sprintf("%[1]s::%[2]s %[3]s $2::text::%[2]s AND %[4]s", name, column.BaseType, column.Equals, condition)
+	case refused && refusal.Code == pgerrcode.UndefinedFunction: // The type, such as json, has no equality.
+		key = typed
+	case refused && pgerrcode.IsDataException(refusal.Code) && strings.TrimSpace(typed) != typed:
+		// Some types, such as uuid, do not read the spaces that come with a pasted key.
+		return s.keyCondition(ctx, table, keyColumn, strings.TrimSpace(typed))
+	case err == nil, refused && (pgerrcode.IsDataException(refusal.Code) || pgerrcode.IsIntegrityConstraintViolation(refusal.Code)):
+		return typed, "", nil
+	default:
+		return "", "", err
+	}
+	return key, condition, nil
 }
 
 // newestEvents returns the key's events, newest first, and one more than the limit.
