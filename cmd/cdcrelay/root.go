@@ -52,12 +52,10 @@ func newRootCommand(app *app) *cobra.Command {
 		Use:         "cdcrelay",
 		Short:       "Relay a Postgres outbox table to Kafka",
 		Annotations: showSettings("config"),
-		Long: `cdcrelay publishes the rows that services insert into a Postgres outbox table to Kafka,
-in commit order for each key. It reads them by logical replication, and never polls.
+		Long: `cdcrelay publishes the inserts into a Postgres outbox to Kafka, in commit order for each key.
 "cdcrelay help settings" lists the settings, which can be flags, variables or a YAML file.`,
 		Example: `  export CDCRELAY_DATABASE_URL=postgres://relay@localhost/shop
-  cdcrelay init
-  cdcrelay run --brokers localhost:9092`,
+  cdcrelay init && cdcrelay run --brokers localhost:9092`,
 		Version:           cmp.Or(version, "devel"), // Any text here gives the command --version.
 		SilenceErrors:     true,
 		SilenceUsage:      true,
