@@ -13,7 +13,7 @@ import (
 	"cdcrelay/internal/replay"
 )
 
-// A checked replay holds a snapshot while it waits for its confirmation, and that holds back vacuum and migrations. So it waits
+// A checked replay keeps a copy of its records while it waits for its confirmation, and that takes room and grows stale. So it waits
 // for at most confirmLimit, and gives up sooner if nobody has looked at its page for abandonLimit.
 const (
 	confirmLimit = 5 * time.Minute
