@@ -34,11 +34,13 @@ const (
 	warnInterval  = 10 * time.Minute
 )
 
-// Cleaner works beside one session of the relay, on a connection of its own.
+// Cleaner works beside one session of the relay, on connections of its own.
 type Cleaner struct {
-	cfg    config.Config
-	log    *slog.Logger
+	cfg config.Config
+	log *slog.Logger
+	// ledger is on the reader's connection, once there is one.
 	ledger *store.Store
+	reader *database.OutboxReader
 	box    *preflight.Outbox
 	// newEntries counts the entries written since the last round. It is the only field that the pipeline's goroutine touches.
 	newEntries atomic.Int64
@@ -53,7 +55,7 @@ type Cleaner struct {
 // New returns a Cleaner that writes under the given Store's claim. It never uses that Store's connection.
 func New(cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox) *Cleaner {
 	return &Cleaner{
-		cfg: cfg, log: log, ledger: ledger.On(nil), box: box,
+		cfg: cfg, log: log, reader: &database.OutboxReader{Config: cfg, Ledger: ledger.On(nil)}, box: box,
 		expiry: newExpiry(cfg.Retention), copies: copies{archiveAge: cfg.Archive}, warnings: map[string]*rate.Sometimes{},
 	}
 }
@@ -66,7 +68,7 @@ func (c *Cleaner) Note(changes event.Changes) {
 
 // Run cleans up until ctx ends. It logs its failures and tries again, since none of them affects delivery.
 func (c *Cleaner) Run(ctx context.Context) {
-	defer c.disconnect()
+	defer c.reader.Close()
 	for pause := time.Duration(0); poll.Sleep(ctx, pause) == nil; {
 		var err error
 		pause, err = c.runOnce(ctx)
@@ -75,11 +77,11 @@ func (c *Cleaner) Run(ctx context.Context) {
 		case err == nil, ctx.Err() != nil:
 		case errors.Is(err, store.ErrSuperseded), errors.Is(err, store.ErrTableReplaced):
 			pause = failurePause // The session notices these itself.
-		case errors.Is(err, store.ErrReconciling), answer != nil && answer.Code == pgerrcode.LockNotAvailable:
+		case errors.Is(err, store.ErrReconciling), errors.Is(err, database.ErrGaveWay), answer != nil && answer.Code == pgerrcode.LockNotAvailable:
 			pause = interval
 		default:
 			c.warn("cleanup failed; delivery goes on", "error", database.Explain(err).Error())
-			c.disconnect()
+			c.reader.Close()
 			pause = failurePause
 		}
 	}
@@ -115,12 +117,15 @@ func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 	}
 
 	began := time.Now()
-	if c.expiry.due() {
-		if err := c.expire(ctx, pruner); err != nil {
-			return 0, err
+	err = c.reader.Try(ctx, func(ctx context.Context, _ *store.Store) error {
+		if c.expiry.due() {
+			if err := c.expire(ctx, pruner); err != nil {
+				return err
+			}
 		}
-	}
-	if err := c.search.run(ctx, pruner, &c.expiry); err != nil {
+		return c.search.run(ctx, pruner, &c.expiry)
+	})
+	if err != nil {
 		return 0, err
 	}
 	switch {
@@ -172,22 +177,9 @@ func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 	return pruner, nil
 }
 
-func (c *Cleaner) connect(ctx context.Context) error {
-	if c.ledger.Conn() != nil {
-		return nil
-	}
-	conn, err := database.Connect(ctx, c.cfg)
-	if err == nil {
-		c.ledger = c.ledger.On(conn)
-	}
+func (c *Cleaner) connect(ctx context.Context) (err error) {
+	c.ledger, err = c.reader.Store(ctx)
 	return err
-}
-
-func (c *Cleaner) disconnect() {
-	if conn := c.ledger.Conn(); conn != nil {
-		database.Close(conn)
-		c.ledger = c.ledger.On(nil)
-	}
 }
 
 func (c *Cleaner) warn(message, key, value string) {

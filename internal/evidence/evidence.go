@@ -17,6 +17,8 @@ type Gap struct {
 	NewEpoch bool
 	// Patient waits for other sessions to report their statistics. Without it the latest deletes can be overlooked.
 	Patient bool
+	// SlotKeepsOrder is set if all the slot's events are newer than the missed rows, and will be published from the slot.
+	SlotKeepsOrder bool
 	// FindDoubts, if set, records the rows in doubt within a snapshot, which is then discarded.
 	FindDoubts func(context.Context, *store.Snapshot) error
 	// OnlyInSlot, if set, counts the unsent events below an LSN that the slot or the spool can still give, and whose rows

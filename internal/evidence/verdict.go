@@ -14,7 +14,7 @@ const youngAge = time.Hour
 
 // judge applies the rules that docs/how-recovery-works.md lists. It returns the first reason for doubt, or "".
 func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
-	if q.inSlot > q.inSpool && found.unlisted > 0 {
+	if q.inSlot > q.inSpool && found.unlisted > 0 && !q.SlotKeepsOrder {
 		return fmt.Sprintf("rows have been deleted from the outbox: the slot holds %d events whose rows were deleted, "+
 			"and they can only be sent after the missed rows, which may put a key's events out of order", q.inSlot-q.inSpool), nil
 	}

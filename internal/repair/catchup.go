@@ -34,8 +34,7 @@ var errSlotChanged = errors.New("the slot has changed")
 // Steps 3 and 4 wait for Kafka, and hold no lock on the outbox. They list each event as they go, and the head is not
 // ready before step 6. So after a crash, or when another cut is needed, another call publishes only what is still unlisted.
 func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
-	catalog, err := r.mendPublication(ctx)
-	if err != nil {
+	if at.catalog, err = r.mendPublication(ctx); err != nil {
 		return err
 	}
 	defer func() {
@@ -53,9 +52,9 @@ func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
 	if err := r.publishUnlisted(ctx, at); err != nil {
 		return err
 	}
-	if !at.madeSlot && !at.onlyInSlot.isEmpty() {
-		r.log.Info("publishing the events that only the old slot has")
-		if err := untilDescribed(func() error { return r.drainOnlyCopies(ctx, at) }); err != nil {
+	if !at.madeSlot && !at.fromSlot.isEmpty() {
+		r.log.Info("publishing events from the old slot")
+		if err := untilDescribed(func() error { return r.drainSelected(ctx, at) }); err != nil {
 			return err
 		}
 	}
@@ -63,7 +62,7 @@ func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
 	if err := r.resolveDoubts(ctx, at); err != nil {
 		return err
 	}
-	return r.finish(ctx, at, catalog)
+	return r.finish(ctx, at)
 }
 
 // mendPublication comes before the snapshot, so that the stream misses nothing after it.
@@ -172,7 +171,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at *cut) error {
 	// The commit times are unknown. The ledger keeps microseconds, and a replay must give the same record.
 	now := time.Now().Truncate(time.Microsecond)
 	source := func(ctx context.Context, feed *pipeline.Feed) error {
-		return at.missed.Each(ctx, func(row event.Event) error {
+		return at.missed.EachExcept(ctx, at.leftToSlot, func(row event.Event) error {
 			row.Position, row.CommitTime = position, now
 			position = position.Successor()
 			return feed.Add(ctx, row)
@@ -181,7 +180,7 @@ func (r *recovery) publishUnlisted(ctx context.Context, at *cut) error {
 	return r.publish(ctx, box, pipeline.Job{Mode: pipeline.Backfill, Source: source})
 }
 
-func (r *recovery) finish(ctx context.Context, at *cut, catalog store.Catalog) error {
+func (r *recovery) finish(ctx context.Context, at *cut) error {
 	slot, err := replication.InspectSlot(ctx, r.ledger.Conn(), r.cfg.Slot)
 	if err != nil {
 		return err
@@ -189,5 +188,5 @@ func (r *recovery) finish(ctx context.Context, at *cut, catalog store.Catalog) e
 	if slot == nil || slot.Lost || slot.Confirmed == 0 || slot.Confirmed > at.start {
 		return errSlotChanged
 	}
-	return r.ledger.Resume(ctx, at.start, catalog, &at.baseline)
+	return r.ledger.Resume(ctx, at.start, at.catalog, &at.baseline)
 }

@@ -20,13 +20,19 @@ type cut struct {
 	start event.LSN
 	// madeSlot is set if the relay's slot was made for this cut. Otherwise the slot is older, and was kept.
 	madeSlot bool
+	// slotMaker, if set, is an earlier cut of this recovery that made the slot, and that a migration ended before it published anything.
+	slotMaker *cut
+	// catalog is the table and the publication, as they were just before the cut.
+	catalog store.Catalog
 	// box is the outbox as the snapshot had it, and baseline is what the head will keep of that.
 	box      *preflight.Outbox
 	baseline store.Baseline
 	// missed is a copy of the rows to publish, on the connection of the recovery's reader.
 	missed *store.MissedRows
-	// onlyInSlot are the events of a slot that was kept, for which the snapshot had no row.
-	onlyInSlot *selection
+	// fromSlot are the events to publish from a slot that was kept. Usually they are those for which the snapshot had no row.
+	fromSlot *selection
+	// leftToSlot, if set, has the ids of all the slot's events, which are then all published from there. See leaveToSlot.
+	leftToSlot map[string]bool
 	// leftInGap is set if partitions have left the outbox, and have yet to be compared with the ledger.
 	leftInGap bool
 }
@@ -80,11 +86,43 @@ func (r *recovery) takeCut(ctx context.Context, at *cut) error {
 	if at.box.Table.OID != r.Table.OID {
 		return errors.New("the outbox was replaced during the recovery, which has to be run again")
 	}
+	if maker := at.slotMaker; maker != nil && slot != nil && slot.Confirmed == maker.start && at.catalog == maker.catalog {
+		if err := r.leaveToSlot(ctx, reader, at); err != nil {
+			return err
+		}
+	}
 	if err := r.weighAtCut(ctx, at); err != nil {
 		return err
 	}
 	// The slot's snapshot can be imported again after giving way, so a migration that leaves the rows alone costs no new cut.
 	return r.reader.Read(ctx, func(ctx context.Context, reader *store.Store) error { return r.copyCut(ctx, reader, exported, at) })
+}
+
+// leaveToSlot is for a slot that has missed nothing since an earlier cut made it. All its events are newer than the missed
+// rows, and it has them in commit order, whether or not their rows have been deleted. So they are best published from
+// the slot, after the missed rows, just as if that cut had been used. If there are too many to remember, the slot is
+// treated like any other that was kept.
+func (r *recovery) leaveToSlot(ctx context.Context, reader *store.Store, at *cut) error {
+	const maxIDs = 100_000
+	guard, err := newGuard(r.cfg, at.box)
+	if err != nil {
+		return err
+	}
+	ids, tooMany := map[string]bool{}, errors.New("too many")
+	err = guard.eachBatch(ctx, reader, func(records []*event.Record) error {
+		for _, record := range committedBelow(at.start, records) {
+			ids[record.ID] = record.ID != ""
+		}
+		if len(ids) > maxIDs {
+			return tooMany
+		}
+		return nil
+	})
+	if errors.Is(err, tooMany) {
+		return nil
+	}
+	at.leftToSlot = ids
+	return err
 }
 
 // copyCut takes what the cut needs from the slot's snapshot, and commits the doubts that it finds there.
@@ -99,7 +137,7 @@ func (r *recovery) copyCut(ctx context.Context, reader *store.Store, exported re
 	}
 	if !at.madeSlot {
 		r.log.Info("looking in the old slot for events whose rows are gone")
-		if err := r.findOnlyCopies(ctx, reader, snapshot, at); err != nil {
+		if err := r.selectFromSlot(ctx, reader, snapshot, at); err != nil {
 			return err
 		}
 	}
@@ -146,15 +184,15 @@ func (r *recovery) findDoubts(ctx context.Context, reader *store.Store, snapshot
 	return scope.Changes, reconcile.FindDoubts(ctx, snapshot, box, r.cfg, scope)
 }
 
-// findOnlyCopies selects the old slot's events below the cut that the snapshot has no row for.
-// Each will be listed without a row, so it adds them to the baseline's count of those.
-func (r *recovery) findOnlyCopies(ctx context.Context, reader *store.Store, snapshot *store.Snapshot, at *cut) error {
+// selectFromSlot chooses which of the old slot's events below the cut to publish from there. Those that the snapshot has
+// no row for will be listed without one, so it adds them to the baseline's count of such events.
+func (r *recovery) selectFromSlot(ctx context.Context, reader *store.Store, snapshot *store.Snapshot, at *cut) error {
 	guard, err := newGuard(r.cfg, at.box)
 	if err != nil {
 		return err
 	}
 	guard.doubtsResent = r.Doubts == store.ResendDoubts
-	at.onlyInSlot = new(selection)
+	at.fromSlot = new(selection)
 	err = guard.eachBatch(ctx, reader, func(records []*event.Record) error {
 		records = committedBelow(at.start, records)
 		positions := make([]event.Position, len(records))
@@ -164,8 +202,9 @@ func (r *recovery) findOnlyCopies(ctx context.Context, reader *store.Store, snap
 		onlyCopies, err := guard.onlyCopies(ctx, snapshot, records)
 		*at.baseline.Gone += int64(len(onlyCopies))
 		for _, position := range positions {
-			selected := len(onlyCopies) > 0 && onlyCopies[0].Position == position
-			if at.onlyInSlot.add(position, selected); selected {
+			isOnlyCopy := len(onlyCopies) > 0 && onlyCopies[0].Position == position
+			at.fromSlot.add(position, isOnlyCopy || at.leftToSlot != nil)
+			if isOnlyCopy {
 				onlyCopies = onlyCopies[1:]
 			}
 		}

@@ -35,12 +35,12 @@ func (r *recovery) drainAll(ctx context.Context) error {
 	return r.publish(ctx, box, drainJob(r.log, reader, until))
 }
 
-// drainOnlyCopies publishes the old slot's events for which the cut's snapshot had no row.
-func (r *recovery) drainOnlyCopies(ctx context.Context, at *cut) error {
-	return pastUnsendableRows(func(from event.LSN) (event.LSN, error) { return r.drainOnlyCopiesFrom(ctx, at, from) })
+// drainSelected publishes those of the old slot's events that the cut has selected.
+func (r *recovery) drainSelected(ctx context.Context, at *cut) error {
+	return pastUnsendableRows(func(from event.LSN) (event.LSN, error) { return r.drainSelectedFrom(ctx, at, from) })
 }
 
-func (r *recovery) drainOnlyCopiesFrom(ctx context.Context, at *cut, from event.LSN) (readableFrom event.LSN, err error) {
+func (r *recovery) drainSelectedFrom(ctx context.Context, at *cut, from event.LSN) (readableFrom event.LSN, err error) {
 	if _, err := r.awaitOldSlot(ctx); err != nil {
 		return 0, err
 	}
@@ -56,9 +56,9 @@ func (r *recovery) drainOnlyCopiesFrom(ctx context.Context, at *cut, from event.
 	}
 	defer reader.Close()
 	job := drainJob(r.log, reader, at.start)
-	isOnlyCopy := at.onlyInSlot.scan()
+	isSelected := at.fromSlot.scan()
 	job.Filter = func(_ context.Context, records []*event.Record) ([]*event.Record, error) {
-		return slices.DeleteFunc(records, func(record *event.Record) bool { return !isOnlyCopy(record.Position) }), nil
+		return slices.DeleteFunc(records, func(record *event.Record) bool { return !isSelected(record.Position) }), nil
 	}
 	err = r.publish(ctx, box, job)
 	return reader.ReadableFrom(), err

@@ -42,8 +42,9 @@ func (r *recovery) weighAtCut(ctx context.Context, at *cut) error {
 		return nil
 	}
 	err := r.reader.Read(ctx, func(ctx context.Context, reader *store.Store) error {
-		gap := r.gap(reader, at.box, !at.madeSlot)
-		gap.Patient = !r.AllowMissing
+		// Even a slot that has just been made is read, because its events explain the rows that were deleted since.
+		gap := r.gap(reader, at.box, true)
+		gap.Patient, gap.SlotKeepsOrder = !r.AllowMissing, at.madeSlot || at.leftToSlot != nil
 		loss, err := gap.Loss(ctx)
 		if err == nil {
 			r.loss = loss
@@ -57,7 +58,7 @@ func (r *recovery) weighAtCut(ctx context.Context, at *cut) error {
 	return r.check("cdcrelay recover", r.result.Inexact)
 }
 
-// gap describes the gap to the evidence. readSlot is false if the slot holds nothing from before the gap's end.
+// gap describes the gap to the evidence. readSlot is false if the head's positions mean nothing to the slot.
 func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool) evidence.Gap {
 	gap := evidence.Gap{Ledger: ledger, Outbox: box}
 	gap.FindDoubts = func(ctx context.Context, snapshot *store.Snapshot) error {

@@ -38,14 +38,20 @@ func (r *recovery) mend(ctx context.Context) error {
 			return err
 		}
 	}
+	var maker *cut
 	for range maxCuts {
-		at := new(cut)
+		at := &cut{slotMaker: maker}
 		err := r.catchUp(ctx, at)
 		if err == nil && at.leftInGap {
 			return r.publishDeparted(ctx)
 		}
 		if !needsAnotherCut(err) {
 			return err
+		}
+		if errors.Is(err, errSlotChanged) {
+			maker = nil
+		} else if at.madeSlot {
+			maker = at
 		}
 		r.log.Warn("taking another snapshot", "cause", err.Error())
 	}

@@ -71,12 +71,7 @@ func (m *MissedRows) LastSeq() int64 {
 	return m.lastSeq
 }
 
-// Each visits the rows in order, as events without a position or a time.
-func (m *MissedRows) Each(ctx context.Context, visit func(event.Event) error) error {
-	return m.eachExcept(ctx, nil, visit)
-}
-
-// EachUnstreamed is Each without the rows that the stream has shown since the snapshot was taken.
+// EachUnstreamed is EachExcept for the rows that the stream has shown since the snapshot was taken.
 // Call it after AwaitSettled. Cleanup must have taken no line off the ledger in between.
 func (m *MissedRows) EachUnstreamed(ctx context.Context, visit func(event.Event) error) error {
 	var ids []string
@@ -94,10 +89,11 @@ func (m *MissedRows) EachUnstreamed(ctx context.Context, visit func(event.Event)
 	for _, id := range ids {
 		inFlight[id] = true
 	}
-	return m.eachExcept(ctx, inFlight, visit)
+	return m.EachExcept(ctx, inFlight, visit)
 }
 
-func (m *MissedRows) eachExcept(ctx context.Context, ids map[string]bool, visit func(event.Event) error) (err error) {
+// EachExcept visits the rows in order, as events without a position or a time. It leaves out those with these ids.
+func (m *MissedRows) EachExcept(ctx context.Context, ids map[string]bool, visit func(event.Event) error) (err error) {
 	if m.IsEmpty() {
 		return nil
 	}

@@ -159,6 +159,40 @@ func TestLongReadsGiveWayAndThenGiveTheRightResult(t *testing.T) {
 	}
 }
 
+// startFrozenAtSnapshot returns a stopped process whose new slot is there, and which has read nothing under its snapshot.
+func startFrozenAtSnapshot(r *Rig, args ...string) *Process {
+	r.T.Helper()
+	open := openWritingTransaction(r)
+	process := r.Start(args...)
+	Eventually(r.T, "the slot waits", func() bool {
+		return Value[bool](r, "SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted")
+	})
+	process.Signal(syscall.SIGSTOP)
+	Must(r.T, open.Rollback(r.T.Context()))
+	Eventually(r.T, "the snapshot is taken", func() bool {
+		return Value[bool](r, "SELECT count(confirmed_flush_lsn) > 0 FROM pg_replication_slots WHERE slot_name = $1", r.Slot)
+	})
+	return process
+}
+
+func TestSecondSnapshotKeepsTheOrderOfEventsWhoseRowsAreDeleted(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	r.DropSlot()
+	want := append(r.Outbox(), insertKept(r, 2)...)
+	r.DB.Reset()
+	recovery := startFrozenAtSnapshot(r, append([]string{"recover"}, consentOn14(r)...)...)
+	want = slices.Concat(want, insertAndDelete(r, 2), insertKept(r, 2), insertAndDelete(r, 1))
+	r.Exec("ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()")
+	r.DB.Reset()
+	recovery.Signal(syscall.SIGCONT)
+
+	mustSucceed(recovery, "Events published: 7.")
+	recovery.WaitLog("taking another snapshot")
+	r.Delivered(want)
+	r.MustRun("verify")
+}
+
 func TestRecoveryGivesWayWhileItCopiesTheRows(t *testing.T) {
 	t.Parallel()
 	postgres := StartPostgres(t, stack.PostgresOptions{})
@@ -175,18 +209,8 @@ func TestRecoveryGivesWayWhileItCopiesTheRows(t *testing.T) {
 		r.DropSlot()
 		r.InsertMany(Load{Rows: 10})
 		want := r.Outbox()
-		// Postgres would not make the slot beside the trap. So the recovery is frozen while its slot waits for a
-		// transaction, and the trap is set once the slot is there.
-		open := openWritingTransaction(r)
-		recovery := r.Start("recover", "--allow-missing")
-		Eventually(t, "the slot waits", func() bool {
-			return Value[bool](r, "SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted")
-		})
-		recovery.Signal(syscall.SIGSTOP)
-		Must(t, open.Rollback(t.Context()))
-		Eventually(t, "the snapshot is taken", func() bool {
-			return Value[bool](r, "SELECT count(confirmed_flush_lsn) > 0 FROM pg_replication_slots WHERE slot_name = $1", r.Slot)
-		})
+		// Postgres would not make the slot beside the trap, so that is set only afterwards.
+		recovery := startFrozenAtSnapshot(r, "recover", "--allow-missing")
 		waitTrapped, release := trapReaders(r)
 		recovery.Signal(syscall.SIGCONT)
 		waitTrapped()
@@ -211,4 +235,20 @@ func TestRecoveryNamesALimitOnItsCopy(t *testing.T) {
 	r.Exec("ALTER DATABASE " + r.Name + " RESET temp_file_limit")
 	r.MustRecover(500)
 	r.Complete()
+}
+
+func TestSlowCleanupGivesWayToAMigration(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
+	want := r.Outbox()
+	r.Exec(`CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(50); RETURN NULL; END';
+		CREATE TRIGGER slow AFTER DELETE ON outbox EXECUTE FUNCTION slow()`)
+	relay := r.StartRelay("--retention", "0s")
+	Eventually(t, "cleanup is in its DELETE", func() bool {
+		return Value[bool](r, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%DELETE%'")
+	})
+	r.MigrateBehindReaders("DROP TRIGGER slow ON outbox")
+	Eventually(t, "the rows are deleted", func() bool { return len(r.Outbox()) == 0 })
+	relay.Stop()
+	r.Delivered(want)
 }
