@@ -25,7 +25,7 @@ func (r *Rig) LedgerLines(outcome string) []string {
 
 // LedgerTopic is the name of the topic in which an exactly-once relay lists what it has committed.
 func (r *Rig) LedgerTopic() string {
-	return Value[string](r, `SELECT 'cdcrelay.ledger.' || coalesce(transactions_id, relay_id) FROM cdcrelay.head`)
+	return Value[string](r, `SELECT 'cdcrelay.ledger.' || coalesce(to_jsonb(h) ->> 'transactions_id', relay_id::text) FROM cdcrelay.head h`)
 }
 
 // LiveTopicEntries counts the keys of the ledger topic that have no tombstone.
