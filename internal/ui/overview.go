@@ -46,13 +46,20 @@ func toneOf(state inspect.State) string {
 	return "failure"
 }
 
-// FailedCheck returns a failure that the doctor found while the status shows none. An idle relay waits for nothing even
-// when Kafka is down, so its status alone does not justify a green banner.
-func (o overview) FailedCheck() *inspect.Finding {
-	if toneOf(o.Status.State) == "failure" {
-		return nil
+// alarm is a failure that the state of delivery does not show.
+type alarm struct{ Title, Cause, Fix string }
+
+// Alarm returns a loss of events, or a check that fails although delivery seems well.
+// An idle relay waits for nothing even
+// when Kafka is down, so its state alone does not justify a green banner.
+func (o overview) Alarm() *alarm {
+	if loss := o.Status.Loss(); loss != nil {
+		return &alarm{"Kafka has lost events", loss.Cause, loss.Fix}
 	}
-	return o.Report.Failure()
+	if failed := o.Report.Failure(); failed != nil && toneOf(o.Status.State) != "failure" {
+		return &alarm{"The " + failed.Check + " check fails", failed.What, failed.Fix}
+	}
+	return nil
 }
 
 // SinceProgress returns the seconds since the relay last moved, by the database's clock.

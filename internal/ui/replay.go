@@ -93,7 +93,7 @@ func redirectToReplay(w http.ResponseWriter, r *http.Request, job *replayJob, re
 func (c *console) showReplay(w http.ResponseWriter, r *http.Request) error {
 	job, err := c.replays.find(r.FormValue("id"))
 	if err == nil {
-		c.render(w, http.StatusOK, "replayrun", "Replay", job.view())
+		c.render(w, http.StatusOK, "replayrun", "Replay", job.current())
 	}
 	return err
 }

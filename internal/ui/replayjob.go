@@ -13,12 +13,9 @@ import (
 	"cdcrelay/internal/replay"
 )
 
-// A checked replay keeps a copy of its records while it waits for its confirmation, and that takes room and grows stale. So it waits
-// for at most confirmLimit, and gives up sooner if nobody has looked at its page for abandonLimit.
-const (
-	confirmLimit = 5 * time.Minute
-	abandonLimit = time.Minute
-)
+// confirmLimit is how long a checked replay waits for its confirmation. It keeps a copy of its records meanwhile, and what
+// it has checked grows old.
+const confirmLimit = 5 * time.Minute
 
 // replayStage is how far a replay has come. It only ever moves down this list, though it may skip stages.
 type replayStage string
@@ -54,8 +51,6 @@ type replayJob struct {
 	// confirmed is closed by the operator's confirmation. checked is closed when the check is through or has failed, and
 	// ended when replay.Run has returned.
 	confirmed, checked, ended chan struct{}
-	// viewed is signalled each time that the job's page is drawn.
-	viewed chan struct{}
 
 	mu    sync.Mutex // guards state
 	state replayState
@@ -64,7 +59,7 @@ type replayJob struct {
 func newReplayJob(id string, form replayForm, options replay.Options) *replayJob {
 	return &replayJob{
 		id: id, options: options, state: replayState{ID: id, Form: form, Stage: replayChecking},
-		confirmed: make(chan struct{}), checked: make(chan struct{}), ended: make(chan struct{}), viewed: make(chan struct{}, 1),
+		confirmed: make(chan struct{}), checked: make(chan struct{}), ended: make(chan struct{}),
 	}
 }
 
@@ -113,26 +108,14 @@ func (j *replayJob) run(ctx context.Context, cfg config.Config, log *slog.Logger
 // awaitConfirmation takes a copy of the plan, because replay.Run goes on to change its own.
 func (j *replayJob) awaitConfirmation(ctx context.Context, plan replay.Result) error {
 	j.update(func(s *replayState) { s.Stage, s.Result = replayAsking, &plan })
-	for deadline := time.Now().Add(confirmLimit); ; {
-		select {
-		case <-j.viewed:
-		case <-j.confirmed:
-			return nil
-		case <-ctx.Done():
-			return errors.New("the replay was cancelled")
-		case <-time.After(min(abandonLimit, time.Until(deadline))):
-			return problem.New(problem.Setup, "the check has expired, because it was not confirmed in time").WithFix("check the range again")
-		}
-	}
-}
-
-// view returns the state for the job's page, and notes that somebody is looking.
-func (j *replayJob) view() replayState {
 	select {
-	case j.viewed <- struct{}{}:
-	default:
+	case <-j.confirmed:
+		return nil
+	case <-ctx.Done():
+		return errors.New("the replay was cancelled")
+	case <-time.After(confirmLimit):
+		return problem.New(problem.Setup, "the check has expired, because it was not confirmed in time").WithFix("check the range again")
 	}
-	return j.current()
 }
 
 // confirm lets a replay that is waiting for that begin to send. At any other stage it does nothing.

@@ -83,10 +83,10 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.wantNone(injected)
 
 	// Neither an empty selection, a question left unanswered, nor another site's form asks the relay for anything.
-	b.press("Dead letters")
+	b.click("Dead letters")
 	b.press("Discard selected")
 	b.see("No event is selected")
-	b.press("Dead letters")
+	b.click("Dead letters")
 	b.press("Discard all")
 	b.see("Discard 5 events?", "releases 2 events")
 	b.press("Cancel")
@@ -108,7 +108,7 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.see("Done", "Published 1", "Discarded 2")
 
 	// A confirmation covers what the question counted, and not an event that was parked since.
-	b.press("Dead letters")
+	b.click("Dead letters")
 	b.press("Discard illegal topic in")
 	b.see("Discard 1 event?", keyMarkup)
 	b.wantNone(injected)
@@ -126,7 +126,7 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.press("Retry")
 	b.see("Some events are still parked", "Still held 1", "too large 1 event for "+topic)
 	r.SetTopicConfig("order", "max.message.bytes", "1048576")
-	b.press("Dead letters")
+	b.click("Dead letters")
 	b.press("Retry too large in")
 	b.see("Done", "Published 2")
 	r.Delivered(r.OutboxWithout(append(bad, marked, late)...))
