@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -185,15 +186,15 @@ func TestConsoleRefusesTextThatTheDatabaseCannotHold(t *testing.T) {
 	t.Parallel()
 	r := New(t, Options{Database: "ENCODING 'LATIN1'"})
 	r.MustRun("init")
-	b, link := openConsole(r, "")
+	b, link := openConsole(r, "event?id=%00")
+	b.see("a character that the database cannot store")
 	for _, page := range []string{
 		"event?id=%00", "event?id=a%FF", "event?id=%E2%82%AC", "event?at=%00", "event?key=%00", "letters?topic=%00", "letters?topic=%FF",
 		"letters?cause=%E2%82%AC", "letters?id=%00", "letters?after=x", "letters?topic=%zz", "request?id=%00", "replay?from=%00",
 	} {
-		if status := b.open(link + page); status != http.StatusBadRequest {
-			t.Errorf("%s answered %d", page, status)
+		if source := consoleWant(t, "GET", link+page, http.StatusBadRequest); strings.Contains(source, "SQLSTATE") {
+			t.Errorf("%s shows Postgres's error:\n%s", page, source)
 		}
-		b.wantUnseen("SQLSTATE")
 	}
 	consoleWant(t, "POST", link+"discard?all=1&topic=%zz", http.StatusBadRequest, "malformed")
 }

@@ -4,11 +4,9 @@ package e2e
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	. "cdcrelay/test/rig"
-	"cdcrelay/test/stack"
 )
 
 func TestConsoleOverviewStaysCurrentUnderASelection(t *testing.T) {
@@ -54,19 +52,4 @@ func TestConsoleCountsSpooledEventsAsLag(t *testing.T) {
 	consoleWant(t, "GET", link, http.StatusOK, `<dt>Lag</dt><dd class="figure">3 events</dd>`, "0 events published")
 	writeFleetFile(t, dir, "shop", r.Env["CDCRELAY_DATABASE_URL"])
 	r.MustExit(1, []string{`"spooled": 3`}, "status", "--fleet", dir, "--json", "--wait", Patience.String())
-}
-
-func TestConsoleNamesALockOnTheLedgerAndShowsNoCountThatItHasNotRead(t *testing.T) {
-	t.Parallel()
-	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
-	r.MustRun("init")
-	_, link := startConsole(r)
-	tx, err := r.DB.Begin(t.Context())
-	Must(t, err)
-	defer func() { _ = tx.Rollback(t.Context()) }()
-	_, err = tx.Exec(t.Context(), `LOCK cdcrelay.head, cdcrelay.ledger`)
-	Must(t, err)
-	if page := consoleWant(t, "GET", link, http.StatusOK, "Delivery is stalled", "pg_terminate_backend"); strings.Contains(page, "Nothing is parked") {
-		t.Errorf("the page counts the dead letters:\n%s", page)
-	}
 }

@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -27,7 +29,7 @@ func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
 	relay.Stop()
 	pending := r.Insert("order", "42", `12`)
 
-	b, _ := openConsole(r, "")
+	b, link := openConsole(r, "")
 	b.lookUp("42")
 	b.see("With this key 13 events", ids[0]+" published", ids[10]+" published", parked+" parked", pending+" pending")
 	b.wantUnseen(other, "ever committed")
@@ -42,19 +44,20 @@ func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
 	b.click(lsn)
 	b.see("Committed at this LSN 1 event", ids[7])
 
+	b.lookUp(ids[3][:30])
+	b.see("This is not an id")
 	for typed, shown := range map[string]string{
-		`"` + ids[3] + `",`:                    ids[3] + " Published",
-		" “" + strings.ToUpper(ids[3]) + "”":   ids[3] + " Published",
+		`"` + ids[3] + `",`:                    "Written to Kafka",
+		" “" + strings.ToUpper(ids[3]) + "”":   "Written to Kafka",
 		"'" + parked + "'":                     "Parked: bad headers",
-		`'42'`:                                 "With this key 13 events",
-		strings.ToLower(lsn) + " ":             "Committed at this LSN 1 event",
+		`'42'`:                                 "13 events, oldest first",
+		strings.ToLower(lsn) + " ":             "Committed at this LSN",
 		"FFFFFFFF/FFFFFFFF":                    "No event is listed at this LSN",
 		ids[3][:30]:                            "This is not an id, and no event has this key",
 		"43":                                   "This is not an id, and no event has this key",
 		"00000000-0000-4000-8000-000000000000": "No event has this id or key",
 	} {
-		b.lookUp(typed)
-		b.see(shown)
+		consoleWant(t, "GET", link+"event?id="+url.QueryEscape(typed), http.StatusOK, shown)
 	}
 }
 

@@ -8,6 +8,7 @@ const staleAfter = 15_000;
 
 let refreshedAt = Date.now();
 let failed = false;
+let leaving = false;
 
 // patch changes only what differs. A selection or the keyboard's focus therefore survives wherever the content stays the
 // same, and never keeps old content on the screen.
@@ -34,8 +35,9 @@ async function refresh() {
   const focused = document.activeElement;
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);
-    // The address now shows another kind of page, as when a parked event has been published.
-    if (!fresh) return location.reload();
+    // The address now shows another kind of page, as when a parked event has been published. A reload
+    // would cancel a click that is still waiting for its answer.
+    if (!fresh) return leaving || location.reload();
     patch(part, fresh);
   }
   if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
@@ -59,6 +61,7 @@ async function follow() {
 
 // A page that the browser kept for its Back button shows the past, and may still have boxes ticked.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
+addEventListener("beforeunload", () => (leaving = true));
 document.addEventListener("visibilitychange", markAge);
 setInterval(markAge, 1000);
 follow();
