@@ -50,6 +50,7 @@ func TestConsoleCountsSpooledEventsAsLag(t *testing.T) {
 	r.MustRun("spool")
 	_, link := startConsole(r)
 	consoleWant(t, "GET", link, http.StatusOK, `<dt>Lag</dt><dd class="figure">3 events</dd>`, "0 events published")
+	consoleWant(t, "GET", link+"event?id="+Value[string](r, `SELECT id::text FROM outbox LIMIT 1`), http.StatusOK, "spooled", "No acknowledgement is recorded")
 	writeFleetFile(t, dir, "shop", r.Env["CDCRELAY_DATABASE_URL"])
 	r.MustExit(1, []string{`"spooled": 3`}, "status", "--fleet", dir, "--json", "--wait", Patience.String())
 }
