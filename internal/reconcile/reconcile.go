@@ -185,10 +185,10 @@ func (p *pass) run(ctx context.Context) (err error) {
 		return err
 	}
 
-	if err := p.awaitStream(ctx); err != nil {
+	if err := p.restartIfNeeded(ctx); err != nil {
 		return err
 	}
-	if err := p.restartIfNeeded(); err != nil {
+	if err := p.awaitStream(ctx); err != nil {
 		return err
 	}
 	if err := p.publishDeparted(ctx); err != nil {
@@ -210,8 +210,9 @@ func (p *pass) awaitStream(ctx context.Context) error {
 }
 
 // restartIfNeeded works around Postgres 14, whose stream goes on leaving out a table that it saw written to before
-// the table was attached. A stream that starts after the attachment has no such memory.
-func (p *pass) restartIfNeeded() error {
+// the table was attached. A stream that starts after the attachment has no such memory. The restart does not wait for
+// the broker, because a relay that spools would otherwise pass over that table's inserts for the whole outage.
+func (p *pass) restartIfNeeded(ctx context.Context) error {
 	if replication.MajorVersion(p.ledger.Conn().PgConn()) > 14 {
 		return nil
 	}
@@ -221,6 +222,9 @@ func (p *pass) restartIfNeeded() error {
 	}
 	if !slices.ContainsFunc(attachments, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
 		return nil
+	}
+	if err := p.ledger.AwaitRead(ctx); err != nil {
+		return err
 	}
 	*p.RestartedFor = attachments
 	return ErrNewStream

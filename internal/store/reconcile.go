@@ -106,6 +106,16 @@ func (s *Store) WALEnd(ctx context.Context) (end event.LSN, err error) {
 // AwaitSettled returns once every event that had committed before the call is in the ledger or parked.
 // It calls keepWaiting whenever it has to wait, and stops with that function's error.
 func (s *Store) AwaitSettled(ctx context.Context, keepWaiting func() error) error {
+	return s.awaitPassed(ctx, "confirmable", keepWaiting)
+}
+
+// AwaitRead returns once a new stream would begin after the moment of the call, because every earlier event is settled or spooled.
+func (s *Store) AwaitRead(ctx context.Context) error {
+	return s.awaitPassed(ctx, "greatest(confirmable, spool_reached)", func() error { return nil })
+}
+
+// awaitPassed waits until an expression on the head's LSNs has passed the present end of the WAL.
+func (s *Store) awaitPassed(ctx context.Context, position string, keepWaiting func() error) error {
 	end, err := s.WALEnd(ctx)
 	if err != nil {
 		return err
@@ -114,7 +124,7 @@ func (s *Store) AwaitSettled(ctx context.Context, keepWaiting func() error) erro
 	began, nextAsk := time.Now(), time.Now()
 	for {
 		var settled, mayAsk bool
-		err := s.conn.QueryRow(ctx, "SELECT confirmable > $2, has_table_privilege('cdcrelay.head', 'UPDATE') FROM cdcrelay.head WHERE slot = $1", s.slot, end).
+		err := s.conn.QueryRow(ctx, "SELECT "+position+" > $2, has_table_privilege('cdcrelay.head', 'UPDATE') FROM cdcrelay.head WHERE slot = $1", s.slot, end).
 			Scan(&settled, &mayAsk)
 		if err != nil || settled {
 			return err
