@@ -5,7 +5,9 @@ package e2e
 import (
 	"maps"
 	"slices"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -131,4 +133,53 @@ func TestVerifyKafkaRaisesNoFalseAlarmUnderLoadCompactionAndRetention(t *testing
 		r.MustExit(0, []string{"Events sent: 0"}, "replay", "--only-missing")
 		wantReportedLosses(r, nil)
 	})
+}
+
+// peakMemoryOf runs a command that must exit with the code, and returns the most memory that it was seen to hold.
+func peakMemoryOf(r *Rig, code int, args ...string) (peak int64) {
+	r.T.Helper()
+	process := r.Start(args...)
+	for ; process.Running(); time.Sleep(10 * time.Millisecond) {
+		if now, err := stack.PeakRSS(process.PID()); err == nil {
+			peak = now
+		}
+	}
+	if result := process.WaitExit(Patience); result.Code != code {
+		r.T.Fatalf("%q exited with %d", args, result.Code)
+	}
+	return peak
+}
+
+func TestLargeLossIsCheckedAndMendedInBoundedMemory(t *testing.T) {
+	t.Parallel()
+	const perTopic, memoryLimit = 50_000, 128 << 20
+	r := New(t, Options{PlainBinary: true})
+	r.Env["CDCRELAY_COMPRESSION"] = "zstd"
+	r.MustRun("init")
+	// The padding makes 200 MB of records that are tiny on the wire.
+	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload)
+		SELECT 'type' || n % 2, 'key-' || n % 1000, 'Tested', to_jsonb(n || repeat('x', 2000)) FROM generate_series(1, 2 * $1::int) n`, perTopic)
+	// A recovery gives all its events one LSN, which is the hardest case for finding their lines again.
+	r.MustRecover(2 * perTopic)
+	checking := peakMemoryOf(r, 0, "verify", "--kafka")
+
+	deleteTopic(r, "type1")
+	if report := verifyKafka(r, 1); report.Lost != perTopic || report.Present != perTopic || len(report.LostEvents) != 1000 {
+		t.Fatalf("%d events are lost, %d present, and %d named", report.Lost, report.Present, len(report.LostEvents))
+	}
+	interrupted := r.Start("replay", "--only-missing", "--rate", "100")
+	Eventually(t, "some offsets are recorded", func() bool { return Value[bool](r, `SELECT bool_or(out_of_order) FROM cdcrelay.ledger`) })
+	interrupted.Signal(syscall.SIGINT)
+	interrupted.MustFail(Patience, "sends what is still missing")
+	mending := peakMemoryOf(r, 0, "replay", "--only-missing")
+	wantLost(r, nil)
+
+	ends, err := r.Admin.ListEndOffsets(t.Context(), r.Topic("type1"))
+	Must(t, err)
+	var records int64
+	ends.Each(func(end kadm.ListedOffset) { records += end.Offset })
+	t.Logf("verify --kafka held %d MiB, and replay --only-missing %d MiB", checking>>20, mending>>20)
+	if records != perTopic || max(checking, mending) > memoryLimit {
+		t.Errorf("the two replays sent %d records, and the commands held up to %d MiB", records, max(checking, mending)>>20)
+	}
 }
