@@ -89,6 +89,9 @@ func (b browser) load(steps ...chromedp.Action[chromedp.Void]) int {
 	defer cancel()
 	response, err := chromedp.RunResponse(ctx, steps...)
 	Must(b.t, err)
+	if response == nil {
+		b.t.Fatal("the steps led to no new page")
+	}
 	return int(response.Status)
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -66,7 +67,9 @@ func TestConsoleTicksNothingAfterBack(t *testing.T) {
 	b.see("Done", "Discarded 3")
 	b.evaluate(`history.go(-2)`)
 	b.see("1 to 3 of 3")
-	b.wantNone("input:checked")
+	// A browser fills forms in again only after it has loaded the page, and no event tells when.
+	Eventually(t, "the page has loaded", func() bool { return b.evaluate(`document.readyState`) == "complete" })
+	Throughout(t, time.Second, "no box is ticked", func() bool { return b.evaluate(`document.querySelector("input:checked")`) == "null" })
 }
 
 func TestConsoleFollowsAParkedEventUntilItIsPublished(t *testing.T) {
