@@ -19,7 +19,7 @@ var (
 	freezeBriefly   = fault{"freeze the relay briefly", relayLane, 9, (*strike).freezeBriefly}
 	freezeAndEvict  = fault{"freeze the relay, end its sessions, and wake it once replaced", relayLane, 4, (*strike).freezeAndEvict}
 	freezeForLong   = fault{"freeze the relay until it times out and is replaced", relayLane | databaseLinkLane | postgresLane, 1, (*strike).freezeForLong}
-	stopCleanly     = fault{"stop both relays cleanly", deliveryLanes | brokerLane, 2, (*strike).stopCleanly}
+	stopCleanly     = fault{"stop both relays cleanly", deliveryLanes | brokerLane | quotaLane | diskLane, 2, (*strike).stopCleanly}
 	dropSlot        = fault{"drop the slot", postgresLane, 4, (*strike).dropSlot}
 	crashPostgres   = fault{"crash Postgres", postgresLane, 3, (*strike).crashPostgres}
 	restartPostgres = fault{"restart Postgres", postgresLane, 1, (*strike).restartPostgres}

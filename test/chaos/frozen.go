@@ -45,6 +45,10 @@ func (w *world) healKafkaLinks() {
 
 // migrateInRecovery freezes Kafka at the recovery's first records, whether a relay or the operator makes it.
 func (s *strike) migrateInRecovery() error {
+	// An earlier gap must be over, or there would be no slot to drop and no relay to make one.
+	if err := s.awaitCaughtUp(); err != nil {
+		return err
+	}
 	defer s.healKafkaLinks()
 	s.killRelays()
 	if _, err := s.commit(func() transaction { return s.writers.several(s.random.IntN(keyCount), 400) }); err != nil {
@@ -84,7 +88,7 @@ func (s *strike) migrateInReplay() error {
 			return false, err
 		case <-frozen:
 			err := s.migrateWhileFrozen(link.Heal)
-			<-ended
+			s.journal.Printf("the replay ended with the error %.200v", <-ended)
 			return true, err
 		}
 	})

@@ -14,7 +14,7 @@ import (
 var (
 	throttle    = fault{"throttle the relay with a producer quota", quotaLane, 2, (*strike).throttle}
 	fenceBroker = fault{"fence a broker", brokerLane, 1, (*strike).fenceBroker}
-	fillDisk    = fault{"fill the ledger's disk", sessionLane, 2, (*strike).fillDisk}
+	fillDisk    = fault{"fill the ledger's disk", diskLane, 2, (*strike).fillDisk}
 
 	limitFaults = []fault{
 		throttle, fenceBroker, fillDisk,

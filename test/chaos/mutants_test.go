@@ -36,7 +36,10 @@ var waitForRetry = fault{"wait for a parked event's retry", deliveryLanes, 0, fu
 	return s.awaitQuery("it has left", "SELECT count(*) = 0 FROM cdcrelay.dead_letters WHERE event_id = $1", id)
 }}
 
-const weighsGap = "Loss(ctx context.Context) (reason string, err error) {"
+const (
+	weighsGap      = "Loss(ctx context.Context) (reason string, err error) {"
+	visitsArchived = "if err := visit(l, &rows[0], true)"
+)
 
 // mutants are relays with one fault each, with a plan that brings it out and the breach that the checker must then find.
 var mutants = []struct {
@@ -96,8 +99,8 @@ var mutants = []struct {
 		[]fault{spoolAndKill}, checker.PassedOver,
 	},
 	{
-		"archives the wrong commit time",
-		mutation{"internal/store/archive.go", "rows[i] = *receipts[i].Row", "rows[i] = *receipts[i].Row; rows[i].CommitTime = time.Now()"},
+		"passes over archived rows in a replay",
+		mutation{"internal/replay/walk.go", visitsArchived, "if l.Position.Index == 1 { continue }; " + visitsArchived},
 		[]fault{replayArchived}, checker.WrongReplay,
 	},
 }

@@ -30,7 +30,9 @@ const (
 	sessionLane
 	// commandLane is for a command that the operator runs for no reason.
 	commandLane
+	// quotaLane and diskLane keep those faults from a clean stop, which needs Kafka to answer and the ledger to take a write.
 	quotaLane
+	diskLane
 
 	// deliveryLanes are all that an event passes on its way to a broker.
 	deliveryLanes = relayLane | kafkaLinkLane | databaseLinkLane | postgresLane

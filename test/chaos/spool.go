@@ -26,7 +26,7 @@ var (
 	spoolAndKill    = fault{"spool, then kill or replace the relay", spoolLanes, 2, (*strike).spoolAndKill}
 	spoolAndPromote = fault{"spool, then crash Postgres or promote", spoolLanes, 1, (*strike).spoolAndPromote}
 	spoolAndMigrate = fault{"spool, then change a column", spoolLanes | tableLane, 1, (*strike).spoolAndMigrate}
-	spoolAndRecover = fault{"spool, then lose the slot and recover", spoolLanes, 1, (*strike).spoolAndRecover}
+	spoolAndRecover = fault{"spool, then lose the slot and recover", spoolLanes | tableLane, 1, (*strike).spoolAndRecover}
 
 	spoolFaults = []fault{switchSpooling, spoolAndKill, spoolAndPromote, spoolAndMigrate, spoolAndRecover}
 )
@@ -69,7 +69,10 @@ func (s *strike) spoolAndMigrate() error {
 	return s.whileSpooled(s.addColumn, s.renameColumn, s.retypeColumn)
 }
 
+// spoolAndRecover lets no other `recover` be under way, which would keep `release` waiting for as long as Kafka is away.
+// Chores run that command, and so do the faults of the table lane.
 func (s *strike) spoolAndRecover() error {
+	s.chores.Wait()
 	if err := s.whileSpooled(s.dropSlot, func() error { return s.operator.release(func() {}) }); err != nil {
 		return err
 	}
