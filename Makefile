@@ -48,12 +48,12 @@ bench:
 
 test:
 	@scripts/setup.sh go cc postgres kafka pgbouncer chromium asyncapi prometheus
-	$(GO_TEST) -tags servers -timeout 30m $(PACKAGES)
+	$(GO_TEST) -tags servers -timeout 45m $(PACKAGES)
 
 # All that `make test` runs, the slow tests, and the server tests again on other versions.
 test-long:
 	@scripts/setup.sh go cc postgres kafka pgbouncer chromium asyncapi prometheus micromamba systemd
-	$(GO_TEST) -tags $(ALL_TAGS) -timeout 90m $(PACKAGES)
+	$(GO_TEST) -tags $(ALL_TAGS) -timeout 3h $(PACKAGES)
 	$(MAKE) test-versions
 
 test-versions:

@@ -12,6 +12,7 @@ name: cdcrelay
 x-relay: &relay
   build: .
   read_only: true
+  tmpfs: [/tmp] # A replay keeps its records there until it sends them.
   cap_drop: [ALL]
   environment:
     CDCRELAY_DATABASE_URL: postgres://postgres:postgres@postgres/shop?sslmode=disable

@@ -59,7 +59,7 @@ func (w *Watch) Run(ctx context.Context) {
 	if err != nil {
 		return // The publisher fails on the same options.
 	}
-	w.reader = reader
+	w.reader, w.savedAt = reader, time.Now()
 	defer reader.Close()
 	warning := rate.Sometimes{Interval: remindInterval}
 	for {

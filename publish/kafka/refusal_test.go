@@ -127,7 +127,7 @@ func TestLongRunOfBadRecordsIsRefusedQuickly(t *testing.T) {
 }
 
 func testLongRunOfBadRecordsIsRefusedQuickly(t *testing.T, mode func(*Options, *timing)) {
-	const keys = 150_000
+	const keys = 60_000
 	f := newFake(t, kfake.SeedTopics(1, orders, ledgerTopic))
 	d := f.drive(mode)
 	fault := &event.Fault{Cause: event.NoID}

@@ -111,7 +111,7 @@ func TestStatusTellsAnIdleRelayFromOneStuckOnKafka(t *testing.T) {
 
 func TestStatusNamesALockOnTheLedger(t *testing.T) {
 	t.Parallel()
-	r := NewWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	reader := asStatusReader(r)
 	r.StartRelay()
 	locker, err := r.DB.Begin(t.Context())

@@ -11,6 +11,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/inspect"
 	. "cdcrelay/test/rig"
+	"cdcrelay/test/stack"
 )
 
 // wantCauseEverywhere waits until the metrics, `status`, the log and `doctor` all name the cause of a wait.
@@ -42,7 +43,7 @@ func TestUnreachableKafkaIsNamedEverywhere(t *testing.T) {
 
 func TestMetricsNameALockThatALedgerWriteWaitsFor(t *testing.T) {
 	t.Parallel()
-	r := NewWithHistory(t, Options{})
+	r := NewWithHistory(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	relay := r.StartListening()
 	relay.WaitLog("streaming")
 	_, resume := r.PauseLedgerEntries(0)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	. "cdcrelay/test/rig"
+	"cdcrelay/test/stack"
 )
 
 func TestMetricsFollowEventsOnTheActiveInstanceAndTheStandby(t *testing.T) {
@@ -71,7 +72,7 @@ func TestMetricsOfADeadPostgresLinkVanishRatherThanReadZero(t *testing.T) {
 
 func TestMetricsNameALockedLedger(t *testing.T) {
 	t.Parallel()
-	r := New(t, Options{})
+	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
 	r.MustRun("init")
 	relay := r.StartListening()
 	relay.WaitMetric(1, "active")

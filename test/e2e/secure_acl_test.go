@@ -78,7 +78,7 @@ func (k securedKafka) documentedACLsExactlyOnce(t *testing.T) {
 	refusedAtStart(r, "may not read and write its ledger topic", "Read and Write")
 
 	grantDocumented(r, "Exactly-once", "Topic")
-	grantDocumented(r, "Exactly-once, `init` only", "Topic")
+	grantDocumented(r, "Exactly-once, for `init` and [after a restore or an upgrade](exactly-once.md#copies-and-restores)", "Topic")
 	r.MustExit(1, []string{"use the transactional id cdcrelay-"}, "init")
 	refusedAtStart(r, "use the transactional id cdcrelay-", "Write on that transactional id")
 

@@ -25,7 +25,7 @@ func (k securedKafka) doctorNamesLoginsAndACLs(t *testing.T) {
 	r.Env["CDCRELAY_DELIVERY"] = "exactly-once"
 	r.WantFinding("transactions", inspect.Failure, "may not read and write its ledger topic")
 	grantDocumented(r, "Exactly-once", "Topic")
-	grantDocumented(r, "Exactly-once, `init` only", "Topic")
+	grantDocumented(r, "Exactly-once, for `init` and [after a restore or an upgrade](exactly-once.md#copies-and-restores)", "Topic")
 	r.MustExit(1, []string{"transactional id"}, "init")
 	r.WantFinding("transactions", inspect.Failure, "transactional id")
 	grantDocumented(r, "Exactly-once", "Transactional id")

@@ -342,5 +342,5 @@ func TestCommandsFollowRenamedColumns(t *testing.T) {
 	s.WaitRecords(4)
 
 	s.Exec(`UPDATE outbox SET content = '9'`)
-	s.MustExit(1, []string{"their rows or the routing settings have changed"}, "replay", "--from", "0/0")
+	s.MustExit(1, []string{"their rows have changed since"}, "replay", "--from", "0/0")
 }
