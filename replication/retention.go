@@ -36,17 +36,20 @@ func InspectRetention(ctx context.Context, db Querier, slot string) (r Retention
 //
 // By itself Postgres logs one only every 15 s, and a busy server can write more than a slot may hold in that time. Making a
 // logical slot logs one too, and needs no right that the relay lacks. So this makes a temporary slot and drops it at once.
-// It does not wait for open transactions, as the point is logged before that. Without a free slot, it does nothing.
-func LogRestartPoint(ctx context.Context, conn *pgx.Conn) error {
-	_, err := conn.Exec(ctx, `
+// It does not wait for open transactions, as the point is logged before that. It reports false if there is no free slot, or the
+// role may not make one.
+func LogRestartPoint(ctx context.Context, conn *pgx.Conn) (logged bool, err error) {
+	made, err := conn.Exec(ctx, `
 		SET LOCAL lock_timeout = '100ms';
 		SELECT pg_drop_replication_slot(slot_name) FROM (
 			SELECT (pg_create_logical_replication_slot('cdcrelay_restart_point_' || pg_backend_pid(), 'pgoutput', true)).slot_name
 			WHERE (SELECT count(*) FROM pg_replication_slots) < current_setting('max_replication_slots')::integer
 		) made`)
 	switch sqlState(err) {
-	case pgerrcode.LockNotAvailable, pgerrcode.ConfigurationLimitExceeded, pgerrcode.InsufficientPrivilege:
-		return nil
+	case pgerrcode.LockNotAvailable:
+		return true, nil
+	case pgerrcode.ConfigurationLimitExceeded, pgerrcode.InsufficientPrivilege:
+		return false, nil
 	}
-	return err
+	return made.RowsAffected() > 0, err
 }

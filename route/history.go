@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"slices"
 
 	"cdcrelay/event"
@@ -24,6 +25,9 @@ type History struct {
 	// Upgraded is set in a History that was written later than the head's settings, by the upgrade from format 1.
 	// The settings' names may have passed to other columns in between.
 	Upgraded bool `json:"upgraded,omitempty"`
+	// Previous is the History of the table that this one has replaced, or was restored from. Spooled, parked and archived
+	// rows can still be of that table.
+	Previous *History `json:"previous,omitempty"`
 }
 
 // ColumnHistory is what has been seen of one column. The relay sees the catalog only from time to time, so a column
@@ -145,6 +149,22 @@ func (h History) IsCurrent(layout *event.Layout) bool {
 	return slices.EqualFunc(names, layout.Columns, func(name string, column event.Column) bool { return name == column.Name })
 }
 
+// namesToday returns the names that a row's columns have today, given their numbers in the Previous table. It takes the
+// columns of the two tables to correspond by name: the last that was seen there, and the first that was seen here.
+// A column that was dropped there keeps its name, unless another has taken that.
+func (h History) namesToday(layout *event.Layout, numbers alignment) []string {
+	names := make([]string, len(numbers))
+	for i, number := range numbers {
+		name := h.Previous.Name(number)
+		if then := layout.Columns[i].Name; name == "" && h.Previous.Number(then) == 0 {
+			name = then
+		}
+		here := slices.IndexFunc(h.Columns, func(c ColumnHistory) bool { return len(c.Names) > 0 && c.Names[0] == name })
+		names[i] = cmp.Or(h.Name(here+1), name)
+	}
+	return names
+}
+
 // period is a range of positions, which includes from and excludes until.
 type period struct{ from, until event.Position }
 
@@ -152,6 +172,17 @@ var always = period{until: event.Position{Epoch: ^uint32(0), LSN: ^event.LSN(0),
 
 func (p period) contains(at event.Position) bool {
 	return !at.Before(p.from) && at.Before(p.until)
+}
+
+// within returns the part of a period that another covers too.
+func (p period) within(other period) period {
+	if p.from.Before(other.from) {
+		p.from = other.from
+	}
+	if other.until.Before(p.until) {
+		p.until = other.until
+	}
+	return p
 }
 
 // periodOf returns the period around a position in which the History has no column appear or disappear. All rows of one

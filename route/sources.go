@@ -63,13 +63,11 @@ func (r *Router) newPlan(layout *event.Layout, at event.Position) *plan {
 			for _, use := range r.uses {
 				found = append(found, r.sourcesOf(use, layout, numbers))
 			}
-			if !slices.ContainsFunc(p.candidates, func(other sources) bool { return slices.EqualFunc(other, found, slices.Equal) }) {
-				p.candidates = append(p.candidates, found)
-			}
+			p.add(found)
 		}
 	}
 	if p.byName = len(p.candidates) == 0; p.byName {
-		p.candidates = []sources{r.sourcesByName(layout)}
+		r.planByName(p, layout, at)
 	}
 	if len(p.candidates) == 1 && !slices.ContainsFunc(p.candidates[0], func(indexes []int) bool { return len(indexes) > 1 }) {
 		p.fixed = r.bindRow(p, &event.Event{Layout: layout, Values: make([][]byte, len(layout.Columns))})
@@ -77,10 +75,33 @@ func (r *Router) newPlan(layout *event.Layout, at event.Position) *plan {
 	return p
 }
 
-func (r *Router) sourcesByName(layout *event.Layout) sources {
+func (p *plan) add(found sources) {
+	if !slices.ContainsFunc(p.candidates, func(other sources) bool { return slices.EqualFunc(other, found, slices.Equal) }) {
+		p.candidates = append(p.candidates, found)
+	}
+}
+
+// planByName is for a row of another table than today's. If that is the previous one, its renames are followed.
+func (r *Router) planByName(p *plan, layout *event.Layout, at event.Position) {
+	if previous := r.history.Previous; previous != nil && layout.Table == previous.Table {
+		p.period = p.within(previous.periodOf(at))
+		for _, numbers := range previous.align(layout, at) {
+			p.add(r.sourcesByName(r.history.namesToday(layout, numbers)))
+		}
+	}
+	if len(p.candidates) == 0 {
+		names := make([]string, len(layout.Columns))
+		for i, column := range layout.Columns {
+			names[i] = column.Name
+		}
+		p.add(r.sourcesByName(names))
+	}
+}
+
+func (r *Router) sourcesByName(names []string) sources {
 	found := make(sources, len(r.uses))
 	for i, use := range r.uses {
-		if index := columnIndex(layout, use.Name); index >= 0 {
+		if index := slices.Index(names, use.Name); index >= 0 && use.Name != "" {
 			found[i] = []int{index}
 		}
 	}

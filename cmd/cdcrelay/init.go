@@ -75,6 +75,9 @@ fits in a migration's transaction.`,
 		result, err := setup.Init(cmd.Context(), app.config, app.log, options)
 		progress.finish()
 		if err != nil {
+			if result.MigratedFrom > 0 {
+				app.log.Warn("the cdcrelay schema was migrated before the failure; instances of the earlier release stop now", "from_format", result.MigratedFrom)
+			}
 			return err
 		}
 		return output.print(result, func(w io.Writer) { printInit(w, result) })

@@ -73,6 +73,9 @@ func printRecovery(w io.Writer, result repair.Recovery) {
 		fmt.Fprintf(w, "%s.\n", reconcile.DoubtProblem(result.InDoubt.Count))
 	}
 	if result.DryRun {
+		if result.Spooled > 0 {
+			fmt.Fprintf(w, "Events in the spool, which come first and are counted below: %d.\n", result.Spooled)
+		}
 		fmt.Fprintf(w, "Rows to publish: %d. Nothing was changed.\n", result.Missed)
 		return
 	}

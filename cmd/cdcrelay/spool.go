@@ -39,15 +39,23 @@ what the slot holds now, and exits. It needs no Kafka, and loses no event even i
 
 func printSpooled(w io.Writer, result repair.Spooled) {
 	fmt.Fprintf(w, "Events in the spool: %d (%s).\n", result.Spool.Events, display.FormatBytes(result.Spool.Bytes))
-	fmt.Fprintf(w, "The slot %s held %s of WAL, and now holds %s. To free the rest now, run CHECKPOINT; in Postgres.\n",
-		result.Slot, display.FormatBytes(result.WALBytesBefore), display.FormatBytes(result.WALBytes))
-	if result.HeldByTransaction {
-		fmt.Fprintln(w, "The slot keeps the WAL since the oldest open transaction began. To find that: "+
+	if result.WALBytes < result.WALBytesBefore {
+		fmt.Fprintf(w, "The slot %s held %s of WAL, and now holds %s. To free the rest now, run CHECKPOINT; in Postgres.\n",
+			result.Slot, display.FormatBytes(result.WALBytesBefore), display.FormatBytes(result.WALBytes))
+	} else {
+		fmt.Fprintf(w, "The slot %s holds %s of WAL.\n", result.Slot, display.FormatBytes(result.WALBytes))
+	}
+	switch result.KeptFor {
+	case repair.OpenTransaction:
+		fmt.Fprintln(w, "It keeps the WAL since the oldest open transaction began. To find that: "+
 			"SELECT pid, xact_start FROM pg_stat_activity WHERE backend_xid IS NOT NULL ORDER BY xact_start;")
+	case repair.RestartPoint:
+		fmt.Fprintln(w, "It can let go of more only at Postgres's next restart point, because no slot of max_replication_slots is free. "+
+			"Run CHECKPOINT; in Postgres, and then this command again.")
 	}
 	if result.ByRunningRelay {
 		fmt.Fprintln(w, "The relay goes on spooling until Kafka takes events, and then publishes the spooled ones first.")
 	} else {
-		fmt.Fprintln(w, "No relay was streaming, so the slot holds WAL again from now on. Next: cdcrelay run, which goes on spooling until Kafka takes events.")
+		fmt.Fprintln(w, "No relay was streaming, so the slot holds WAL again from now on. Next: cdcrelay run, unless one is up and blocked. It goes on spooling until Kafka takes events.")
 	}
 }

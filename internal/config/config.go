@@ -68,7 +68,7 @@ type Config struct {
 // the same value given on purpose. For example, a table may lack the default type column, but it
 // must have one that the user named.
 type Explicit struct {
-	Table, Publication, TypeColumn, HeadersColumn, OrderColumn, Delivery bool
+	Table, Publication, TypeColumn, HeadersColumn, OrderColumn, Delivery, Archive bool
 }
 
 // value is a setting's text, and where the user wrote it.
@@ -119,7 +119,7 @@ func Load(flags *pflag.FlagSet, environ []string) (Config, error) {
 func fromValues(given values) (Config, error) {
 	has := func(name string) bool { return given[name] != value{} }
 	config := Config{Explicit: Explicit{
-		Table: has("table"), Publication: has("publication"), Delivery: has("delivery"),
+		Table: has("table"), Publication: has("publication"), Delivery: has("delivery"), Archive: has("archive"),
 		TypeColumn: has("type-column"), HeadersColumn: has("headers-column"), OrderColumn: has("order-column"),
 	}}
 	for _, setting := range settings {

@@ -83,7 +83,7 @@ func TestSpoolThatLacksABlockStopsTheRelay(t *testing.T) {
 		w.pipeline.Head.Progress.Spool = event.SpoolProgress{Next: event.Position{Epoch: 1, LSN: 100, Index: 1}, Reached: 148, Events: 1}
 		w.db.progress = w.pipeline.Head.Progress
 		w.start()
-		if err := w.end(); problem.KindOf(err) != problem.Gap || !strings.Contains(err.Error(), "to 0/64 cannot be read") {
+		if err := w.end(); problem.KindOf(err) != problem.Gap || !strings.Contains(err.Error(), "up to 1:0/64#1 cannot be read") {
 			w.Fatalf("the pipeline ended with %v", err)
 		}
 	})

@@ -35,9 +35,17 @@ func InspectColumns(ctx context.Context, db replication.Querier, head *store.Hea
 		if stored.SystemID != seen.SystemID {
 			fresh.FirstEpoch = head.Epoch()
 		}
+		// Until a recovery has followed the database to another cluster, the head's epoch is still that of the old one.
+		if head.SystemID != "" && head.SystemID != seen.SystemID {
+			fresh.FirstEpoch++
+		}
+		if len(stored.Columns) > 0 {
+			fresh.Previous = new(stored)
+			fresh.Previous.Previous, fresh.Previous.Uses = nil, nil
+		}
 		stored = fresh
 	}
-	history := stored.Observe(head.Routing, seen.Attributes, event.Position{Epoch: head.Epoch(), LSN: seen.LSN})
+	history := stored.Observe(head.Routing, seen.Attributes, event.Position{Epoch: max(head.Epoch(), stored.FirstEpoch), LSN: seen.LSN})
 	return Columns{History: history, stored: stored, attributes: seen.Attributes}, nil
 }
 

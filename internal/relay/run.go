@@ -73,13 +73,17 @@ func (r *Relay) Run(ctx context.Context) error {
 		_, unrecorded := errors.AsType[*pipeline.Unrecorded](err)
 		// A login that has worked before and is rejected now counts as transient: its secret may be in rotation.
 		if found, ok := errors.AsType[*problem.Error](err); ok && !unrecorded && (!r.memory.LoggedIn || !errors.Is(err, database.ErrRejected)) {
-			if !r.mayStayUp(found, err) {
+			switch {
+			case !r.mayStayUp(found, err):
+				// A supervisor will start the relay again and again, and the slot must not be lost meanwhile.
+				if found.Kind == problem.Setup {
+					r.pauseSavingSlot(ctx, 0)
+				}
 				return err
-			}
-			if pause := r.block(found, reasonOf(err), streamed); reasonOf(err) == ByKafka {
-				r.pauseSavingSlot(ctx, pause)
-			} else {
-				r.retryAfter(ctx, pause)
+			case reasonOf(err) == ByGap:
+				r.retryAfter(ctx, r.block(found, ByGap, streamed))
+			default:
+				r.pauseSavingSlot(ctx, r.block(found, reasonOf(err), streamed))
 			}
 			continue
 		}

@@ -34,6 +34,8 @@ var (
 		"the table was replaced and the slot cannot give all of the old one's events, so missed events that were not copied to the new table cannot be published"}
 	idsReused = Concession{flagAllowMissing,
 		"the new table's ids start below the old one's, and a row with a reused id and the same content counts as published (to avoid that, raise its ids and its sequence)"}
+	spooledAheadOfGap = Concession{flagAllowMissing,
+		"the slot may have missed events, and those that it holds are published first, which may put a key's events out of order"}
 	routingChanged = Concession{flagAllowChanged,
 		"the routing settings differ from those that the relay last ran with, so events may go to other topics or keys"}
 )

@@ -44,9 +44,18 @@ func (r *recovery) examine(ctx context.Context) error {
 	r.Unordered = r.Unordered || box.Head.State == store.StateNew && box.Head.UnorderedBackfill
 	// A forgotten flag must not repeat what the relay committed just before it was killed.
 	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery
+	// Nor must it leave a hole in the archive.
+	if !r.cfg.Explicit.Archive {
+		if r.cfg.Archive, err = r.ledger.ArchiveSetting(ctx); err != nil {
+			return err
+		}
+	}
 	r.result.Found = append([]string{}, r.gaps...)
 	if r.loss != "" && len(r.gaps) > 0 {
 		r.concessions = append(r.concessions, rowsDeleted(r.loss))
+	}
+	if r.damage != nil && box.Head.Progress.Spool.Events > 0 {
+		r.concessions = append(r.concessions, spoolDamaged(r.damage))
 	}
 	r.result.Inexact = append([]Concession{}, r.concessions...)
 	return nil

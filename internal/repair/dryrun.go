@@ -27,6 +27,7 @@ func (r *recovery) countMissed(ctx context.Context) error {
 		r.result.Missed, err = snapshot.CountUnlisted(ctx)
 		return err
 	})
+	r.result.Missed += r.spooledOnly
 	if r.Doubts == store.ResendDoubts {
 		r.result.Missed += r.result.InDoubt.Count
 	}

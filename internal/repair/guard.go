@@ -88,8 +88,15 @@ func (g *guard) onlyCopies(ctx context.Context, snapshot *store.Snapshot, record
 
 // eachBatch routes the unsent events of the spool and the slot, and visits them some at a time. The visitor may keep the slice.
 func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([]*event.Record) error) error {
+	return g.inBatches(func(add func(event.Event) error) error {
+		return EachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, add)
+	}, visit)
+}
+
+// inBatches routes the events that read adds, and visits them some at a time.
+func (g *guard) inBatches(read func(add func(event.Event) error) error, visit func([]*event.Record) error) error {
 	batcher := pipeline.Batcher{MaxRecords: guardBatchEvents, MaxBytes: guardBatchBytes}
-	err := EachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, func(e event.Event) error {
+	err := read(func(e event.Event) error {
 		record, err := g.router.Route(e)
 		if err != nil || !batcher.Add(record, record.Footprint()) {
 			return err

@@ -33,7 +33,9 @@ type Recovery struct {
 	Found   []string     `json:"found"`
 	Inexact []Concession `json:"inexact"`
 	// Missed is the number of rows that a dry run would publish.
-	Missed    int64 `json:"missed"`
+	Missed int64 `json:"missed"`
+	// Spooled is the number of events that waited in the spool, which are published first. Missed includes them.
+	Spooled   int64 `json:"spooled,omitempty"`
 	Published int64 `json:"published"`
 	Parked    int64 `json:"parked"`
 	// Skipped is the number of rows that an adoption found to have been sent before.
@@ -57,6 +59,9 @@ type recovery struct {
 	result Recovery
 	// loss is the evidence that a missed event may have lost its row, or "".
 	loss string
+	// damage is the first part of the spool that cannot be read, if any. spooledOnly counts spooled events whose rows are gone.
+	damage      *store.SpoolDamage
+	spooledOnly int64
 	// clusterID is that of the Kafka cluster that has answered.
 	clusterID string
 	*diagnosis
@@ -117,6 +122,9 @@ func (r *recovery) run(ctx context.Context) error {
 func (r *recovery) assess(ctx context.Context) error {
 	defer r.reader.Close()
 	if err := r.examine(ctx); err != nil {
+		return err
+	}
+	if err := r.surveySpool(ctx); err != nil {
 		return err
 	}
 	if err := r.weighBeforeLock(ctx); err != nil || !r.DryRun {

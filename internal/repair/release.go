@@ -41,6 +41,8 @@ type release struct {
 	// ledger's connection holds the lock, and writes the spool. reader's does the rest.
 	ledger, reader *store.Store
 	result         Released
+	// checkConsent finds out whether the slot may have missed events, and whether it holds any whose rows are gone.
+	hasGap, hasOnlyCopies bool
 }
 
 // Release idles every instance, spools the slot's events and drops the slot. It keeps the ledger and the spool, from which
@@ -90,6 +92,9 @@ func (r *release) run(ctx context.Context) error {
 	if err := r.ledger.KeepLock(ctx, r.checkConsent); err != nil {
 		return err
 	}
+	if err := r.recordColumns(ctx); err != nil {
+		return err
+	}
 	if err := untilDescribed(func() error { return r.spool(ctx) }); err != nil {
 		return fmt.Errorf("the slot was kept, because its events could not be spooled: %w", err)
 	}
@@ -107,10 +112,27 @@ func (r *release) checkConsent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if onlyCopies > 0 {
+	unsound := guard.box.Check(ctx, r.reader.Conn(), nil).Err()
+	if unsound != nil && !isGap(unsound) {
+		return unsound
+	}
+	if r.hasGap, r.hasOnlyCopies = unsound != nil, onlyCopies > 0; r.hasOnlyCopies {
 		r.result.Inexact = append([]Concession{onlyInSlot(onlyCopies)}, r.result.Inexact...)
 	}
+	if r.hasGap && r.hasOnlyCopies && guard.box.Slot != nil && !guard.box.Slot.Lost {
+		r.result.Inexact = append(r.result.Inexact, spooledAheadOfGap)
+	}
 	return r.consent.check("cdcrelay release", r.result.Inexact)
+}
+
+// recordColumns stores any renames since the relay last ran. A dump and restore may follow, and the new catalog would not
+// tell which of a spooled row's columns is which.
+func (r *release) recordColumns(ctx context.Context) error {
+	box, err := preflight.Open(ctx, r.ledger, r.cfg)
+	if err != nil || box.RoutingChanged(r.cfg) || box.Table.OID != box.Head.TableOID || box.Columns.History.SystemID != box.Head.SystemID {
+		return err
+	}
+	return r.ledger.RecordStartup(ctx, box.Head.Catalog, r.cfg.Routing, box.Columns.History, box.Head.ExactlyOnce)
 }
 
 func (r *release) openGuard(ctx context.Context) (*guard, error) {
@@ -122,8 +144,9 @@ func (r *release) openGuard(ctx context.Context) (*guard, error) {
 }
 
 // spool stores what the slot holds. From a sound slot that is every unsent event, so that they keep their order, and
-// the relay can go on if this fails. A slot with a gap gives only the events whose rows are gone: the others have to come
-// from the table, in order with those that it missed, and a recovery may have published some already.
+// the relay can go on if this fails. From a slot with a gap, events are better taken from the table, in order with those
+// that it missed. But if some rows are gone, then all its events are spooled, so that those at least stay in order,
+// unless an unfinished recovery may have published some already.
 func (r *release) spool(ctx context.Context) error {
 	if slot, err := AwaitIdleSlot(ctx, r.ledger.Conn(), r.cfg.Slot); err != nil || slot == nil || slot.Lost {
 		return err
@@ -133,12 +156,9 @@ func (r *release) spool(ctx context.Context) error {
 		return err
 	}
 	box := guard.box
-	unsound := box.Check(ctx, r.reader.Conn(), nil).Err()
-	if unsound != nil && !isGap(unsound) {
-		return unsound
-	}
-	if unsound != nil {
-		// The slot is about to move past events that are not spooled, so no relay may stream from it again.
+	mayBePublished := box.Head.State != store.StateReady && box.Head.State != store.StateGap
+	if r.hasGap {
+		// The slot may move past events that are not spooled, so no relay may stream from it again.
 		if err := r.ledger.MarkReleased(ctx); err != nil {
 			return err
 		}
@@ -149,7 +169,7 @@ func (r *release) spool(ctx context.Context) error {
 	}
 	defer reader.Close()
 	job := drainJob(r.log, reader, until)
-	if job.SpoolOnly = true; unsound != nil {
+	if job.SpoolOnly = true; r.hasGap && (!r.hasOnlyCopies || mayBePublished) {
 		outbox := &database.OutboxReader{Config: r.cfg, Ledger: r.reader, Log: r.log}
 		defer outbox.Close()
 		job.Filter = func(ctx context.Context, records []*event.Record) ([]*event.Record, error) {

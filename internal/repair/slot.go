@@ -56,7 +56,7 @@ func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *r
 // EachUnsent visits the events that have committed so far, that the spool or the slot holds and that the head has not
 // settled. It never moves the slot. It ends early, without an error, where Postgres can decode no further.
 func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
-	if err := ledger.EachSpooled(ctx, head.Progress, visit); err != nil {
+	if err := ledger.EachSpooled(ctx, head.Progress, visit, nil); err != nil {
 		return err
 	}
 	visited, db := *head, ledger.Conn()

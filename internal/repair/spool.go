@@ -40,9 +40,19 @@ type Spooled struct {
 	// WALBytesBefore and WALBytes are what the slot held, and still holds. Postgres removes the rest at its next checkpoint.
 	WALBytesBefore int64 `json:"wal_bytes_before"`
 	WALBytes       int64 `json:"wal_bytes"`
-	// HeldByTransaction is set if the slot has passed WAL that it cannot let go of before an open transaction ends.
-	HeldByTransaction bool `json:"held_by_transaction"`
+	// KeptFor is empty unless the slot has passed WAL that it cannot let go of yet.
+	KeptFor WALKeptFor `json:"wal_kept_for,omitempty"`
 }
+
+// WALKeptFor is why a slot still holds WAL that it has confirmed.
+type WALKeptFor string
+
+const (
+	// OpenTransaction means that a transaction which began in that WAL has not ended.
+	OpenTransaction WALKeptFor = "open_transaction"
+	// RestartPoint means that Postgres has logged no later restart point, and that no slot could be made to have it log one.
+	RestartPoint WALKeptFor = "restart_point"
+)
 
 // spooling is one call of Spool.
 type spooling struct {
@@ -87,7 +97,7 @@ func (s *spooling) run(ctx context.Context) (result Spooled, err error) {
 	if err != nil {
 		return result, err
 	}
-	if result.HeldByTransaction, err = s.moveSlot(ctx); err != nil {
+	if result.KeptFor, err = s.moveSlot(ctx); err != nil {
 		return result, err
 	}
 	after, err := replication.InspectRetention(ctx, s.ledger.Conn(), s.cfg.Slot)
@@ -117,17 +127,17 @@ func cannotSpool(err error) error {
 }
 
 // moveSlot asks for the spooling, and waits for it. Beside that it stands in for the relay whenever none has the lock.
-func (s *spooling) moveSlot(ctx context.Context) (heldByTransaction bool, err error) {
+func (s *spooling) moveSlot(ctx context.Context) (keptFor WALKeptFor, err error) {
 	target, err := s.ledger.WALEnd(ctx)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	if err := s.ledger.AskToSpool(ctx); err != nil {
-		return false, err
+		return "", err
 	}
 	cfg, err := s.relaySettings(ctx)
 	if err != nil {
-		return false, err
+		return "", err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	var standIn sync.WaitGroup
@@ -136,12 +146,12 @@ func (s *spooling) moveSlot(ctx context.Context) (heldByTransaction bool, err er
 	defer stop(nil)
 
 	if err = s.awaitStored(ctx, target); err == nil {
-		heldByTransaction, err = s.awaitFreed(ctx, target)
+		keptFor, err = s.awaitFreed(ctx, target)
 	}
 	if err != nil {
-		return false, cmp.Or(context.Cause(ctx), err)
+		return "", cmp.Or(context.Cause(ctx), err)
 	}
-	return heldByTransaction, nil
+	return keptFor, nil
 }
 
 // relaySettings returns the settings that the relay last ran with, if they still fit the table, and otherwise those given.
@@ -210,18 +220,22 @@ func (s *spooling) awaitStored(ctx context.Context, target event.LSN) error {
 
 // awaitFreed brings the slot's restart point up to target. Confirming alone frees no WAL: the slot must then also read a
 // later restart point, and confirm that.
-func (s *spooling) awaitFreed(ctx context.Context, target event.LSN) (heldByTransaction bool, err error) {
+func (s *spooling) awaitFreed(ctx context.Context, target event.LSN) (keptFor WALKeptFor, err error) {
 	deadline := time.Now().Add(freeingLimit)
 	err = poll.Until(ctx, time.Second, func() (bool, error) {
 		box, err := s.readSound(ctx)
 		if err != nil || box.Slot.Confirmed >= target && box.Slot.Restart+replication.WALSegment >= target {
+			keptFor = ""
 			return true, err
 		}
 		if time.Now().After(deadline) {
-			heldByTransaction = true
 			return true, nil
 		}
-		return false, cmp.Or(replication.LogRestartPoint(ctx, s.ledger.Conn()), s.ledger.AskForProgress(ctx))
+		logged, err := replication.LogRestartPoint(ctx, s.ledger.Conn())
+		if keptFor = RestartPoint; logged {
+			keptFor = OpenTransaction
+		}
+		return false, cmp.Or(err, s.ledger.AskForProgress(ctx))
 	})
-	return heldByTransaction, err
+	return keptFor, err
 }

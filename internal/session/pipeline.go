@@ -54,10 +54,8 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 func recordForReplay(ctx context.Context, cfg config.Config, ledger *store.Store, box *preflight.Outbox) error {
 	ctx, cancel := context.WithTimeout(ctx, StatementLimit)
 	defer cancel()
-	if cfg.Archive != nil {
-		if err := ledger.SetArchiveAge(ctx, *cfg.Archive); err != nil {
-			return err
-		}
+	if err := ledger.SetArchive(ctx, cfg.Archive); err != nil {
+		return err
 	}
 	return ledger.RecordRouting(ctx, store.Routing{Settings: cfg.Routing, History: box.Columns.History, Declared: box.Declared})
 }
@@ -101,7 +99,8 @@ func (c connection) Retention(ctx context.Context) (replication.Retention, error
 }
 
 func (c connection) LogRestartPoint(ctx context.Context) error {
-	return replication.LogRestartPoint(ctx, c.Conn())
+	_, err := replication.LogRestartPoint(ctx, c.Conn())
+	return err
 }
 
 func (c connection) WaitsForStandby(ctx context.Context, pid int32) (bool, error) {

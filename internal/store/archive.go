@@ -34,12 +34,19 @@ func (s *Store) archiveEntry(ctx context.Context, receipts []event.Receipt) erro
 	return nil
 }
 
-// SetArchiveAge records how long blocks are kept. It writes nothing if that is unchanged.
-func (s *Store) SetArchiveAge(ctx context.Context, age time.Duration) error {
-	if stored, err := s.ArchiveAge(ctx); err != nil || stored != nil && *stored == age {
+// SetArchive records --archive, which is nil for none. It writes nothing if that is unchanged.
+func (s *Store) SetArchive(ctx context.Context, age *time.Duration) error {
+	stored, err := s.ArchiveSetting(ctx)
+	if err != nil || stored == nil && age == nil || stored != nil && age != nil && *stored == *age {
 		return err
 	}
-	return s.updateHead(ctx, "archive_age = $3", age)
+	return s.updateHead(ctx, "archive_age = coalesce($3, archive_age), archive_on = $3::interval IS NOT NULL", age)
+}
+
+// ArchiveSetting returns what SetArchive last recorded.
+func (s *Store) ArchiveSetting(ctx context.Context) (age *time.Duration, err error) {
+	err = s.conn.QueryRow(ctx, "SELECT CASE WHEN archive_on THEN archive_age END FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&age)
+	return age, err
 }
 
 // ArchiveAge returns the last age that was set, or nil if the relay has never kept an archive.

@@ -194,7 +194,7 @@ func (s *Store) RequestStatus(ctx context.Context, handle RequestHandle) (Reques
 		                 ELSE 'pending' END AS state
 		  FROM letters
 		), recorded AS (
-		  SELECT epoch, '0/0'::pg_lsn + l AS lsn, i AS index, outcome FROM cdcrelay.ledger, unnest(lsns, indexes) p (l, i)
+		  SELECT epoch, '0/0'::pg_lsn + l AS lsn, i AS index, outcome FROM cdcrelay.history, unnest(lsns, indexes) p (l, i)
 		  WHERE slot = $1 AND seq > $6 AND min_lsn <= (SELECT lsn FROM watched ORDER BY lsn DESC LIMIT 1)
 		)
 		SELECT coalesce(state, outcome, 'unlisted'), coalesce(cause, ''), coalesce(topic, ''),

@@ -17,6 +17,19 @@ func (s *Store) WaitForStandbys() {
 	s.waitsForStandbys = true
 }
 
+// unknownRecorder is above every transaction id, which readers of recorded_by take for one from another cluster.
+const unknownRecorder = "9223372036854775807"
+
+// ListingLate returns the Store for events that committed before a gap, and are listed only after it.
+//
+// A row that is older than its id's line is normally taken to be that event. Here the row may be a missed one that reused
+// the id. So these entries do not say when they were written, and their rows are always compared by checksum.
+func (s *Store) ListingLate() *Store {
+	late := *s
+	late.listsLate = true
+	return &late
+}
+
 // Commit writes the changes and their progress in one transaction, unless the claim is stale.
 func (s *Store) Commit(ctx context.Context, changes event.Changes) error {
 	return s.commit(ctx, changes, func() error {
@@ -85,6 +98,10 @@ func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receip
 func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts []event.Receipt) error {
 	values := entryColumns(receipts)
 	values["slot"], values["outcome"] = s.slot, outcome
+	values["recorded_by"] = nil
+	if s.listsLate {
+		values["recorded_by"] = unknownRecorder
+	}
 	_, err := s.conn.Exec(ctx, appendEntrySQL, values)
 	return err
 }
@@ -100,5 +117,6 @@ var appendEntrySQL = func() string {
 			DELETE FROM cdcrelay.doubts WHERE slot = @slot
 			AND event_id = ANY (CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = @slot) THEN @ids::text[] END)
 		)
-		INSERT INTO cdcrelay.ledger (` + joinColumns(columns, "%s") + `) VALUES (` + joinColumns(columns, "@%s") + `)`
+		INSERT INTO cdcrelay.ledger (recorded_by, ` + joinColumns(columns, "%s") + `)
+		VALUES (coalesce(@recorded_by::text::xid8, pg_current_xact_id()), ` + joinColumns(columns, "@%s") + `)`
 }()

@@ -24,7 +24,7 @@ type SpoolDamage struct {
 }
 
 func (d *SpoolDamage) Error() string {
-	return fmt.Sprintf("the spool's events from %s to %s cannot be read: %s", d.From.LSN, d.Next.LSN, d.Cause)
+	return fmt.Sprintf("the spool's events from %s up to %s cannot be read: %s", d.From, d.Next, d.Cause)
 }
 
 // AskToSpool has the relay spool until the broker takes events again. The request outlasts a restart.
@@ -132,14 +132,16 @@ func (s *Store) ReadSpool(ctx context.Context, decoder *block.Decoder, from even
 	return events, next, nil
 }
 
-// EachSpooled visits the spool's unsettled events, oldest first. It passes over damaged blocks.
+// EachSpooled visits the spool's unsettled events, oldest first. It passes over damaged blocks, and tells damaged of each unless that is nil.
 // If a relay is publishing meanwhile, events that it has settled since the progress was read may be left out.
-func (s *Store) EachSpooled(ctx context.Context, progress event.Progress, visit func(event.Event) error) error {
+func (s *Store) EachSpooled(ctx context.Context, progress event.Progress, visit func(event.Event) error, damaged func(*SpoolDamage)) error {
 	var decoder block.Decoder
 	for from := progress.FirstUnsettled(); progress.Spool.Events > 0 && from.Before(progress.Spool.Next); {
 		events, next, err := s.ReadSpool(ctx, &decoder, from)
 		if damage, ok := errors.AsType[*SpoolDamage](err); ok {
-			next, err = damage.Next, nil
+			if next, err = damage.Next, nil; damaged != nil {
+				damaged(damage)
+			}
 		}
 		if err != nil || !from.Before(next) {
 			return err

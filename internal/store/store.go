@@ -26,6 +26,8 @@ type Store struct {
 	locked bool
 	// waitsForStandbys makes the ledger's commits synchronous.
 	waitsForStandbys bool
+	// listsLate is set by ListingLate.
+	listsLate bool
 }
 
 // New returns the store of the relay with this slot. It runs no query.

@@ -158,7 +158,7 @@ func TestDamagedSpoolIsNamedAndNothingIsSentPastIt(t *testing.T) {
 			first := insertKept(r, 2)
 			mustSpool(r, 2)
 			r.Exec(damage)
-			end := Value[string](r, "SELECT spool_next_lsn::text FROM cdcrelay.head")
+			end := Value[string](r, "SELECT spool_next_lsn || '#1' FROM cdcrelay.head")
 			r.Insert("order", "key-1", "{}")
 			mustSpool(r, 3)
 
@@ -173,17 +173,77 @@ func TestDamagedSpoolIsNamedAndNothingIsSentPastIt(t *testing.T) {
 	}
 }
 
-func TestRelayThatKafkaHasBlockedStillSpools(t *testing.T) {
+func TestBlockedRelayStillSpools(t *testing.T) {
 	t.Parallel()
-	r := New(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})})
-	r.MustRun("init")
-	r.Exec("UPDATE cdcrelay.head SET cluster_id = 'another'")
-	want := insertAndDelete(r, 3)
-	r.Noise(8)
-	relay := r.StartListening("--spool-above", "4MB")
-	relay.WaitLog("blocked")
-	waitSpooled(r, 3)
+	postgres := StartPostgres(t, stack.PostgresOptions{})
+	for _, block := range []struct{ cause, cure string }{
+		{"UPDATE cdcrelay.head SET cluster_id = 'another'", "UPDATE cdcrelay.head SET cluster_id = ''"},
+		{"ALTER TABLE outbox RENAME payload TO body", "ALTER TABLE outbox RENAME body TO payload"},
+	} {
+		r := New(t, Options{Postgres: postgres})
+		r.MustRun("init")
+		want := insertAndDelete(r, 3)
+		r.Exec(block.cause)
+		r.Noise(8)
+		relay := r.StartListening("--spool-above", "4MB")
+		relay.WaitLog("blocked")
+		waitSpooled(r, 3)
 
-	r.Exec("UPDATE cdcrelay.head SET cluster_id = ''")
+		r.Exec(block.cure)
+		r.Delivered(want)
+		relay.Stop()
+	}
+}
+
+func TestRowsThatReuseASpooledEventsIDAreInDoubt(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Exec("CREATE TABLE outbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, aggregatetype text, aggregateid text, payload text)")
+	r.MustRun("init")
+	const insert = "INSERT INTO outbox (aggregatetype, aggregateid, payload) SELECT 'order', 'key', $1 FROM generate_series(1, 5)"
+	r.Exec(insert, "old")
+	r.MustExit(0, []string{"Events in the spool: 5"}, "release")
+	r.Exec("TRUNCATE outbox RESTART IDENTITY")
+	r.Exec(insert, "new")
+
+	if result := r.MustRecover(5, "--allow-missing"); result.InDoubt.Count != 5 {
+		t.Fatalf("the recovery came to %+v", result)
+	}
+	r.MustRecover(5, "--resend-changed")
+	if records := r.WaitRecords(10); string(records[4].Value) != "old" || string(records[5].Value) != "new" {
+		t.Errorf("the records have %q, then %q", records[4].Value, records[5].Value)
+	}
+}
+
+func TestSpooledRowsKeepTheirColumnsThroughARenameAndARestore(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	r.StartRelay("--archive", "1d").Stop()
+	want := insertKept(r, 2)
+	mustSpool(r, 2)
+	r.Exec("ALTER TABLE outbox RENAME payload TO body; ALTER TABLE outbox RENAME aggregateid TO swapped")
+	r.Exec("ALTER TABLE outbox RENAME type TO aggregateid; ALTER TABLE outbox RENAME swapped TO type")
+	r.Env["CDCRELAY_PAYLOAD_COLUMN"], r.Env["CDCRELAY_KEY_COLUMN"], r.Env["CDCRELAY_TYPE_COLUMN"] = "body", "type", "aggregateid"
+	r.MustRun("release")
+	r.MoveToPostgres(restoreDump(r))
+
+	r.MustExit(0, []string{"Events in the spool, which come first and are counted below: 2", "Rows to publish: 2."}, "recover", "--dry-run")
+	r.MustRecover(2)
+	r.Delivered(want)
+	if archived := Value[int](r, "SELECT coalesce(sum(events), 0) FROM cdcrelay.archive"); archived != 2 {
+		t.Errorf("the recovery archived %d events", archived)
+	}
+}
+
+func TestReleaseOfASlotWithAGapKeepsItsEventsInOrder(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	r.Exec("ALTER PUBLICATION " + r.Slot + " SET (publish = 'update')")
+	r.Exec("ALTER PUBLICATION " + r.Slot + " SET (publish = 'insert')")
+	want := slices.Concat(insertKept(r, 1), insertAndDelete(r, 1), insertKept(r, 1))
+	r.MustExit(0, []string{"out of order", "Events in the spool: 3"}, "release", "--allow-missing")
+	r.MustRecover(3, "--allow-missing")
 	r.Delivered(want)
 }

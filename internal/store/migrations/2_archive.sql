@@ -17,4 +17,4 @@ CREATE TABLE cdcrelay.archive (
 ALTER TABLE cdcrelay.archive ALTER block SET STORAGE EXTERNAL;
 
 -- The last --archive that the relay was given. Blocks still expire at this age once the setting is switched off.
-ALTER TABLE cdcrelay.head ADD archive_age interval;
+ALTER TABLE cdcrelay.head ADD archive_age interval, ADD archive_on boolean NOT NULL DEFAULT false;
