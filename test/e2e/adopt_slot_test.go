@@ -190,7 +190,7 @@ func TestAdoptionRelaysRowsThatAreDeletedAsTheyAreInserted(t *testing.T) {
 	r.MustAdopt(0)
 	r.Delivered([]Expected{{ID: id, Topic: r.Topic("order"), Key: "a"}})
 	Eventually(t, "doctor tells of the deleted rows", func() bool {
-		return containsEach(r.Run("doctor").Stdout, "need the rows kept", "--retention", "no order column", "ADD COLUMN seq")
+		return containsEach(r.Run("doctor").Stdout, "needs the rows kept", "--retention", "no order column", "ADD COLUMN seq")
 	})
 }
 

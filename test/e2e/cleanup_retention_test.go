@@ -171,12 +171,12 @@ func TestLedgerFollowsTheServicesDeletesAndThenRests(t *testing.T) {
 	r.MustExit(0, []string{"Published:  1\n"}, "verify")
 }
 
-// awaitCleanupRest waits until a connection of the relay has been idle for longer than a round of cleanup.
+// awaitCleanupRest waits until cleanup's connection has ended a read of the outbox, and been idle for longer than a round.
 func awaitCleanupRest(r *Rig) {
 	r.T.Helper()
 	Eventually(r.T, "cleanup rests", func() bool {
 		return Value[bool](r, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
-			AND query LIKE '%seq > $2%' AND state = 'idle' AND state_change < now() - interval '2.5 s')`)
+			AND query LIKE 'SELECT pg_advisory_unlock(%' AND state = 'idle' AND state_change < now() - interval '2.5 s')`)
 	})
 }
 

@@ -87,7 +87,7 @@ func TestRelayRefusesToBeASynchronousStandby(t *testing.T) {
 	if result := relay.WaitExit(Patience); result.Code != 1 || !strings.Contains(result.Stderr, "synchronous_standby_names") {
 		t.Errorf("the running relay exited with %d, want 1 and the setting's name", result.Code)
 	}
-	if result := r.MustExit(1, []string{"synchronous_standby_names", "ALTER SYSTEM"}, "run"); strings.Contains(result.Stderr, `"streaming"`) {
+	if result := r.MustExit(1, []string{"synchronous_standby_names", "cdcrelay doctor"}, "run"); strings.Contains(result.Stderr, `"streaming"`) {
 		t.Error("a new relay streamed before it refused")
 	}
 	r.Insert("order", "a", `{}`)
