@@ -195,8 +195,14 @@ func (k *kafkaDoctor) checkCompaction(topic kafka.TopicInfo) {
 }
 
 func (k *kafkaDoctor) checkPartitions(context.Context) (string, error) {
+	k.noteUnwritable(k.topics)
+	return "every partition has a leader, and enough replicas in sync", nil
+}
+
+// noteUnwritable names the topics with a partition that has no leader, or too few replicas in sync.
+func (k *kafkaDoctor) noteUnwritable(topics []kafka.TopicInfo) {
 	var leaderless, underReplicated []string
-	for _, topic := range k.topics {
+	for _, topic := range topics {
 		if topic.Leaderless > 0 {
 			leaderless = append(leaderless, topic.Name)
 		} else if topic.Config != nil && topic.InSync < min(topic.Config.MinInSyncReplicas, topic.ReplicationFactor) {
@@ -210,7 +216,6 @@ func (k *kafkaDoctor) checkPartitions(context.Context) (string, error) {
 	if len(underReplicated) > 0 {
 		k.note(Failure, "fewer replicas are in sync than min.insync.replicas asks for in "+listed(underReplicated), fix+"--under-min-isr-partitions")
 	}
-	return "every partition has a leader, and enough replicas in sync", nil
 }
 
 func (k *kafkaDoctor) checkDurability(context.Context) (string, error) {
@@ -271,6 +276,11 @@ func (k *kafkaDoctor) checkTransactions(ctx context.Context) (string, error) {
 		k.note(Skipped, "not checked without the relay's id, which names its ledger topic; init makes both, and checks transactions", "")
 		return "", nil
 	}
-	return "the ledger topic is sound, and the relay may see it and its transactional id; only run tests the Read and Write ACLs",
-		k.cluster.CheckTransactions(ctx, kafka.TransactionsOf(k.Head.TransactionsID))
+	transactions := kafka.TransactionsOf(k.Head.TransactionsID)
+	if err := k.cluster.CheckTransactions(ctx, transactions); err != nil {
+		return "", err
+	}
+	ledger, err := k.cluster.Topics(ctx, []string{transactions.Topic})
+	k.noteUnwritable(ledger)
+	return "the ledger topic is sound, and the relay may see it and its transactional id; only run tests the Read and Write ACLs", err
 }

@@ -102,12 +102,10 @@ func (s *sender) send(ctx context.Context, request *produceRequest) (_ *sarama.P
 	built := s.current.newProduceRequest()
 	s.builder.addBatches(built, request, s.settings)
 	defer s.builder.reset()
-	// sarama reads these anew for each request, and nothing else is using the connection.
-	network := &s.current.client.Config().Net
-	network.ReadTimeout, network.WriteTimeout = request.timeout, request.timeout
+	s.current.setTimeout(request.timeout)
 	socket, start := s.current.dialer.socket.Load(), time.Now()
 	socket.lastWrite.Store(0)
-	response, err := s.current.broker.Produce(built)
+	response, err := s.produceWatched(ctx, request, built)
 	request.wireBytes, request.took = int(socket.lastWrite.Load()), time.Since(start)
 	return response, err
 }

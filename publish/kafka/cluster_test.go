@@ -116,3 +116,15 @@ func TestAuditWarnsOfASingleReplicaWithoutTheRightToConfigs(t *testing.T) {
 	f.refuse(kmsg.DescribeConfigs, "", kerr.TopicAuthorizationFailed, always)
 	f.drive(auditOutbox).untilLogged(`setting="replication factor 1" topics=[outbox.order]`)
 }
+
+func TestCheckFindsALedgerTopicThatTakesNoEntry(t *testing.T) {
+	f := newFake(t)
+	cluster, err := Dial(t.Context(), Options{Brokers: f.ListenAddrs()})
+	must(t, err)
+	defer cluster.Close()
+	names := TransactionsOf("relay")
+	must(t, cluster.createTopic(t.Context(), names.Topic, map[string]string{cleanupPolicy: "compact", maxMessageBytes: "100"}))
+	err = cluster.CheckTransactions(t.Context(), names)
+	equal(t, "finds a problem", err != nil, true)
+	contains(t, err.Error(), "max.message.bytes=100")
+}

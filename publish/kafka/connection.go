@@ -16,6 +16,8 @@ type connection struct {
 	dialer *dialer
 	// answered is set once a request has succeeded.
 	answered bool
+	// mutedUntil is when the broker reads from the connection again, after a throttle.
+	mutedUntil time.Time
 	// cut ends whatever call is running. Broker.Close alone would wait for it.
 	cut context.CancelFunc
 }
@@ -56,6 +58,21 @@ func (c *connection) close() {
 // version is the highest that requests may use. sarama lowers it for hosts that it knows to be limited.
 func (c *connection) version() sarama.KafkaVersion {
 	return c.client.Config().Version
+}
+
+// setTimeout applies to the requests that follow. sarama reads it anew for each, so none may be running.
+func (c *connection) setTimeout(timeout time.Duration) {
+	network := &c.client.Config().Net
+	network.ReadTimeout, network.WriteTimeout = timeout, timeout
+}
+
+// produce sends a produce request, and notes the throttle that its answer names.
+func (c *connection) produce(request *sarama.ProduceRequest) (*sarama.ProduceResponse, error) {
+	response, err := c.broker.Produce(request)
+	if err == nil && response.ThrottleTime > 0 {
+		c.mutedUntil = time.Now().Add(response.ThrottleTime)
+	}
+	return response, err
 }
 
 // call makes one request within the look-up timeout, connecting included.

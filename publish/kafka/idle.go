@@ -12,8 +12,11 @@ const checkAfter = 500 * time.Millisecond
 
 // wentStale reports whether a connection that has no request in flight should be replaced before its next one. Brokers close
 // idle connections, and load balancers forget them. A request that found this out would count as a failure of Kafka, and
-// would end its transaction.
+// would end its transaction. A connection that is muted for long is replaced too.
 func (c *connection) wentStale() bool {
+	if c.staysMuted() {
+		return true
+	}
 	socket := c.dialer.socket.Load()
 	if socket == nil {
 		return false

@@ -65,7 +65,7 @@ func copyEntries(ctx context.Context, options Options, formerTopic string) error
 	for key, value := range entries {
 		batch := new(ledgerBatch)
 		batch.add(key, value, maxBatchBytes)
-		if err := writer.writeLedgerBatch(batch); err != nil {
+		if err := writer.writeLedgerBatch(ctx, batch); err != nil {
 			return fmt.Errorf("copying the entries of %s to %s: %w", formerTopic, options.Transactions.Topic, err)
 		}
 	}

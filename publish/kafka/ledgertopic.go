@@ -202,6 +202,9 @@ func (c *Cluster) CheckTransactions(ctx context.Context, t *Transactions) error 
 		return problem.New(problem.Setup, "the ledger topic %s has cleanup.policy=%s, under which its entries expire", t.Topic, config.CleanupPolicy).
 			WithFix("kafka-configs.sh --bootstrap-server <broker> --alter --topic %s --add-config cleanup.policy=compact", t.Topic)
 	}
+	if config := configs[t.Topic]; config != nil && config.MaxMessageBytes > 0 && config.MaxMessageBytes < minLedgerMessageBytes {
+		return ledgerTooSmall(t.Topic, fmt.Sprintf("has max.message.bytes=%d, and its entries need %d or more", config.MaxMessageBytes, minLedgerMessageBytes))
+	}
 	_, err = findCoordinator(ctx, c.client, t.ID)
 	if errors.Is(err, errNoCoordinator) {
 		return problem.New(problem.Setup, "Kafka cannot run transactions: %v", err).WithFix("mend that, or use --delivery at-least-once")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"time"
@@ -14,6 +15,16 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish"
 )
+
+// minLedgerMessageBytes is the lowest max.message.bytes under which the ledger topic takes a topic entry for one event,
+// with room for a long id.
+const minLedgerMessageBytes = 1024
+
+// ledgerTooSmall is the problem of a ledger topic whose size limit is too low. The detail says how that shows.
+func ledgerTooSmall(topic, detail string) *problem.Error {
+	return problem.New(problem.Setup, "the ledger topic %s %s", topic, detail).
+		WithFix("kafka-configs.sh --bootstrap-server <broker> --alter --topic %s --add-config max.message.bytes=1048588", topic)
+}
 
 // ledgerBatch is one batch for the ledger topic: topic entries first, and then tombstones.
 type ledgerBatch struct {
@@ -58,16 +69,14 @@ func (c *txnClient) writeLedgerTopic(
 ) (keys publish.TopicEntries, _ error) {
 	for len(records)+len(tombstones) > 0 {
 		b := newLedgerBatch(records, tombstones, c.ledgerLimit.bytes)
-		switch err := c.writeLedgerBatch(b); {
+		switch err := c.writeLedgerBatch(ctx, b); {
 		case err == nil:
 			c.ledgerLimit.grow(b.bytes, time.Now())
 			keys, records, tombstones = append(keys, b.keys...), records[b.events:], tombstones[b.tombstones:]
 		case errors.Is(err, sarama.ErrMessageSizeTooLarge), errors.Is(err, sarama.ErrMessageSetSizeTooLarge):
 			// This was the batch's only try, so its sequence numbers are unused and the transaction can go on.
 			if b.events+b.tombstones == 1 {
-				topic := c.Transactions.Topic
-				return keys, problem.New(problem.Setup, "the ledger topic %s does not take a record of %d bytes", topic, b.bytes).
-					WithFix("kafka-configs.sh --bootstrap-server <broker> --alter --topic %s --add-config max.message.bytes=1048588", topic)
+				return keys, ledgerTooSmall(c.Transactions.Topic, fmt.Sprintf("does not take a record of %d bytes", b.bytes))
 			}
 			c.ledgerLimit.shrink(min(b.bytes, c.ledgerLimit.bytes))
 			c.ledgerLimit.heldUntil = time.Now().Add(c.timing.hold)
@@ -83,10 +92,16 @@ func (c *txnClient) writeLedgerTopic(
 	return keys, ctx.Err()
 }
 
-func (c *txnClient) writeLedgerBatch(b *ledgerBatch) error {
+func (c *txnClient) writeLedgerBatch(ctx context.Context, b *ledgerBatch) error {
+	// The transaction would expire during a long throttle between two batches. The pause is taken after its commit.
+	if c.leader.staysMuted() {
+		if err := c.replaceStale(ctx); err != nil {
+			return err
+		}
+	}
 	request := c.leader.newProduceRequest()
 	request.AddBatch(c.Transactions.Topic, 0, c.newBatch(b.writes, time.Now(), c.producer, c.sequence))
-	response, err := c.leader.broker.Produce(request)
+	response, err := c.leader.produce(request)
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ func (p *Publisher) slowDown(obstacle event.Obstacle, next time.Duration) {
 	p.report.Slowdown = &publish.Slowdown{Obstacle: obstacle, Lasts: next + slowdownGrace}
 }
 
+const swallowedFix = "look for a proxy or a firewall on the way that drops large requests, or for a wrong MTU"
+
 var quota = event.Obstacle{
 	Cause: event.Quota, Detail: "Kafka throttles the relay, and delivery goes on at the quota",
 	Fix: "raise the quota (producer_byte_rate) of the relay's user or of the client id cdcrelay, or set --compression",
@@ -58,6 +60,11 @@ func (p *Publisher) blameRequest(request *produceRequest) {
 		p.blame(publish.Certain, event.Obstacle{
 			Cause: event.RequestLimit, Detail: "the broker at " + address + " hangs up on large requests, so the relay is making them smaller",
 			Fix: "none is needed unless events are parked as too_large; then raise the broker's socket.request.max.bytes",
+		})
+	case errors.Is(request.err, errSwallowed):
+		p.blame(publish.Certain, event.Obstacle{
+			Cause: event.RequestLimit, Detail: "large requests to the broker at " + address + " get no answer, so the relay is making them smaller",
+			Fix: swallowedFix,
 		})
 	case large && isHangUp(request.err):
 		p.blame(publish.Possible, event.Obstacle{

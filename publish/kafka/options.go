@@ -55,12 +55,17 @@ type timing struct {
 	// produce is how long a leader may wait for its replicas. read is longer, so that its answer arrives.
 	// On a slow link, the wait for a produce request's answer grows from read.
 	produce, read time.Duration
-	// hangUp is how long a broker gets to hang up on the length of a request that it finds too large.
+	// hangUp is how long a broker gets to hang up on the length of a request that it finds too large, and the least
+	// time that it gets to answer a large probe.
 	hangUp time.Duration
 	// hold is how long something that was learnt from a failure, such as a size limit, is trusted before it is tested again.
 	hold time.Duration
 	// throttle is the longest pause that a quota may impose without requests shrinking.
 	throttle time.Duration
+	// longestPause is how long a quota's pause is kept to, before one request finds out whether the quota still stands.
+	longestPause time.Duration
+	// overtaken is how long a produce request may go unanswered while the link and the broker prove to be quick.
+	overtaken time.Duration
 	// retry is the first pause after a transient failure. Later ones grow.
 	retry time.Duration
 	// refresh is how often the topics in use are looked up again.
@@ -95,6 +100,8 @@ var defaultTiming = timing{
 	transaction: 30 * time.Second,
 	patience:    30 * time.Second,
 
+	overtaken:          25 * time.Second,
+	longestPause:       40 * time.Second,
 	transactionTimeout: time.Minute,
 }
 

@@ -74,7 +74,7 @@ func (c *connection) announce(wireBytes int) error {
 	return err
 }
 
-// suspect is a record that was alone in a request which was hung up on.
+// suspect is a record that was alone in a request which was hung up on, or swallowed (overdue.go).
 //
 // A proxy may read a whole request before it hangs up on its size, and then isOversized finds nothing. The only evidence
 // left is that this record fails every time, for long, while a connection that is older than each try goes on answering
@@ -93,11 +93,12 @@ func (s *suspect) is(records []*event.Record) bool {
 // weighEvidence takes in the failure of a request with one record, and reports whether that record can never get through.
 func (p *Publisher) weighEvidence(request *produceRequest, now time.Time) bool {
 	s, record := &request.batches[0].owner.suspect, request.records[0]
+	swallowed := errors.Is(request.err, errSwallowed)
 	switch hungUp := request.wireBytes > smallRequestBytes && isHangUp(request.err); {
-	case hungUp && request.controlAnswered:
+	case hungUp && request.controlAnswered, swallowed && s.is(request.records):
 		s.strikes++
 		return s.strikes >= proofRounds && now.Sub(s.since) >= p.timing.patience
-	case hungUp:
+	case hungUp, swallowed:
 		*s = suspect{id: record.ID, position: record.Position, since: now}
 	case request.withControl:
 		*s = suspect{}

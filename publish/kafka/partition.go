@@ -50,9 +50,10 @@ type partition struct {
 	sealed   batch
 	// endOffset follows the last record that the broker has acknowledged.
 	endOffset int64
-	// tries is how often the sealed batch has been sent, and hangUps how often the broker hung up on it alone.
-	tries, hangUps int
-	suspect        suspect
+	// tries is how often the sealed batch has been sent, and hangUps how often the broker hung up on it alone. overtakes
+	// is how often it was alone in a request that later ones overtook.
+	tries, hangUps, overtakes int
+	suspect                   suspect
 	// recordLimit halves on a refusal until the record at fault is alone, and doubles on success.
 	recordLimit int
 
@@ -80,7 +81,7 @@ func (part *partition) seal(byteLimit int, now time.Time) {
 		sealed.bytes += size
 		sealed.ownTimestamps = sealed.ownTimestamps || record.Timestamp != nil
 	}
-	part.sealed, part.tries, part.hangUps = sealed, 0, 0
+	part.sealed, part.tries, part.hangUps, part.overtakes = sealed, 0, 0, 0
 	part.topic.leaveSticky(part)
 }
 

@@ -71,6 +71,8 @@ func (p *Publisher) adapt(request *produceRequest, now time.Time) {
 		p.throttle(request, now)
 	case request.err == nil:
 		p.adaptToAnswer(request, now)
+	case errors.Is(request.err, errSwallowed):
+		p.adaptToSwallowing(request, now)
 	case errors.Is(request.err, os.ErrDeadlineExceeded):
 		p.adaptToTimeout(request)
 	case isHangUp(request.err):
@@ -99,7 +101,8 @@ func (p *Publisher) adaptToAnswer(request *produceRequest, now time.Time) {
 }
 
 // adaptToTimeout shrinks the next request and gives it longer. The longer wait is for what cannot shrink: a single large
-// record, or a batch that may have been written and so has to be resent unchanged.
+// record, or a batch that may have been written and so has to be resent unchanged. It does not delay
+// the retry of a request that is lost, which overdue.go ends early.
 func (p *Publisher) adaptToTimeout(request *produceRequest) {
 	worker := request.broker
 	worker.limit.shrinkIfLarge(request.bytes)
@@ -108,6 +111,31 @@ func (p *Publisher) adaptToTimeout(request *produceRequest) {
 		p.timeoutWarning.warn(p.Log, "a large request to Kafka timed out; sending smaller ones and waiting longer",
 			"broker", request.address, "request_bytes", request.wireBytes, "timeout", request.timeout.String(),
 			"fix", "if this repeats, the link or the broker is too slow: give it more bandwidth, or set --compression")
+	}
+	// A proxy may drop only produce requests, and pass the probes. A broker that hangs on its disk looks the same, and may
+	// yet write the batch, so that is given up only after many tries.
+	if part := request.batches[0].owner; errors.Is(request.err, errOvertaken) && len(request.batches) == 1 && request.wireBytes > smallRequestBytes {
+		if part.overtakes++; part.overtakes >= maxHangUps && part.sealed.count > 1 {
+			p.unseal(part)
+		}
+	}
+}
+
+// adaptToSwallowing gives up the large batches of a request that was dropped for its size. It goes straight to the size that
+// the probes got through with, because each further try would take seconds to fail.
+func (p *Publisher) adaptToSwallowing(request *produceRequest, now time.Time) {
+	limit := &request.broker.limit
+	limit.bytes, limit.heldUntil = min(limit.bytes, smallRequestBytes), now.Add(p.timing.hold)
+	p.sizeWarning.warn(p.Log, "large requests to Kafka get no answer while small ones do; sending smaller ones",
+		"broker", request.address, "request_bytes", request.wireBytes, "fix", swallowedFix)
+	for _, out := range request.batches {
+		if out.count > 1 && out.bytes > limit.bytes {
+			p.unseal(out.owner)
+		}
+	}
+	if request.hopeless {
+		p.refuseTooLarge(request.batches[0].owner, fmt.Sprintf("the record needs a request of %d bytes, and the broker at %s answers "+
+			"none of that size while small requests get through; %s, then retry it", request.wireBytes, request.address, swallowedFix))
 	}
 }
 
@@ -141,20 +169,22 @@ func (p *Publisher) adaptToHangUp(request *produceRequest, now time.Time) {
 	case !alone:
 	case part.sealed.count > 1:
 		p.unseal(part)
-	case request.oversized, request.hopeless:
-		p.unseal(part)
-		// The fault stays with the record, so that it is not sent again when its transaction is.
-		record := part.queue.front()
-		record.Fault = &event.Fault{Cause: event.TooLarge, Detail: fmt.Sprintf(
-			"the record needs a request of %d bytes, and the broker at %s hangs up on one of that size; "+
-				"raise its socket.request.max.bytes and the topic's max.message.bytes, then retry it", request.wireBytes, request.address)}
-		if !request.oversized {
-			record.Fault.Detail = fmt.Sprintf("the record needs a request of %d bytes, and the connection to the broker at %s breaks at "+
-				"every try while small requests get through; raise the size limit of the proxy on the way, then retry it", request.wireBytes, request.address)
-		}
-		part.suspect = suspect{}
-		if p.txn != nil {
-			p.abandonTransaction()
-		}
+	case request.oversized:
+		p.refuseTooLarge(part, fmt.Sprintf("the record needs a request of %d bytes, and the broker at %s hangs up on one of that size; "+
+			"raise its socket.request.max.bytes and the topic's max.message.bytes, then retry it", request.wireBytes, request.address))
+	case request.hopeless:
+		p.refuseTooLarge(part, fmt.Sprintf("the record needs a request of %d bytes, and the connection to the broker at %s breaks at "+
+			"every try while small requests get through; raise the size limit of the proxy on the way, then retry it", request.wireBytes, request.address))
+	}
+}
+
+// refuseTooLarge gives up a batch of one record that no request can carry.
+func (p *Publisher) refuseTooLarge(part *partition, detail string) {
+	p.unseal(part)
+	// The fault stays with the record, so that it is not sent again when its transaction is.
+	part.queue.front().Fault = &event.Fault{Cause: event.TooLarge, Detail: detail}
+	part.suspect = suspect{}
+	if p.txn != nil {
+		p.abandonTransaction()
 	}
 }

@@ -50,3 +50,23 @@ func TestThrottledBacklogDrainsInSmallerRequests(t *testing.T) {
 		equal(t, "large requests", large, 1)
 	})
 }
+
+func TestDeliveryResumesSoonAfterAQuotaIsLifted(t *testing.T) {
+	inEachMode(t, func(t *testing.T, mode func(*Options, *timing)) {
+		const longestPause = 300 * time.Millisecond
+		f := newTransactionalFake(t)
+		f.throttleMillis.Store(int32(time.Hour.Milliseconds()))
+		d := f.drive(mode, func(_ *Options, timing *timing) { timing.longestPause = longestPause })
+		start := time.Now()
+		for range 3 {
+			d.add(orders, "a", 100_000)
+			d.drain()
+		}
+		equal(t, "pauses while the quota stands", time.Since(start) >= 2*longestPause, true)
+		f.throttleMillis.Store(0)
+		d.addBacklog(100)
+		d.drain()
+		d.wantOnceInOrder(f.read(orders))
+		equal(t, "at most the first producer epoch", d.fences <= 1, true)
+	})
+}
