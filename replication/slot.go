@@ -93,6 +93,8 @@ type Snapshot struct {
 	Start event.LSN
 	// Name can be imported until the next command on the connection that made the slot.
 	Name string
+	// Exporter is the Postgres process whose open transaction keeps the snapshot.
+	Exporter int32
 }
 
 // CreateSlot makes a slot, a failover slot where it can be one. Postgres first waits for every open writing transaction
@@ -124,7 +126,7 @@ func (c *Conn) createSlot(ctx context.Context, name string, temporary bool, lock
 		return Snapshot{}, explainCreation(name, temporary, err)
 	}
 	start, err := event.ParseLSN(created.ConsistentPoint)
-	return Snapshot{Start: start, Name: created.SnapshotName}, err
+	return Snapshot{Start: start, Name: created.SnapshotName, Exporter: c.PID}, err
 }
 
 func explainCreation(name string, temporary bool, err error) error {

@@ -49,7 +49,8 @@ func ReadOutbox(ctx context.Context, cfg config.Config, ledger *store.Store, wor
 }
 
 // Read runs the work, and runs it again from its beginning each time that it has had to give way.
-// It needs no pause in between, because the next try queues behind the migration.
+// It needs no pause in between, because the next try queues behind the migration. A statement with CONCURRENTLY has no
+// queue, but it waits only for the transactions that were open when it began to wait, and so not for the next try.
 func (r *OutboxReader) Read(ctx context.Context, work ReadWork) error {
 	for {
 		if err := r.Try(ctx, work); !errors.Is(err, ErrGaveWay) {

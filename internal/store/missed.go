@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 )
 
 // maxInFlight bounds the ids that MissedRows keeps in memory. It is above the cap on parked events.
@@ -42,8 +45,14 @@ func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts Doubt
 	if _, m.end, err = snapshot.Bounds(ctx); err != nil {
 		return nil, err
 	}
-	// Postgres makes the copy when the transaction commits. A cursor that could scroll would make two.
-	_, err = snapshot.tx.Exec(ctx, "SET LOCAL cursor_tuple_fraction = 1; DECLARE missed NO SCROLL CURSOR WITH HOLD FOR "+snapshot.rows.missedSQL(snapshot.slot, doubts))
+	var values string
+	if m.reader.layout, values, err = snapshot.printedColumns(ctx); err != nil {
+		return nil, err
+	}
+	// Postgres makes the copy when the transaction commits, and so prints its values on the user's path, as the stream does.
+	// A cursor that could scroll would make two copies.
+	_, err = snapshot.tx.Exec(ctx, "SET LOCAL cursor_tuple_fraction = 1; DECLARE missed NO SCROLL CURSOR WITH HOLD FOR "+
+		snapshot.rows.missedSQL(snapshot.slot, values, doubts)+"; SELECT "+sqltext.UserPathSQL)
 	if err == nil {
 		err = snapshot.Close(ctx)
 	}
@@ -59,6 +68,27 @@ func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts Doubt
 		return nil
 	}, "missed")
 	return m, err
+}
+
+// printedColumns returns the layout of the snapshot's rows, and a select list that turns each value of the row "whole" into
+// its text. A copy that kept the values in their own types could not be read once a migration had dropped such a type,
+// and would show an enum's labels as they are later.
+func (v *Snapshot) printedColumns(ctx context.Context) (*event.Layout, string, error) {
+	described, err := v.tx.Conn().PgConn().Prepare(ctx, "", v.rows.allRowsSQL(), nil)
+	if err != nil {
+		return nil, "", fmt.Errorf("reading the columns of %s: %w", v.rows.Table, err)
+	}
+	layout, values := &event.Layout{}, make([]string, len(described.Fields))
+	for i, field := range described.Fields {
+		layout.Columns = append(layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
+		// Unlike a cast, concat calls the type's output function. Unlike IS NULL, num_nulls does not look inside a composite.
+		printed := "CASE WHEN num_nulls(whole.%[1]s) = 0 THEN concat(whole.%[1]s) END"
+		if field.DataTypeOID == pgtype.ByteaOID {
+			printed = "whole.%s::bytea" // Its text would be twice as large. The cast takes off any domain.
+		}
+		values[i] = fmt.Sprintf(printed, sqltext.Identifier(field.Name))
+	}
+	return layout, strings.Join(values, ", "), nil
 }
 
 // IsEmpty reports whether the snapshot found no unlisted rows.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -91,15 +92,16 @@ func (r OutboxTable) absentFromSQL(slot, idsQuery string) string {
 // wholeRowSQL joins each address (u.part, u.place) with its row, as "whole". Sorts and joins with the ledger
 // handle only addresses, so that no payload spills to temporary files.
 func (r OutboxTable) wholeRowSQL() string {
-	columns := r.columns
-	if columns == "" {
-		columns = "*"
-	}
-	return fmt.Sprintf("LATERAL (SELECT %s FROM %s w WHERE w.ctid = u.place AND w.tableoid = u.part AND %s OFFSET 0) whole", columns, r.Table, r.onlySQL())
+	return fmt.Sprintf("LATERAL (%s WHERE w.ctid = u.place AND w.tableoid = u.part AND %s OFFSET 0) whole", r.allRowsSQL(), r.onlySQL())
 }
 
-// missedSQL selects the rows to publish, by the order column. Each is followed by its id.
-func (r OutboxTable) missedSQL(slot string, doubts DoubtAction) string {
+// allRowsSQL selects the whole of every row w.
+func (r OutboxTable) allRowsSQL() string {
+	return fmt.Sprintf("SELECT %s FROM %s w", cmp.Or(r.columns, "*"), r.Table)
+}
+
+// missedSQL selects the rows to publish, by the order column. It gives these values of each "whole" row, and then its id.
+func (r OutboxTable) missedSQL(slot, values string, doubts DoubtAction) string {
 	// Without an order column, the rows' places on disk are the best guess.
 	order := "o.ctid"
 	if r.OrderColumn != "" {
@@ -109,8 +111,8 @@ func (r OutboxTable) missedSQL(slot string, doubts DoubtAction) string {
 	if doubts == ResendDoubts {
 		from = r.unlistedOrInDoubtSQL(slot)
 	}
-	return fmt.Sprintf(`SELECT whole.*, u.id FROM (SELECT o.tableoid, o.ctid, %s, %s %s ORDER BY 3, 2 OFFSET 0) u (part, place, rank, id), %s
-		ORDER BY u.rank, u.place`, order, r.idTextSQL(), from, r.wholeRowSQL())
+	return fmt.Sprintf(`SELECT %s, u.id FROM (SELECT o.tableoid, o.ctid, %s, %s %s ORDER BY 3, 2 OFFSET 0) u (part, place, rank, id), %s
+		ORDER BY u.rank, u.place`, values, order, r.idTextSQL(), from, r.wholeRowSQL())
 }
 
 // hashJoinsOnly goes before UnlistedSQL. The planner takes each entry to list ten ids, and could pick a quadratic plan.

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrSnapshotStale means that a migration changed the outbox before a snapshot had its lock. Read the catalog again, and take another.
-var ErrSnapshotStale = errors.New("a migration changed the outbox's storage, partitions or columns just before they were read")
+var ErrSnapshotStale = errors.New("a migration changed the outbox's storage, partitions or columns, or ended its snapshot, before it was read")
 
 // Snapshot is the outbox and the ledger as they were at one moment. It has its Store's connection until Close or Discard.
 //
@@ -40,14 +40,15 @@ func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *re
 	// A snapshot may stay idle while a long slot is read. Neither SET nor LOCK takes Postgres's snapshot, so the lock comes first.
 	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + fmt.Sprintf("LOCK TABLE %s IN ACCESS SHARE MODE", rows.Table)
 	if snapshot != nil {
-		prepare = "SET TRANSACTION SNAPSHOT " + sqltext.Literal(snapshot.Name) + ";" + prepare
+		prepare = fmt.Sprintf("SET TRANSACTION SNAPSHOT %s; SELECT pg_advisory_xact_lock_shared(%d, %d); %s",
+			sqltext.Literal(snapshot.Name), exportLockClass, snapshot.Exporter, prepare)
 	}
 	if _, err = tx.Exec(ctx, prepare); err == nil && snapshot != nil {
 		if err = v.checkStorage(ctx); err == nil {
 			err = v.checkColumns(ctx)
 		}
 	}
-	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.UndefinedTable {
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && (answer.Code == pgerrcode.UndefinedTable || isSnapshotGone(answer)) {
 		err = ErrSnapshotStale
 	}
 	if err != nil {
@@ -55,6 +56,12 @@ func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *re
 		return nil, fmt.Errorf("taking a snapshot of %s: %w", rows.Table, err)
 	}
 	return v, nil
+}
+
+// isSnapshotGone reports whether an exported snapshot could not be imported, as happens once WatchRead has ended its exporter.
+// The SQLSTATE differs between versions of Postgres.
+func isSnapshotGone(answer *pgconn.PgError) bool {
+	return answer.Routine == "ImportSnapshot" || answer.Routine == "SetTransactionSnapshot"
 }
 
 // checkStorage fails if the outbox's storage or partitions have changed since the snapshot. It compares the catalog's

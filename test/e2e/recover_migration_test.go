@@ -39,6 +39,30 @@ func trapReaders(r *Rig) (waitTrapped, release func()) {
 	return waitTrapped, func() { Must(r.T, blocker.Rollback(r.T.Context())) }
 }
 
+// migrateConcurrently runs a statement that cannot be part of a transaction, and that no reader may hold up for long.
+func migrateConcurrently(r *Rig, statement string) {
+	r.T.Helper()
+	conn := ledgerOnNewSession(r).Conn()
+	for _, sql := range []string{"SET lock_timeout = '5s'; SET search_path = public", statement} {
+		_, err := conn.Exec(r.T.Context(), sql)
+		Must(r.T, err)
+	}
+}
+
+func TestRecoveryOutlastsTheTypesOfItsRows(t *testing.T) {
+	t.Parallel()
+	r := NewWithHistory(t, Options{KafkaLink: true, PlainBinary: true})
+	r.Exec(`CREATE TYPE kind AS ENUM ('old'); CREATE DOMAIN blob AS bytea; CREATE TYPE pair AS (a int, b int);
+		ALTER TABLE outbox ADD kind kind DEFAULT 'old', ADD blob blob, ADD kinds kind[] DEFAULT '{old}', ADD pair pair DEFAULT '(,)'`)
+	r.DropSlot()
+	r.InsertMany(Load{Rows: 1500, Keys: 7, Padding: 8000})
+	recovery := startAndHoldAtPublishing(r, "recover")
+	r.MigrateBehindReaders("ALTER TABLE outbox ALTER kind DROP DEFAULT, ALTER kind TYPE text; DROP TYPE kind, blob, pair CASCADE")
+	r.KafkaLink.Heal()
+	mustSucceed(recovery, "Events published: 1500.")
+	r.Complete()
+}
+
 func TestRecoveryThatWaitsForKafkaHoldsUpNoMigration(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -144,6 +168,21 @@ func TestLongReadsGiveWayAndThenGiveTheRightResult(t *testing.T) {
 		}
 	}
 
+	// A concurrent statement waits for the reader's transaction, and not for its lock.
+	waitTrapped, release := trapReaders(r)
+	frozen := r.Start("verify")
+	waitTrapped()
+	Eventually(t, "the reader is watched", func() bool {
+		return Value[bool](r, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+	})
+	frozen.Signal(syscall.SIGSTOP)
+	migrateConcurrently(r, "CREATE INDEX CONCURRENTLY ON outbox (type)")
+	release()
+	frozen.Signal(syscall.SIGCONT)
+	if result := frozen.WaitExit(Patience); !strings.Contains(result.Stdout, "Missed:     5") {
+		t.Errorf("verify ended with %+v", result)
+	}
+
 	// A reader that is frozen or dead cannot act, so Postgres has to do it.
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
 		waitTrapped, release := trapReaders(r)
@@ -204,6 +243,8 @@ func TestRecoveryGivesWayWhileItCopiesTheRows(t *testing.T) {
 		{"DELETE FROM outbox WHERE seq > 5; ALTER TABLE outbox ADD note text", 0},
 		{"ALTER TABLE outbox ADD b uuid DEFAULT gen_random_uuid()", 1},
 		{"ALTER TABLE outbox ADD new jsonb; UPDATE outbox SET new = payload; ALTER TABLE outbox DROP payload; ALTER TABLE outbox RENAME new TO payload", 1},
+		// This one waits for the snapshot itself.
+		{"CREATE INDEX CONCURRENTLY ON outbox (type)", 1},
 	} {
 		r := NewWithHistory(t, Options{Postgres: postgres})
 		r.DropSlot()
@@ -214,7 +255,11 @@ func TestRecoveryGivesWayWhileItCopiesTheRows(t *testing.T) {
 		waitTrapped, release := trapReaders(r)
 		recovery.Signal(syscall.SIGCONT)
 		waitTrapped()
-		r.MigrateBehindReaders(c.migration)
+		if strings.Contains(c.migration, "CONCURRENTLY") {
+			migrateConcurrently(r, c.migration)
+		} else {
+			r.MigrateBehindReaders(c.migration)
+		}
 		release()
 
 		mustSucceed(recovery, "Events published: 10.")
