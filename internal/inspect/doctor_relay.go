@@ -190,7 +190,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var sampled, faulty int
+	var sampled, faulty, huge int
 	var fault *event.Fault
 	visit := func(row event.Event) error {
 		record, err := router.Route(row)
@@ -205,10 +205,15 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 		d.needs[record.Topic] = topicNeed{largest: max(need.largest, record.WireSize()), keyless: need.keyless || record.Key == nil}
 		return nil
 	}
-	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) error {
+	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
 		sampled, faulty = 0, 0
-		return reader.SampleNewest(ctx, d.Table, visit)
+		huge, err = reader.SampleNewest(ctx, d.Table, visit)
+		return err
 	})
+	if huge > 0 {
+		d.note(Skipped, fmt.Sprintf("%d of %d sampled rows hold over %s each, and were not read", huge, huge+sampled, display.FormatBytes(store.MaxSampledRowBytes)),
+			"such events are parked unless their topic's max.message.bytes takes them; see `cdcrelay dlq list`")
+	}
 	if fault != nil {
 		d.note(Warning, fmt.Sprintf("%d of %d sampled rows cannot be sent (%s)", faulty, sampled, fault.Cause), fault.Detail)
 	}

@@ -14,15 +14,37 @@ import (
 const (
 	newestPages = 8
 	newestRows  = 500
+	// MaxSampledRowBytes is the size of the largest row that SampleNewest fetches. Reading a row takes several times its size.
+	MaxSampledRowBytes = 8 << 20
 )
 
 // SampleNewest visits the rows in the last pages of the outbox, or of its largest partition. They are usually the newest.
-func (s *Store) SampleNewest(ctx context.Context, table *replication.Table, visit func(event.Event) error) error {
+// Rows above MaxSampledRowBytes stay in the database, and are only counted.
+func (s *Store) SampleNewest(ctx context.Context, table *replication.Table, visit func(event.Event) error) (huge int, err error) {
 	usage, err := table.Usage(ctx, s.conn)
-	if err == nil {
-		_, err = s.sample(ctx, visit, "SELECT * FROM %s WHERE ctid >= '(%d,0)' LIMIT %d", table.Name, max(0, usage.PagesOfLargest-newestPages), newestRows)
+	if err != nil {
+		return 0, err
 	}
-	return err
+	newest := fmt.Sprintf("(SELECT * FROM %s WHERE ctid >= '(%d,0)' LIMIT %d) newest", table.Name, max(0, usage.PagesOfLargest-newestPages), newestRows)
+	size := rowBytesSQL(table)
+	if _, err := s.sample(ctx, visit, "SELECT * FROM %s WHERE %s <= %d", newest, size, MaxSampledRowBytes); err != nil {
+		return 0, err
+	}
+	err = s.conn.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s > %d", newest, size, MaxSampledRowBytes)).Scan(&huge)
+	return huge, err
+}
+
+// rowBytesSQL is the size of a row's values before compression. Postgres knows that of text and bytea without reading them.
+func rowBytesSQL(table *replication.Table) string {
+	sizes := []string{"0::bigint"}
+	for _, column := range table.Columns {
+		value := sqltext.Identifier(column.Name)
+		if base := strings.TrimPrefix(column.BaseType, "pg_catalog."); base != "text" && base != "bytea" {
+			value = "pg_catalog.concat(" + value + ")" // Unlike a cast, this cannot run a user's function.
+		}
+		sizes = append(sizes, "coalesce(pg_catalog.octet_length("+value+"), 0)")
+	}
+	return strings.Join(sizes, " + ")
 }
 
 // SampleEvenly visits the rows in a percentage of the outbox's pages, which are the same ones while its size stays the same.

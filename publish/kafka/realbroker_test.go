@@ -168,3 +168,26 @@ func TestRealBrokerAnswersAProduceRequestWithoutRecords(t *testing.T) {
 		conn.close()
 	}
 }
+
+func TestRealBrokerTakesRecordsSoonAfterItsQuotaIsDeleted(t *testing.T) {
+	k := startRealKafka(t, stack.KafkaOptions{})
+	d := k.drive(k.Addr(), exactlyOnce, func(_ *Options, timing *timing) { timing.longestPause = 3 * time.Second })
+	d.patience = time.Minute
+	must(t, stack.SetProducerQuota(t.Context(), k.admin, "cdcrelay", 2048))
+	// Each of these records earns a pause of over six minutes, once the broker has learnt of the quota.
+	for d.log.count("throttles the relay") == 0 {
+		d.add(orders, "a", 800_000)
+		d.drain()
+	}
+	d.add(orders, "a", 1)
+	d.drain()
+	must(t, stack.SetProducerQuota(t.Context(), k.admin, "cdcrelay", 0))
+	d.addBacklog(1000)
+	k.drain(d)
+	equal(t, "fences", d.fences, 1)
+
+	probing, err := connect(t.Context(), d.inner.settings, k.Addr())
+	must(t, err)
+	defer probing.close()
+	must(t, probing.sendProbe(maxRequestBytes, patience))
+}

@@ -197,3 +197,12 @@ func TestDoctorChecksTheLedgerTopic(t *testing.T) {
 	r.MustRun("init")
 	seeFixAndPass(r, "transactions", inspect.Failure, r.LedgerTopic(), "--delivery", "exactly-once")
 }
+
+func TestDoctorLeavesHugeRowsInTheDatabase(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	r.Insert("order", "a", `"small"`)
+	r.Insert("order", "b", `"`+strings.Repeat("x", 9<<20)+`"`)
+	r.WantFinding("recent-events", inspect.Skipped, "1 of 2 sampled rows")
+}
