@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/erase"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
 )
 
 func newEraseCommand(app *app) *cobra.Command {
@@ -74,7 +78,15 @@ func printErasure(w io.Writer, result erase.Result) {
 
 func printErasedCounts(w io.Writer, result erase.Result) {
 	if !result.Found() {
-		fmt.Fprintf(w, "Found nothing with this key in the column %s. In a column of text, spaces and letter case count.\n", printable(result.KeyColumn))
+		fmt.Fprintf(w, "Found nothing with this key in the column %s.", printable(result.KeyColumn))
+		switch {
+		case result.NotOfType != "":
+			fmt.Fprintf(w, " The key is not a valid %s, which is that column's type.\n", printable(result.NotOfType))
+		case slices.ContainsFunc(result.Relays, func(relay erase.RelayResult) bool { return relay.Unsearched != store.Unsearched{} }):
+			fmt.Fprintln(w, " But not every event could be searched.")
+		default:
+			fmt.Fprintln(w, " In a column of text, spaces and letter case count.")
+		}
 		return
 	}
 	if result.DryRun {
@@ -83,11 +95,11 @@ func printErasedCounts(w io.Writer, result erase.Result) {
 		fmt.Fprintln(w, "Erased:")
 	}
 	for _, table := range result.Tables {
-		fmt.Fprintf(w, "  %d rows of %s\n", table.Rows, printable(table.Table))
+		fmt.Fprintf(w, "  %s of %s\n", display.Count(table.Rows, "row", "rows"), printable(table.Table))
 	}
 	for _, relay := range result.Relays {
-		fmt.Fprintf(w, "  %d events of the relay %s, with their copies: %d parked, %d spooled, %d archived\n",
-			relay.Marked, relay.Slot, relay.Parked, relay.Spooled, relay.Archived)
+		fmt.Fprintf(w, "  %s of the relay %s, with their copies: %d parked, %d spooled, %d archived\n",
+			display.Count(relay.Marked, "event", "events"), relay.Slot, relay.Parked, relay.Spooled, relay.Archived)
 	}
 }
 
@@ -97,14 +109,31 @@ func printRemains(w io.Writer, relay erase.RelayResult, dryRun bool) {
 	case relay.InSlot == nil:
 		fmt.Fprintf(w, "\nThe slot %s was not searched, because a relay is reading it. Without --dry-run it is.\n", relay.Slot)
 	case *relay.InSlot > 0 && dryRun:
-		fmt.Fprintf(w, "\nThe slot %s still holds %d events of this key. Once erased, they are never sent.\n", relay.Slot, *relay.InSlot)
+		fmt.Fprintf(w, "\nThe slot %s still holds %s of this key. What is erased is never sent.\n", relay.Slot, display.Count(*relay.InSlot, "event", "events"))
 	case *relay.InSlot > 0:
-		fmt.Fprintf(w, "\nThe slot %[1]s still holds %[2]d events of this key. They will never be sent, but stay in the WAL until the slot has\n"+
-			"passed them. Let the relay catch up, or if Kafka is down run: cdcrelay spool --slot %[1]s\n", relay.Slot, *relay.InSlot)
+		fmt.Fprintf(w, "\nThe slot %[1]s still holds %[2]s of this key. What is erased is never sent, but stays in the WAL until the slot has\n"+
+			"passed it. Let the relay catch up, or if Kafka is down run: cdcrelay spool --slot %[1]s\n", relay.Slot, display.Count(*relay.InSlot, "event", "events"))
 	}
-	if len(relay.Kafka) > 0 {
+	var standing, stale []erase.Record
+	for _, record := range relay.Kafka {
+		if record.Stale {
+			stale = append(stale, record)
+		} else {
+			standing = append(standing, record)
+		}
+	}
+	if len(standing) > 0 {
 		fmt.Fprintf(w, "\nThe relay %s published these records, which are yours to remove from Kafka:\n", relay.Slot)
-		printRecords(w, relay.Kafka)
+		printRecords(w, standing)
+		fmt.Fprintln(w, "Check a record's id before you remove it: if its topic has been made anew, the offset is another's.")
+	}
+	if len(stale) > 0 {
+		fmt.Fprintf(w, "\nThe relay %s published these records to topics that have lost events since. They may be gone, and other keys'\n"+
+			"records may be at their offsets. Remove none unless it has the event's id:\n", relay.Slot)
+		printRecords(w, stale)
+	}
+	if limits := relay.Unsearched.Sentences(); len(limits) > 0 {
+		fmt.Fprintf(w, "\nThe relay %s may have had more events of this key, so look for it in the topics too.\n%s\n", relay.Slot, strings.Join(limits, "\n"))
 	}
 	if relay.Unsent > 0 {
 		fmt.Fprintf(w, "\nThe relay %s has no record of publishing %d of the events. Kafka can still have one whose acknowledgement was lost.\n",

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/replay"
 	"cdcrelay/route"
@@ -125,7 +126,7 @@ func approveReplay(ctx context.Context, plan *replay.Result) error {
 	if canAsk() {
 		printReplayPlan(os.Stderr, plan)
 	}
-	if confirm(ctx, fmt.Sprintf("Send these %d events again, to every consumer of these topics?", plan.Events)) == declined {
+	if confirm(ctx, fmt.Sprintf("Send %s again, to every consumer of these topics?", display.Count(plan.Events, "event", "events"))) == declined {
 		return problem.New(problem.Setup, "nothing was sent").WithFix("answer y, or pass --yes")
 	}
 	return nil
@@ -146,6 +147,9 @@ func printReplay(w io.Writer, result *replay.Result) {
 	}
 	if len(result.LossesEnded) > 0 {
 		fmt.Fprintf(w, "The relay no longer reports a loss in %s.\n", printable(strings.Join(result.LossesEnded, ", ")))
+	}
+	if len(result.LossesKept) > 0 {
+		printKeptLosses(w, result.LossesKept)
 	}
 	if result.Resume != "" {
 		fmt.Fprintf(w, "Not finished. To resume: --from %s\n", result.Resume)
@@ -193,7 +197,10 @@ func printReplayPlan(w io.Writer, plan *replay.Result) {
 	for _, flawed := range plan.Omitted {
 		fmt.Fprintf(w, "  %s  %s  %s  %s\n", printable(flawed.ID), flawed.Position, printable(flawed.Topic), flawed.Reason)
 	}
-	if more := plan.Missing - int64(len(plan.Omitted)); more > 0 {
+	if more := plan.Missing - plan.Unnamed - int64(len(plan.Omitted)); more > 0 {
 		fmt.Fprintf(w, "  and %d more, which --allow-missing logs as \"event left out\".\n", more)
+	}
+	if plan.Unnamed > 0 {
+		fmt.Fprintf(w, "  %s left the ledger, and cannot be listed.\n", display.Count(plan.Unnamed, "id has", "ids have"))
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"cdcrelay/internal/store"
 )
 
+const catchUpFix = "let the relay catch up (see `cdcrelay status`), and ask again"
+
 func newTraceCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "trace ID | --key KEY",
@@ -49,8 +51,11 @@ A service can ask the same in SQL: SELECT * FROM cdcrelay.locate('ID');`,
 
 func traceID(cmd *cobra.Command, app *app, output *output, id string) error {
 	var trace store.TraceResult
+	var unsearched store.Unsearched
 	err := preflight.WithRelay(cmd.Context(), app.config, func(ledger *store.Store) (err error) {
-		trace, err = ledger.Trace(cmd.Context(), id)
+		if trace, err = ledger.Trace(cmd.Context(), id); err == nil && trace.Status == "unknown" {
+			unsearched, err = ledger.Unsearched(cmd.Context())
+		}
 		return err
 	})
 	if err != nil {
@@ -59,6 +64,10 @@ func traceID(cmd *cobra.Command, app *app, output *output, id string) error {
 	if err := output.print(trace, func(w io.Writer) { printTrace(w, trace) }); err != nil || trace.Status != "unknown" {
 		return err
 	}
+	if unsearched.InSlot {
+		return problem.New(problem.Setup, "neither the outbox nor the ledger has this id so far, but the relay is not up to date").
+			WithFix("%s; if it is a key, use `cdcrelay trace --key`", catchUpFix)
+	}
 	return problem.New(problem.Setup, "neither the outbox nor the ledger has this id").
 		WithFix("if it is a key, such as an order's number, use `cdcrelay trace --key`; otherwise check the id, --database-url and --slot")
 }
@@ -66,12 +75,8 @@ func traceID(cmd *cobra.Command, app *app, output *output, id string) error {
 func traceKey(cmd *cobra.Command, app *app, output *output, query store.KeyQuery) error {
 	var trace store.KeyTrace
 	var head *store.Head
-	var forgotten *time.Time
 	err := database.WithStore(cmd.Context(), app.config, func(ledger *store.Store) (err error) {
 		if head, err = preflight.RequireHead(cmd.Context(), ledger, app.config); err != nil {
-			return err
-		}
-		if forgotten, err = ledger.ForgottenUpTo(cmd.Context()); err != nil {
 			return err
 		}
 		trace, err = ledger.TraceKey(cmd.Context(), head, query)
@@ -80,8 +85,19 @@ func traceKey(cmd *cobra.Command, app *app, output *output, query store.KeyQuery
 	if err != nil {
 		return explainUnfinished(cmd, err)
 	}
-	if err := output.print(trace, func(w io.Writer) { printKeyTrace(w, trace, forgotten) }); err != nil || len(trace.Events) > 0 {
+	if err := output.print(trace, func(w io.Writer) { printKeyTrace(w, trace) }); err != nil || len(trace.Events) > 0 {
 		return err
+	}
+	switch {
+	case trace.NotOfType != "":
+		return problem.New(problem.Setup, "the key is not a valid %s, and the ledger has no event with it", trace.NotOfType).
+			WithFix("give the value as the column %q has it", head.Routing.KeyColumn)
+	case trace.Unsearched.InSlot:
+		return problem.New(problem.Setup, "no event has this key in the column %q so far, but the relay is not up to date", head.Routing.KeyColumn).
+			WithFix(catchUpFix)
+	case trace.Unsearched != store.Unsearched{}:
+		return problem.New(problem.Setup, "no event was found with this key in the column %q, but not every event could be searched", head.Routing.KeyColumn).
+			WithFix("trace an event by its id, or look for the key in the topics")
 	}
 	return problem.New(problem.Setup, "neither the outbox nor the ledger has an event with this key").
 		WithFix("give the value as the column %q has it, and check --database-url and --slot", head.Routing.KeyColumn)
@@ -104,7 +120,7 @@ func printTrace(w io.Writer, trace store.TraceResult) {
 	text("Detail:", trace.Detail)
 }
 
-func printKeyTrace(w io.Writer, trace store.KeyTrace, forgotten *time.Time) {
+func printKeyTrace(w io.Writer, trace store.KeyTrace) {
 	cell := func(value *string) string {
 		if value == nil {
 			return "-"
@@ -126,8 +142,8 @@ func printKeyTrace(w io.Writer, trace store.KeyTrace, forgotten *time.Time) {
 	if trace.Incomplete != "" {
 		fmt.Fprintf(w, "Pending events and those from before the upgrade are not listed: %s.\n", printable(trace.Incomplete))
 	}
-	if forgotten != nil {
-		fmt.Fprintf(w, "Events committed up to %s may have left the ledger with their rows.\n", *timeText(forgotten))
+	for _, limit := range trace.Unsearched.Sentences() {
+		fmt.Fprintln(w, limit)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
@@ -50,6 +52,9 @@ func (v *verifyKafka) checkUse(cmd *cobra.Command) error {
 		if cmd.Flags().Changed(flag) && !v.wanted {
 			return problem.New(problem.Usage, "--%s applies only to the check of Kafka", flag).WithFix("add --kafka, or leave --%s out", flag)
 		}
+	}
+	if v.dismiss && (cmd.Flags().Changed("from") || cmd.Flags().Changed("to")) {
+		return problem.New(problem.Usage, "--dismiss ends every report of lost events, so it does not go with a range").WithFix("leave --from and --to out")
 	}
 	if cmd.Flags().Changed("wait") && v.wanted {
 		return problem.New(problem.Usage, "the check of Kafka does not wait for the relay").WithFix("leave --wait out")
@@ -143,7 +148,7 @@ func printKafkaVerdict(w io.Writer, v kafkaVerdict) {
 	switch {
 	case !v.OK:
 	case v.Unchecked > 0:
-		fmt.Fprintf(w, "No loss was found, but nothing is known of the %d events that were not checked.\n", v.Unchecked)
+		fmt.Fprintf(w, "No loss was found, but nothing is known of the %s not checked.\n", display.Count(v.Unchecked, "event that was", "events that were"))
 	case !v.Proven:
 		fmt.Fprintln(w, "The ledger lists no published event in this range, so nothing was checked.")
 	case v.Expired > 0:
@@ -157,8 +162,17 @@ func printKafkaVerdict(w io.Writer, v kafkaVerdict) {
 	if len(v.Dismissed) > 0 {
 		fmt.Fprintf(w, "The relay no longer reports a loss in %s.\n", printable(strings.Join(v.Dismissed, ", ")))
 	}
-	if len(v.Reported) > 0 && v.OK {
+	if slices.ContainsFunc(v.Reported, v.HasUnchecked) && v.OK {
+		printKeptLosses(w, v.Reported)
+	} else if len(v.Reported) > 0 && v.OK {
 		fmt.Fprintf(w, "The relay still reports a loss in %s. To end that, run `cdcrelay replay --only-missing` without a range.\n",
 			printable(strings.Join(v.Reported, ", ")))
 	}
+}
+
+// printKeptLosses is for the reports that `replay --only-missing` cannot end.
+func printKeptLosses(w io.Writer, topics []string) {
+	fmt.Fprintf(w, "The relay still reports a loss in %s, and events that could not be checked may be among the lost.\n"+
+		"Send them again with `cdcrelay replay --from`, if need be. Then end the report with `cdcrelay verify --kafka --dismiss`.\n",
+		printable(strings.Join(topics, ", ")))
 }

@@ -13,6 +13,8 @@ type Result struct {
 	DryRun bool `json:"dry_run"`
 	// KeyColumn is the column in which the key was looked for.
 	KeyColumn string `json:"key_column"`
+	// NotOfType is that column's type, if the key is no value of it. Copies from before a change of type are searched all the same.
+	NotOfType string `json:"not_of_type,omitempty"`
 	// Tables has the outbox, and any former partition with rows of the key.
 	Tables []TableResult `json:"tables"`
 	// Relays has each relay that reads the outbox, beginning with that of --slot.
@@ -40,6 +42,8 @@ type RelayResult struct {
 	InSlot *int `json:"in_slot"`
 	// Kafka lists the records that remain for the operator, by topic, partition and offset.
 	Kafka []Record `json:"kafka"`
+	// Unsearched says which events of the key Kafka may have beyond those.
+	Unsearched store.Unsearched `json:"unsearched"`
 }
 
 // Record is where Kafka has one of the key's events.
@@ -51,6 +55,8 @@ type Record struct {
 	Offset    *int64 `json:"offset"`
 	// Rekeyed is set if the event's row had the key, but the event was published with another key or another spelling of it.
 	Rekeyed bool `json:"rekeyed,omitempty"`
+	// Stale is set if the topic has lost events since, so that another key's record may be at the offset.
+	Stale bool `json:"stale,omitempty"`
 }
 
 // Found reports whether there was any trace of the key.
@@ -63,6 +69,9 @@ func (r Result) Found() bool {
 
 func resultOf(searches []*search, dryRun bool) Result {
 	result := Result{DryRun: dryRun, KeyColumn: searches[0].settings.KeyColumn, Tables: []TableResult{}}
+	if own := searches[0]; len(own.tables) > 0 && !own.tables[0].Fits() {
+		result.NotOfType = own.key.baseType
+	}
 	for _, s := range searches {
 		for i, table := range s.tables {
 			name := table.Table().String()
@@ -82,11 +91,13 @@ func (s *search) result() RelayResult {
 	for _, positions := range e.Spooled {
 		result.Spooled += len(positions)
 	}
+	result.Unsearched = s.unsearched
+	result.Unsearched.InSlot = s.unsearched.InSlot && !s.slotRead
 	if s.slotRead {
 		result.InSlot = &s.inSlot
 	}
 	add := func(l store.FoundLine, rekeyed bool) {
-		result.Kafka = append(result.Kafka, Record{l.ID, l.Topic, l.Partition, l.Offset, rekeyed})
+		result.Kafka = append(result.Kafka, Record{l.ID, l.Topic, l.Partition, l.Offset, rekeyed, l.Stale})
 	}
 	for _, l := range s.lines {
 		if l.Outcome == event.Published {

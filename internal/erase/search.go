@@ -31,6 +31,8 @@ type search struct {
 	// lines are those that become marks, and marks are those from a run that did not get to report.
 	lines []line
 	marks []store.FoundLine
+	// unsearched says which of the key's records in Kafka the lines cannot show.
+	unsearched store.Unsearched
 
 	// These let a second search skip what held nothing of the key: lastSeq is the newest entry when this search began, seqs are
 	// the entries in which it found something, and cleanBlocks are the spool's blocks in which it did not.
@@ -61,9 +63,14 @@ func (s *search) run(ctx context.Context, earlier *search, slot slotReader) (err
 	var entries store.Entries
 	if earlier != nil {
 		entries = store.Entries{Listed: slices.Collect(maps.Keys(earlier.seqs)), After: earlier.lastSeq}
-		s.hasRow, s.cleanBlocks = earlier.hasRow, earlier.cleanBlocks
-	} else if err := s.findRows(ctx, nil); err != nil {
-		return err
+		s.hasRow, s.cleanBlocks, s.unsearched = earlier.hasRow, earlier.cleanBlocks, earlier.unsearched
+	} else {
+		if s.unsearched, err = s.ledger.Unsearched(ctx); err != nil {
+			return err
+		}
+		if err := s.findRows(ctx, nil); err != nil {
+			return err
+		}
 	}
 	if err := s.findCopies(ctx, entries, slot); err != nil {
 		return err

@@ -26,7 +26,10 @@ const (
 	Misconfigured inspect.State = "misconfigured"
 )
 
-var worstFirst = []inspect.State{inspect.Blocked, inspect.Stalled, inspect.Down, Unknown, Misconfigured, inspect.Waiting, inspect.Healthy}
+// LostEvents is the state of a relay that delivers, but reports that Kafka has lost events.
+const LostEvents inspect.State = "lost_events"
+
+var worstFirst = []inspect.State{inspect.Blocked, inspect.Stalled, inspect.Down, LostEvents, Unknown, Misconfigured, inspect.Waiting, inspect.Healthy}
 
 // Report is how a fleet stands.
 type Report struct {
@@ -115,6 +118,9 @@ func readMember(ctx context.Context, member config.Member, wait time.Duration) R
 	}
 
 	relay.State = status.State
+	if len(status.Losses) > 0 && (status.State == inspect.Healthy || status.State == inspect.Waiting) {
+		relay.State = LostEvents
+	}
 	if status.Partial {
 		relay.flag(status.Problem())
 		return relay

@@ -12,6 +12,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
@@ -67,10 +68,10 @@ func (v Verdict) Problem() error {
 	}
 	// Beside a relay that has passed the present, the spool can hold only later events.
 	if v.Spooled > 0 && (v.Unproven != "" || v.Gap != "") {
-		causes = append(causes, fmt.Sprintf("%d events wait in the spool", v.Spooled))
+		causes = append(causes, display.Count(v.Spooled, "event waits", "events wait")+" in the spool")
 	}
 	if v.Parked.Count > 0 {
-		causes, fixes = append(causes, fmt.Sprintf("%d events are parked", v.Parked.Count)), append(fixes, "see `cdcrelay dlq list`")
+		causes, fixes = append(causes, display.Count(v.Parked.Count, "event is", "events are")+" parked"), append(fixes, "see `cdcrelay dlq list`")
 	}
 	if len(causes) == 0 {
 		return nil

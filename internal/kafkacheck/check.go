@@ -90,6 +90,8 @@ type Checker struct {
 	reader *kafka.Reader
 	// instances has all the topics that the ledger has recorded under each name.
 	instances map[string][]event.TopicInstance
+	// reported has the findings of the losses that the relay reports, by topic.
+	reported  map[string]Finding
 	checksums event.Checksummer
 	// believed has the findings that have lasted through their wait, so that later events need not wait again.
 	believed map[partitionFinding]bool
@@ -109,8 +111,17 @@ func NewChecker(ctx context.Context, ledger *store.Store, options kafka.Options)
 	if err != nil {
 		return nil, err
 	}
+	// The losses are read second, because the relay saves one in the transaction in which it forgets the topic's old id.
+	losses, err := ledger.Losses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reported := map[string]Finding{}
+	for _, loss := range losses {
+		reported[loss.Topic] = Finding(loss.Finding)
+	}
 	reader, err := kafka.NewReader(options)
-	return &Checker{reader: reader, instances: instances, believed: map[partitionFinding]bool{}}, err
+	return &Checker{reader: reader, instances: instances, reported: reported, believed: map[partitionFinding]bool{}}, err
 }
 
 // Close ends the connections to Kafka.
@@ -227,7 +238,7 @@ func (c *Checker) judge(receipt *event.Receipt, log *kafka.TopicLog, content kaf
 }
 
 // judgeWithoutOffset can still tell that an event has gone with its whole topic. An event from before the upgrade has no
-// topic id, but is older than every event that has one.
+// topic id, but is older than every event that has one, and than every loss that the relay has reported.
 func (c *Checker) judgeWithoutOffset(receipt *event.Receipt, log *kafka.TopicLog) Finding {
 	instances := c.instances[receipt.Topic]
 	if receipt.Location.Known() {
@@ -240,6 +251,15 @@ func (c *Checker) judgeWithoutOffset(receipt *event.Receipt, log *kafka.TopicLog
 	}
 	if log.Missing {
 		return TopicDeleted
+	}
+	if reported := c.reported[receipt.Topic]; !receipt.Location.Known() && log.Err == nil {
+		switch reported {
+		case TopicDeleted, TopicReplaced:
+			return TopicReplaced
+		case OtherCluster:
+			return OtherCluster
+		default:
+		}
 	}
 	return NoOffset
 }

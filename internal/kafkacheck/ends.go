@@ -17,6 +17,8 @@ type ends struct {
 	seq, parts int64
 	// losses have been found, and not saved yet.
 	losses map[string]Finding
+	// unnoted are the topics of events without a location, until Kafka has told their ids.
+	unnoted map[string]bool
 }
 
 type topicEnds struct {
@@ -39,7 +41,7 @@ type partitionEnd struct {
 }
 
 func newEnds(saved []store.TopicEnds, seq int64) *ends {
-	e := &ends{topics: map[string]*topicEnds{}, seq: seq, losses: map[string]Finding{}}
+	e := &ends{topics: map[string]*topicEnds{}, seq: seq, losses: map[string]Finding{}, unnoted: map[string]bool{}}
 	for _, topic := range saved {
 		t := &topicEnds{instance: topic.Instance, seq: topic.Seq, known: topic.Seq}
 		for _, end := range topic.Offsets {
@@ -48,6 +50,32 @@ func newEnds(saved []store.TopicEnds, seq int64) *ends {
 		e.topics[topic.Topic] = t
 	}
 	return e
+}
+
+// expect adds topics whose ids the ledger does not have, each with its last entry. Those that were saved are left as they are.
+func (e *ends) expect(topics map[string]int64) {
+	for name, seq := range topics {
+		if e.topics[name] == nil {
+			e.topics[name], e.unnoted[name] = &topicEnds{seq: seq}, true
+		}
+	}
+}
+
+// note takes an expected topic's id from Kafka, unless a later event has brought one. It reports whether there is an id to save.
+func (e *ends) note(name string, log *kafka.TopicLog) bool {
+	if log.Err != nil {
+		return false
+	}
+	delete(e.unnoted, name)
+	t := e.topics[name]
+	if t.instance == (event.TopicInstance{}) {
+		if log.Missing {
+			return false
+		}
+		t.instance = log.Instance
+	}
+	t.changed = true
+	return true
 }
 
 // beginPart starts on the events of an entry, or of another part of the same entry.
@@ -190,6 +218,7 @@ func (e *ends) saved(oldest int64) {
 	for name, t := range e.topics {
 		if t.changed = false; t.seq < oldest {
 			delete(e.topics, name)
+			delete(e.unnoted, name)
 		}
 	}
 }

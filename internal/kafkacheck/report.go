@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/problem"
 )
 
@@ -100,10 +101,15 @@ func lostEventOf(receipt *event.Receipt, finding Finding) LostEvent {
 	return lost
 }
 
+// HasUnchecked reports whether nothing is known of some of a topic's events.
+func (r *Report) HasUnchecked(topic string) bool {
+	return slices.ContainsFunc(r.Groups, func(g Group) bool { return g.Topic == topic && !g.Finding.Lost() && !g.Finding.Expired() })
+}
+
 // Problem is why the report is not OK, or nil.
 func (r *Report) Problem() error {
 	if r.Lost > 0 {
-		return problem.New(problem.Setup, "Kafka has lost %d events that it acknowledged", r.Lost).
+		return problem.New(problem.Setup, "Kafka has lost %s that it acknowledged", display.Count(r.Lost, "event", "events")).
 			WithFix("send them again with `cdcrelay replay --only-missing`")
 	}
 	return r.Unfinished()

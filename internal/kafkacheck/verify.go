@@ -24,8 +24,10 @@ func Verify(ctx context.Context, ledger *store.Store, options kafka.Options, sel
 	defer checker.Close()
 	report := NewReport()
 	return report, ledger.EachPage(ctx, pages, func(receipts []event.Receipt) error {
-		_, err := checker.CheckInto(ctx, report, receipts)
+		if _, err := checker.CheckInto(ctx, report, receipts); err != nil {
+			return err
+		}
 		progress(len(receipts), pages.Events)
-		return err
+		return nil
 	})
 }

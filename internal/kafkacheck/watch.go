@@ -3,8 +3,8 @@ package kafkacheck
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +12,7 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
@@ -87,9 +88,10 @@ func (w *Watch) runOnce(ctx context.Context, ledger *store.Store) error {
 	if err != nil {
 		return err
 	}
+	noted := w.noteTopics(ctx)
 	w.askKafka(ctx)
 	// Saving only after new events keeps a relay at rest from writing WAL.
-	if len(w.ends.losses) > 0 || grew && time.Since(w.savedAt) >= saveInterval {
+	if noted || len(w.ends.losses) > 0 || grew && time.Since(w.savedAt) >= saveInterval {
 		if err := w.save(ctx, ledger); err != nil && !errors.Is(err, store.ErrMended) {
 			return err
 		}
@@ -108,6 +110,14 @@ func (w *Watch) readLedger(ctx context.Context, ledger *store.Store) (grew bool,
 			return false, err
 		}
 		w.ends, w.mends = newEnds(saved, version.Seq), version.Mends
+		// Once later entries have been saved, so have the first release's topics.
+		if version.Seq == 0 {
+			unlocated, err := ledger.UnlocatedTopics(ctx)
+			if err != nil {
+				return false, err
+			}
+			w.ends.expect(unlocated)
+		}
 	}
 	before := w.ends.seq
 	err = ledger.EachEntryInOrder(ctx, before, func(entry *store.EntryLocations) {
@@ -117,6 +127,23 @@ func (w *Watch) readLedger(ctx context.Context, ledger *store.Store) (grew bool,
 		}
 	})
 	return w.ends.seq > before, err
+}
+
+// noteTopics asks for the ids of the topics that the first release wrote to, so that it shows if one is made anew from now on.
+// It reports whether there is an id to save, and leaves a failure to the next round.
+func (w *Watch) noteTopics(ctx context.Context) (noted bool) {
+	if len(w.ends.unnoted) == 0 {
+		return false
+	}
+	topics := slices.Collect(maps.Keys(w.ends.unnoted))
+	logs, err := w.reader.Logs(ctx, topics)
+	if err != nil {
+		return false
+	}
+	for _, name := range topics {
+		noted = w.ends.note(name, logs[name]) || noted
+	}
+	return noted
 }
 
 // askKafka believes a loss only if another broker still shows it after a pause. It leaves a failure to the next round.
@@ -196,7 +223,7 @@ func LossProblem(losses []store.TopicLoss) *problem.Error {
 	}
 	var others string
 	if len(losses) > 1 {
-		others = fmt.Sprintf(", and in %d more topics", len(losses)-1)
+		others = ", and in " + display.Count(len(losses)-1, "more topic", "more topics")
 	}
 	return problem.New(problem.Setup, "Kafka has lost events that it acknowledged, in %s (%s)%s", losses[0].Topic, Finding(losses[0].Finding).Explain(), others).
 		WithFix(mendFix)

@@ -5,6 +5,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -56,10 +57,12 @@ func KindOf(err error) Kind {
 }
 
 // From returns the problem within err. Any other error becomes a Setup problem with this fix, and with its text on one
-// line, because pgx writes a line for each address that it tried.
+// line, because pgx writes a line for each address that it tried. A line that repeats, as for a try with TLS and one
+// without, is kept once.
 func From(err error, fix string) *Error {
 	if found, ok := errors.AsType[*Error](err); ok {
 		return found
 	}
-	return &Error{Kind: Setup, Cause: strings.Join(strings.Fields(err.Error()), " "), Fix: fix}
+	lines := slices.Compact(strings.Split(err.Error(), "\n"))
+	return &Error{Kind: Setup, Cause: strings.Join(strings.Fields(strings.Join(lines, " ")), " "), Fix: fix}
 }

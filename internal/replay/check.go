@@ -9,6 +9,7 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/problem"
 	"cdcrelay/publish/kafka"
 )
@@ -31,7 +32,8 @@ func (r *replay) countUnsendable(ctx context.Context, result *Result) (err error
 	if result.Erased, err = r.snapshot.CountWithOutcome(ctx, r.selected, event.Erased); err != nil {
 		return err
 	}
-	result.Missing, err = r.snapshot.CountHoles(ctx, r.selected)
+	result.Unnamed, err = r.snapshot.CountHoles(ctx, r.selected)
+	result.Missing = result.Unnamed
 	return err
 }
 
@@ -91,7 +93,7 @@ func (r *replay) checkRange(result *Result) error {
 		return r.refuse("cleanup has removed events since --from %s", result.From).
 			WithFix("start within that range, or pass --allow-missing to send what is still there")
 	case result.Undelivered > 0:
-		return r.refuse("the relay has yet to deliver %d events, which may lie before --to %s", result.Undelivered, result.To).
+		return r.refuse("the relay has yet to deliver %s, which may lie before --to %s", display.Count(result.Undelivered, "event", "events"), result.To).
 			WithFix("let `cdcrelay run` catch up, or leave --to out to end where the ledger does, or pass --allow-missing")
 	}
 	return nil
@@ -111,10 +113,13 @@ func (r *replay) checkOnlyTopics(ctx context.Context) error {
 			continue
 		}
 		fix := "leave --only-topic out and pass --dry-run, which lists the range's topics"
+		if r.FromForm {
+			fix = "leave Topics empty and check again, which lists the range's topics"
+		}
 		if near := config.NearMiss(topic, known); near != "" {
 			fix = fmt.Sprintf("did you mean %s? Or %s", near, fix)
 		}
-		return problem.New(problem.Setup, "nothing was sent, because the ledger lists no event at all for the topic %s, which --only-topic names", topic).WithFix("%s", fix)
+		return problem.New(problem.Setup, "nothing was sent, because the ledger lists no event at all for the topic %s", topic).WithFix("%s", fix)
 	}
 	return nil
 }
@@ -128,7 +133,8 @@ func (r *replay) checkRows() error {
 		if len(r.result.Omitted) > 0 {
 			example = fmt.Sprintf("the first is %s, %s", r.result.Omitted[0].ID, r.result.Omitted[0].Reason)
 		}
-		causes = append(causes, fmt.Sprintf("%d events have lost their rows or give no valid record (%s)", r.result.Missing, example))
+		causes = append(causes, fmt.Sprintf("%s no valid record (%s)",
+			display.Count(r.result.Missing, "event has lost its row or gives", "events have lost their rows or give"), example))
 		fixes = append(fixes, "pass --allow-missing to send the others")
 	}
 	if r.refusesChanged() {
@@ -137,13 +143,15 @@ func (r *replay) checkRows() error {
 			why, fix = "--topic is one of the routing settings, and the relay never ran with this one",
 				"to send only some events use --only-topic, and to send them elsewhere use --into; or "+fix
 		}
-		causes = append(causes, fmt.Sprintf("%d events would differ from what was published (the first is %s): %s", r.result.Changed, r.firstChanged.ID, why))
+		causes = append(causes, fmt.Sprintf("%s would differ from what was published (the first is %s): %s",
+			display.Count(r.result.Changed, "event", "events"), r.firstChanged.ID, why))
 		fixes = append(fixes, fix)
 	}
 	if len(causes) == 0 {
 		return nil
 	}
-	return problem.New(problem.Setup, "nothing was sent, because %s. From what is left, %d events can be replayed", strings.Join(causes, "; and "), r.result.Events).
+	return problem.New(problem.Setup, "nothing was sent, because %s. From what is left, %s can be replayed",
+		strings.Join(causes, "; and "), display.Count(r.result.Events, "event", "events")).
 		WithFix("%s", strings.Join(fixes, "; and "))
 }
 
@@ -159,10 +167,10 @@ func (r *replay) checkTopics(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return checkDestinations(topics, r.Force)
+	return checkDestinations(topics, r.Options)
 }
 
-func checkDestinations(topics []kafka.TopicInfo, force bool) error {
+func checkDestinations(topics []kafka.TopicInfo, options Options) error {
 	var risks []string
 	for _, topic := range topics {
 		switch {
@@ -175,9 +183,16 @@ func checkDestinations(topics []kafka.TopicInfo, force bool) error {
 			risks = append(risks, topic.Name+" is compacted")
 		}
 	}
-	if len(risks) == 0 || force {
+	if len(risks) == 0 || options.Force {
 		return nil
 	}
+	fix := "replay --into another topic, or pass --force"
+	switch {
+	case options.OnlyMissing:
+		fix = "pass --force if no key of the lost events has a newer value in the topic, or if its consumers can tell the older from the newer"
+	case options.FromForm:
+		fix = "name another topic under Send into, or tick the box for a compacted topic"
+	}
 	return problem.New(problem.Setup, "nothing was sent, because replayed old values could replace newer ones for good: %s", strings.Join(risks, "; ")).
-		WithFix("replay --into another topic, or pass --force")
+		WithFix("%s", fix)
 }

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"strings"
 	"testing"
 
 	"cdcrelay/event"
@@ -22,8 +23,11 @@ func TestDestinationsThatCouldBuryNewValuesNeedForce(t *testing.T) {
 		"denied":      {kafka.TopicInfo{Fault: &event.Fault{Cause: event.TopicDenied}}, false, false},
 	} {
 		topics := []kafka.TopicInfo{c.topic}
-		if plain, forced := checkDestinations(topics, false), checkDestinations(topics, true); (plain == nil) != c.passes || (forced == nil) != c.forced {
+		if plain, forced := checkDestinations(topics, Options{}), checkDestinations(topics, Options{Force: true}); (plain == nil) != c.passes || (forced == nil) != c.forced {
 			t.Errorf("%s: got %v, and with force %v", name, plain, forced)
+		}
+		if err := checkDestinations(topics, Options{OnlyMissing: true}); err != nil && strings.Contains(err.Error(), "--into") {
+			t.Errorf("%s: --only-missing is advised a flag that it refuses: %v", name, err)
 		}
 	}
 }

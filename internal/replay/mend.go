@@ -180,18 +180,35 @@ func (m *mending) record(ctx context.Context) error {
 	return nil
 }
 
-// endLosses ends the relay's reports about the topics, if the replay has been through all their events.
+// endLosses ends the relay's reports about the topics, if the replay has been through all their events. A report stays
+// while any event of its topic could not be checked, because that may be one of the lost.
 func (r *replay) endLosses(ctx context.Context) error {
 	if r.mending == nil || r.From.kind != unbounded || !r.openEnded() || len(r.Keys) > 0 {
 		return nil
 	}
 	var mended []store.TopicEnds
 	for topic, instance := range r.mending.topics {
-		mended = append(mended, store.TopicEnds{Topic: topic, Instance: instance, Seq: r.mending.reportedSeq})
+		if !r.mending.report.HasUnchecked(topic) {
+			mended = append(mended, store.TopicEnds{Topic: topic, Instance: instance, Seq: r.mending.reportedSeq})
+		}
 	}
-	err := database.WithStore(ctx, r.cfg, func(ledger *store.Store) (err error) {
-		if err = ledger.NoteMended(ctx, mended); err == nil {
-			r.result.LossesEnded, err = ledger.EndLosses(ctx, r.Topics)
+	err := database.WithStore(ctx, r.cfg, func(ledger *store.Store) error {
+		if err := ledger.NoteMended(ctx, mended); err != nil {
+			return err
+		}
+		losses, err := ledger.Losses(ctx)
+		var ending []string
+		for _, loss := range losses {
+			switch {
+			case r.Topics != nil && !slices.Contains(r.Topics, loss.Topic):
+			case r.mending.report.HasUnchecked(loss.Topic):
+				r.result.LossesKept = append(r.result.LossesKept, loss.Topic)
+			default:
+				ending = append(ending, loss.Topic)
+			}
+		}
+		if len(ending) > 0 {
+			r.result.LossesEnded, err = ledger.EndLosses(ctx, ending)
 		}
 		return err
 	})

@@ -37,6 +37,8 @@ type Options struct {
 	OnlyMissing bool
 
 	DryRun, AllowMissing, AllowChanged, Force bool
+	// FromForm is set by the console, so that advice names the fields of its form.
+	FromForm bool
 
 	// Checked and Sent are told how many more events each pass has been through.
 	Checked, Sent func(events int)
@@ -77,6 +79,8 @@ type Result struct {
 	// Missing events cannot be sent. Omitted lists the first of them.
 	Missing int64    `json:"missing"`
 	Omitted []Flawed `json:"omitted"`
+	// Unnamed counts those of the Missing events whose ids have left the ledger.
+	Unnamed int64 `json:"unnamed"`
 	// Pruned says that cleanup has cut into the range, leaving no trace of which events it took.
 	Pruned bool `json:"pruned"`
 
@@ -91,6 +95,8 @@ type Result struct {
 	Kafka *kafkacheck.Report `json:"kafka,omitempty"`
 	// LossesEnded are the topics about which the relay has stopped reporting a loss.
 	LossesEnded []string `json:"losses_ended,omitempty"`
+	// LossesKept are those about which it goes on, because some of their events could not be checked.
+	LossesKept []string `json:"losses_kept,omitempty"`
 }
 
 // replay is one call of Run.
@@ -116,13 +122,33 @@ type replay struct {
 }
 
 // Run checks the whole range, and then sends it. Once the check is through, there is a Result even beside an error.
-func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (*Result, error) {
+func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (result *Result, err error) {
 	r := &replay{Options: options, cfg: cfg, log: log}
+	if !r.OnlyMissing || r.DryRun {
+		return r.run(ctx)
+	}
+	if err := cfg.RequireBrokers(); err != nil {
+		return nil, err
+	}
+	// The lock covers the check too, which must see the offsets that an earlier run has recorded.
+	err = database.WithStore(ctx, cfg, func(ledger *store.Store) error {
+		return ledger.WithMendLock(ctx, func(ctx context.Context) (err error) {
+			result, err = r.run(ctx)
+			return err
+		})
+	})
+	if result == nil {
+		err = beforeSending(ctx, err)
+	}
+	return result, err
+}
+
+func (r *replay) run(ctx context.Context) (*Result, error) {
 	if r.OnlyMissing && r.From.kind == earliest {
 		r.From = Bound{} // The check goes back further than the rows do.
 	}
 	defer func() { r.mending.close() }()
-	usesKafka := !r.DryRun || r.OnlyMissing || len(cfg.Brokers) > 0
+	usesKafka := !r.DryRun || r.OnlyMissing || len(r.cfg.Brokers) > 0
 	if usesKafka {
 		if err := r.reachKafka(ctx); err != nil {
 			return nil, beforeSending(ctx, err)

@@ -11,6 +11,7 @@ import (
 
 	"cdcrelay/checkpoint"
 	"cdcrelay/event"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/problem"
@@ -243,5 +244,5 @@ func (r *replay) withResume(err error) error {
 	} else if errors.Is(err, context.Canceled) {
 		cause = "it was interrupted"
 	}
-	return problem.New(problem.Setup, "the replay stopped after %d of %d events: %s", r.result.Sent, r.result.Events, cause).WithFix("%s", fix)
+	return problem.New(problem.Setup, "the replay stopped after %d of %s: %s", r.result.Sent, display.Count(r.result.Events, "event", "events"), cause).WithFix("%s", fix)
 }

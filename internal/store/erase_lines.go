@@ -29,6 +29,8 @@ type FoundLine struct {
 	PayloadChecksum uint32
 	// Tallied is set if the deletion of the event's row has been matched already, or cannot be. See Tally.DeletesMatched.
 	Tallied bool
+	// Stale is set if the topic has lost events since, so that another record may be at the offset.
+	Stale bool
 }
 
 // LinePlace says where the history has a line.
@@ -58,7 +60,8 @@ func (s *Store) findLines(ctx context.Context, chosen Entries, ofEntry, ofLine s
 	rows, _ := s.conn.Query(ctx, `
 		SELECT seq, coalesce(part, 0), place, outcome, id, coalesce(epoch, 0), coalesce(lsn, 0), coalesce(index, 0), coalesce(topics[topic_number], ''),
 		       nullif(partition, -1), nullif(kafka_offset, -1), coalesce(key_hash, 0), coalesce(payload_checksum, 0),
-		       part IS NOT NULL OR seq <= (SELECT tally_seq FROM cdcrelay.head WHERE slot = $1)
+		       part IS NOT NULL OR seq <= (SELECT tally_seq FROM cdcrelay.head WHERE slot = $1),
+		       `+staleSQL("topics[topic_number]", "topic_ids[topic_number]", "entry.seq")+`
 		FROM (SELECT * FROM cdcrelay.history WHERE `+entriesSQL+` AND `+ofEntry+` OFFSET 0) entry,
 		     unnest(ids, lsns, indexes, topic_numbers, partitions, offsets, key_hashes, payload_checksums)
 		     WITH ORDINALITY line (id, lsn, index, topic_number, partition, kafka_offset, key_hash, payload_checksum, place)
@@ -67,7 +70,7 @@ func (s *Store) findLines(ctx context.Context, chosen Entries, ofEntry, ofLine s
 		var lsn int64
 		var checksum int32
 		err = row.Scan(&l.Seq, &l.Part, &l.Place, &l.Outcome, &l.ID, &l.Position.Epoch, &lsn, &l.Position.Index, &l.Topic,
-			&l.Partition, &l.Offset, &l.KeyHash, &checksum, &l.Tallied)
+			&l.Partition, &l.Offset, &l.KeyHash, &checksum, &l.Tallied, &l.Stale)
 		l.Position.LSN, l.PayloadChecksum = event.LSN(lsn), uint32(checksum)
 		return l, err
 	})

@@ -56,6 +56,9 @@ func (s *Store) DetachedKeyRows(ctx context.Context, detached DetachedTable, out
 	return k, err
 }
 
+// Fits reports whether the key is a value that the key column can hold.
+func (k *KeyRows) Fits() bool { return k.condition != "" }
+
 // Table is the name of the table.
 func (k *KeyRows) Table() sqltext.TableName { return k.rows.Table }
 

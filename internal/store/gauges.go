@@ -72,14 +72,14 @@ type Interval struct {
 }
 
 // Throughput counts the published events in each step since a time, and leaves out the steps without any. It cannot count
-// the events that cleanup has taken off the ledger.
+// the events that have been erased, or have left the history.
 func (s *Store) Throughput(ctx context.Context, since time.Time, step time.Duration) ([]Interval, error) {
 	// Entries are numbered in the order of their recording, so the key finds the recent ones without a scan.
 	// Of an entry's arrays, topic_numbers is the cheapest to unpack.
 	rows, _ := s.conn.Query(ctx, `
-		SELECT date_bin($3, recorded_at, $2), sum(cardinality(topic_numbers)) FROM cdcrelay.ledger
+		SELECT date_bin($3, recorded_at, $2), sum(cardinality(topic_numbers)) FROM cdcrelay.history
 		WHERE slot = $1 AND outcome = 'published' AND recorded_at >= $2 AND seq > coalesce(
-		  (SELECT seq FROM cdcrelay.ledger WHERE slot = $1 AND recorded_at < $2 ORDER BY seq DESC LIMIT 1), 0)
+		  (SELECT seq FROM cdcrelay.history WHERE slot = $1 AND recorded_at < $2 ORDER BY seq DESC LIMIT 1), 0)
 		GROUP BY 1 ORDER BY 1`, s.slot, since, step)
 	intervals, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Interval])
 	if err != nil {

@@ -62,15 +62,19 @@ func (s *Store) EachEntryInOrder(ctx context.Context, seq int64, visit func(*Ent
 	return err
 }
 
-// TopicInstances returns all the topics that the history has recorded under each name. It does that only for a history that
-// also has events without a location, since only those need it, and it takes a look at every entry.
+// TopicInstances returns all the topics that are on record under each name: in published lines, in the marks of erased ones,
+// and in the saved ends. It does that only for a history that also has events without a location, since only those need it,
+// and it takes a look at every entry.
 func (s *Store) TopicInstances(ctx context.Context) (map[string][]event.TopicInstance, error) {
 	instances := map[string][]event.TopicInstance{}
 	var name string
 	var instance event.TopicInstance
 	rows, _ := s.conn.Query(ctx, `
-		SELECT DISTINCT unnest(topics), unnest(topic_clusters), unnest(topic_ids) FROM cdcrelay.history
-		WHERE slot = $1 AND outcome = 'published' AND topic_ids IS NOT NULL AND EXISTS (
+		SELECT * FROM (
+			SELECT unnest(topics), unnest(topic_clusters), unnest(topic_ids) FROM cdcrelay.history
+			WHERE slot = $1 AND outcome IN ('published', 'erased') AND topics IS NOT NULL AND topic_ids IS NOT NULL
+			UNION SELECT topic, cluster_id, topic_id FROM cdcrelay.topic_ends WHERE slot = $1
+		) recorded WHERE EXISTS (
 			SELECT FROM cdcrelay.history WHERE slot = $1 AND outcome = 'published' AND (offsets IS NULL OR out_of_order))`, s.slot)
 	_, err := pgx.ForEachRow(rows, []any{&name, &instance.Cluster, (*[16]byte)(&instance.ID)}, func() error {
 		instances[name] = append(instances[name], instance)
@@ -80,6 +84,21 @@ func (s *Store) TopicInstances(ctx context.Context) (map[string][]event.TopicIns
 		return nil, fmt.Errorf("reading the ledger's topics: %w", err)
 	}
 	return instances, nil
+}
+
+// UnlocatedTopics returns the topics of the entries that have no locations, as the first release wrote them, each with the
+// last such entry that lists it.
+func (s *Store) UnlocatedTopics(ctx context.Context) (map[string]int64, error) {
+	topics := map[string]int64{}
+	var name string
+	var seq int64
+	rows, _ := s.conn.Query(ctx, `SELECT topic, max(seq) FROM cdcrelay.history, unnest(topics) topic
+		WHERE slot = $1 AND outcome = 'published' AND offsets IS NULL GROUP BY topic`, s.slot)
+	_, err := pgx.ForEachRow(rows, []any{&name, &seq}, func() error {
+		topics[name] = seq
+		return nil
+	})
+	return topics, err
 }
 
 // pageEvents is about how many events EachPage holds at once.

@@ -20,6 +20,8 @@ import (
 const (
 	// lockClass keeps the relay's advisory locks apart from the services'. It spells "cdcr".
 	lockClass = 0x63646372
+	// mendLockClass is that of the lock of `replay --only-missing`. It spells "cdcm".
+	mendLockClass = 0x6364636d
 	// forceLockLimit leaves time for the server to end the session of a frozen holder.
 	forceLockLimit = 50 * time.Second
 	// heldLockSQL is the condition on pg_locks that finds the holder of the advisory lock ($1, $2).
@@ -90,6 +92,23 @@ func (s *Store) ForceLock(ctx context.Context) error {
 func (s *Store) LockHolder(ctx context.Context) (pid int32, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_locks WHERE "+heldLockSQL, lockClass, s.lockID()).Scan(&pid)
 	return pid, err
+}
+
+// WithMendLock runs work unless another session is sending this relay's lost events, since both would send them all.
+// The work must not use the Store.
+func (s *Store) WithMendLock(ctx context.Context, work func(context.Context) error) error {
+	var locked bool
+	if err := s.conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1, $2)", mendLockClass, s.lockID()).Scan(&locked); err != nil {
+		return fmt.Errorf("taking the lock of --only-missing: %w", err)
+	}
+	if !locked {
+		return problem.New(problem.Setup, "nothing was sent, because another `cdcrelay replay --only-missing` is at work on the slot %s", s.slot).
+			WithFix("wait for it to finish, or stop it")
+	}
+	err := s.KeepLock(ctx, work)
+	// The end of the session frees the lock too, but a run that follows at once could come before that.
+	_, _ = s.conn.Exec(ctx, "SELECT pg_advisory_unlock($1, $2)", mendLockClass, s.lockID())
+	return err
 }
 
 // KeepLock keeps the session alive during long work on other connections, and cancels that work if the lock is lost.

@@ -68,8 +68,10 @@ func (s *Store) SaveTopicEnds(ctx context.Context, changed []TopicEnds, losses [
 			return err
 		}
 		err = sendInBatches(ctx, s.conn, losses, func(batch *pgx.Batch, loss TopicLoss) {
+			// A report that the whole topic has gone says more than a later one that it was cut short.
 			batch.Queue(`INSERT INTO cdcrelay.losses (slot, topic, finding, seq) VALUES ($1, $2, $3, $4) ON CONFLICT (slot, topic)
-				DO UPDATE SET (finding, seq, noticed_at) = ($3, $4, DEFAULT)`, s.slot, loss.Topic, loss.Finding, loss.Seq)
+				DO UPDATE SET (finding, seq, noticed_at) = (CASE WHEN $3 = 'truncated' THEN losses.finding ELSE $3 END, $4, DEFAULT)`,
+				s.slot, loss.Topic, loss.Finding, loss.Seq)
 		})
 		if err != nil {
 			return err
@@ -118,6 +120,15 @@ func (s *Store) Losses(ctx context.Context) ([]TopicLoss, error) {
 		return nil, fmt.Errorf("reading the reports of lost events: %w", err)
 	}
 	return losses, nil
+}
+
+// staleSQL is true if a line's offset may no longer be its event's: a loss is reported that reaches up to its entry, or the
+// relay has since seen its topic deleted or under another id. It takes the slot as $1. cdcrelay.locate has the same condition.
+func staleSQL(topic, topicID, seq string) string {
+	return fmt.Sprintf(`(EXISTS (SELECT FROM cdcrelay.losses x WHERE x.slot = $1 AND x.topic = %[1]s AND x.seq >= %[3]s)
+		OR EXISTS (SELECT FROM cdcrelay.topic_ends x WHERE x.slot = $1 AND x.topic = %[1]s AND x.seq >= %[3]s
+			AND CASE WHEN x.topic_id = %[4]s THEN x.cluster_id = '' ELSE x.topic_id <> nullif(%[2]s, %[4]s) END))`,
+		topic, topicID, seq, "'00000000-0000-0000-0000-000000000000'")
 }
 
 // EndLosses removes the reports about these topics, or about all if they are nil. It needs no claim.

@@ -27,6 +27,8 @@ type TraceResult struct {
 
 const inDoubtDetail = "the row that has this id now is in doubt, and may not have been sent; see cdcrelay verify"
 
+const staleDetail = "its topic has lost events since, so Kafka may no longer have it, and another record may be at its offset; see cdcrelay verify --kafka"
+
 // Trace says what became of the event with this id.
 func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 	rows, _ := s.conn.Query(ctx, `
@@ -67,11 +69,13 @@ const (
 // Taking a slice of each array unpacks it once for the entry, where a bare subscript would do that once for each line.
 func tracedLinesSQL(places, entries string) string {
 	return `SELECT ids[n] AS id, outcome AS status, epoch, lsns[n] AS lsn, indexes[n] AS index, commit_times[n] AS committed_at, recorded_at,
-		topics[topic_numbers[n]] AS topic, NULL::text AS detail, nullif(partitions[n], -1) AS partition, nullif(offsets[n], -1) AS kafka_offset,
+		topics[topic_numbers[n]] AS topic, CASE WHEN outcome <> 'discarded' AND ` +
+		staleSQL("topics[topic_numbers[n]]", "topic_ids[topic_numbers[n]]", "line.seq") + ` THEN '` + staleDetail + `' END AS detail,
+		nullif(partitions[n], -1) AS partition, nullif(offsets[n], -1) AS kafka_offset,
 		nullif(key_hashes[n], 0) AS key_hash, payload_checksums[n] AS payload_checksum, recorded_by
 	FROM (
 		SELECT *, unnest(places) AS n FROM (
-			SELECT outcome, epoch, recorded_at, recorded_by, topics[:], ` + joinColumns(lineColumns, "%s[:]") + `, ` + places + ` AS places
+			SELECT seq, outcome, epoch, recorded_at, recorded_by, topics[:], topic_ids[:], ` + joinColumns(lineColumns, "%s[:]") + `, ` + places + ` AS places
 			FROM ` + entries + ` OFFSET 0
 		) unpacked
 	) line`

@@ -40,6 +40,10 @@ type KeyTrace struct {
 	More bool `json:"more"`
 	// Incomplete says why pending events, and those that the first release published, could not be looked for.
 	Incomplete string `json:"incomplete,omitempty"`
+	// Unsearched says which other events could not be looked for.
+	Unsearched Unsearched `json:"unsearched"`
+	// NotOfType is the key column's type, if the key is no value of it.
+	NotOfType string `json:"not_of_type,omitempty"`
 }
 
 // KeyEvent is one event of a key.
@@ -97,6 +101,12 @@ func (k keySearch) run(ctx context.Context, typed string) (found KeyTrace, err e
 	}
 	if k.table == nil {
 		found.Incomplete = fmt.Sprintf("the outbox %s is gone, or no longer has the id and key columns that the relay last ran with", k.head.Table)
+	} else if rowsSQL == noRowsSQL {
+		found.NotOfType = k.table.Column(k.head.Routing.KeyColumn).BaseType
+	}
+	// This is read first, so that a relay which catches up during the search still counts as behind.
+	if found.Unsearched, err = k.Unsearched(ctx); err != nil {
+		return found, err
 	}
 	err = k.atomically(ctx, func() error {
 		// The planner takes each entry to list ten events, and could read the ledger once for each row.

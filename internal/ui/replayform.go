@@ -66,7 +66,7 @@ func (f replayForm) Rest(stopped *replay.Result) replayForm {
 
 func (f replayForm) options() (options replay.Options, err error) {
 	const boundFix = "write it like `16/B374D848`, `2026-03-14 09:00:00+01`, `2026-03-14`, `2h` or `earliest`"
-	options = replay.Options{Into: strings.TrimSpace(f.Into), AllowMissing: f.AllowMissing, AllowChanged: f.AllowChanged, Force: f.Force}
+	options = replay.Options{Into: strings.TrimSpace(f.Into), AllowMissing: f.AllowMissing, AllowChanged: f.AllowChanged, Force: f.Force, FromForm: true}
 	if options.From, err = replay.ParseBound(f.From); err != nil {
 		return options, problem.New(problem.Usage, "the start is %s", err).WithFix(boundFix)
 	}

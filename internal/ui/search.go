@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"cdcrelay/event"
@@ -44,17 +43,20 @@ type search struct {
 	MoreByKey, MoreByLSN bool
 	// KeyCaveat says why the search for a key was not made, or may have missed events.
 	KeyCaveat string
+	// Unsearched says which events the search for a key could not find.
+	Unsearched store.Unsearched
 
 	// The rest explains why nothing was found. IDType is set if the text cannot be an id of that type.
 	IsLSN   bool
 	IDType  string
 	Unknown store.TraceResult
-	// PrunedUpTo is the commit time up to which cleanup has taken events off the ledger, if it has.
-	PrunedUpTo *time.Time
 }
 
 // Found reports whether any event matches.
 func (s search) Found() bool { return len(s.ByID)+len(s.ByKey)+len(s.ByLSN) > 0 }
+
+// KeyRuledOut reports whether the search for a key has covered every event.
+func (s search) KeyRuledOut() bool { return s.KeyCaveat == "" && s.Unsearched == store.Unsearched{} }
 
 // readingsOf returns the text as it was typed, and then without what copying from JSON, SQL or a chat leaves around it.
 func readingsOf(typed string) []string {
@@ -77,7 +79,7 @@ func (c *console) showSearch(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 		for _, text := range readingsOf(typed) {
-			result = search{Text: text, PrunedUpTo: head.Pruned.CommitTime}
+			result = search{Text: text}
 			if keyOnly {
 				err = result.findKey(ctx, ledger, head, c.cfg)
 			} else {
@@ -160,6 +162,7 @@ func (s *search) findKey(ctx context.Context, ledger *store.Store, head *store.H
 	for _, e := range found.Events {
 		s.ByKey = append(s.ByKey, matchOf(e.TraceResult))
 	}
+	s.Unsearched = found.Unsearched
 	if s.MoreByKey = found.More; found.Incomplete != "" {
 		s.KeyCaveat = "some events of a key may be left out: " + found.Incomplete
 	}

@@ -188,7 +188,7 @@ func TestReplayReportsErasedEventsAndNamesADamagedBlock(t *testing.T) {
 		t.Errorf("the outbox should have given one row: %+v", result)
 	}
 	r.Exec(`DELETE FROM outbox WHERE seq <= 2`)
-	r.MustExit(1, []string{"1 events have lost", Header(records[1], "id")}, "replay", "--from", "earliest")
+	r.MustExit(1, []string{"1 event has lost", Header(records[1], "id")}, "replay", "--from", "earliest")
 
 	r.Exec(`UPDATE cdcrelay.archive SET block = set_byte(block, 30, get_byte(block, 30) # 4)`)
 	r.MustExit(1, []string{"from " + lsn.String() + " to " + lsn.String(), "damaged", "--allow-missing"}, "replay", "--from", "earliest")

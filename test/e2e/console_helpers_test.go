@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,19 +86,44 @@ func browserRun[T any](b browser, action chromedp.Action[T]) T {
 // load waits for the page that the steps lead to, and returns its HTTP status.
 func (b browser) load(steps ...chromedp.Action[chromedp.Void]) int {
 	b.t.Helper()
+	status, err := b.tryLoad(steps...)
+	Must(b.t, err)
+	return status
+}
+
+func (b browser) tryLoad(steps ...chromedp.Action[chromedp.Void]) (status int, err error) {
 	ctx, cancel := context.WithTimeout(b.tab, Patience)
 	defer cancel()
 	response, err := chromedp.RunResponse(ctx, steps...)
-	Must(b.t, err)
-	if response == nil {
-		b.t.Fatal("the steps led to no new page")
+	if err != nil {
+		return 0, err
 	}
-	return int(response.Status)
+	if response == nil {
+		return 0, errors.New("the steps led to no new page")
+	}
+	return int(response.Status), nil
 }
 
 func (b browser) open(link string) int {
 	b.t.Helper()
-	return b.load(chromedp.Navigate(link))
+	return b.visit(chromedp.Navigate(link))
+}
+
+func (b browser) reload() {
+	b.t.Helper()
+	b.visit(chromedp.Reload())
+}
+
+// visit is load for a step that the browser takes, and not the page. A live page reloads itself when its address shows
+// another kind of page, and hears of such a step too late to hold back. That aborts the step, so it is taken again.
+func (b browser) visit(step chromedp.Action[chromedp.Void]) int {
+	b.t.Helper()
+	status, err := b.tryLoad(step)
+	if err != nil && strings.Contains(err.Error(), "net::ERR_ABORTED") {
+		status, err = b.tryLoad(step)
+	}
+	Must(b.t, err)
+	return status
 }
 
 // tabTo presses Tab until the focus is on a control whose label or text starts with name.

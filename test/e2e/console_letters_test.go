@@ -49,7 +49,7 @@ func TestConsoleReportsWhatBecameOfEventsThatLeftBeforeTheConfirmation(t *testin
 
 	// Once cleanup has emptied the ledger, nothing says which it was.
 	r.Exec(`DELETE FROM cdcrelay.ledger`)
-	b.load(chromedp.Reload())
+	b.reload()
 	b.see("the outcome cannot be read: 3 events", "Published 0", "Discarded 0", ids[0]+" not in the ledger")
 }
 
@@ -79,8 +79,7 @@ func TestConsoleFollowsAParkedEventUntilItIsPublished(t *testing.T) {
 	b.click(ids[0])
 	b.see("Parked: too large")
 	retryOversized(r, ids...)
-	b.load(chromedp.Reload())
-	b.see(ids[0], "Published")
+	b.see(ids[0], "Published") // The page reloads itself.
 	b.wantUnseen("ever committed")
 }
 

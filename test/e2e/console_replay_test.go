@@ -7,8 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/chromedp/chromedp"
-
 	. "cdcrelay/test/rig"
 )
 
@@ -62,7 +60,7 @@ func TestConsoleReplaysOnceWhatItCounted(t *testing.T) {
 	b.click("Send 6 events")
 	clicks.Wait()
 	b.see("Sent 6 events")
-	b.load(chromedp.Reload())
+	b.reload()
 	consoleWant(t, "POST", confirmation, http.StatusOK, "Sent 6 events")
 	if copies, total := replayedIDs(r); len(copies) != 6 || total != 6 {
 		t.Errorf("%d events were replayed, in %d records", len(copies), total)

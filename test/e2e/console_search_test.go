@@ -53,9 +53,9 @@ func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
 		`'42'`:                                 "13 events, oldest first",
 		strings.ToLower(lsn) + " ":             "Committed at this LSN",
 		"FFFFFFFF/FFFFFFFF":                    "No event is listed at this LSN",
-		ids[3][:30]:                            "This is not an id, and no event has this key",
-		"43":                                   "This is not an id, and no event has this key",
-		"00000000-0000-4000-8000-000000000000": "No event has this id or key",
+		ids[3][:30]:                            "This is not an id</h2>",
+		"43":                                   "The relay is not up to date",
+		"00000000-0000-4000-8000-000000000000": "the event may still be in the slot",
 	} {
 		consoleWant(t, "GET", link+"event?id="+url.QueryEscape(typed), http.StatusOK, shown)
 	}

@@ -269,6 +269,7 @@ func TestEraseFollowsMigrationsOfTheKeyColumn(t *testing.T) {
 		t.Errorf("%d rows are left", rows)
 	}
 	wantErased(r, mustErase(r, "no uuid"), "")
+	r.MustExit(0, []string{"not a valid uuid"}, "erase", "--key", "abc", "--dry-run")
 }
 
 func TestEraseFindsTheEventsOfTheFirstRelease(t *testing.T) {
@@ -280,6 +281,9 @@ func TestEraseFindsTheEventsOfTheFirstRelease(t *testing.T) {
 	r.MustRun("init")
 	r.Env["CDCRELAY_DATABASE_URL"] = relayURL
 	r.Exec(`GRANT DELETE ON outbox TO shop_relay`)
+
+	r.MustExit(0, []string{"Found nothing", "have no key hash"}, "erase", "--key", "deleted", "--dry-run")
+	r.MustExit(1, []string{"have no key hash"}, "trace", "--key", "deleted")
 
 	ids := Column[string](r, `SELECT id::text FROM outbox WHERE aggregateid <> ''`)
 	for _, key := range Column[string](r, `SELECT DISTINCT aggregateid FROM outbox WHERE aggregateid <> ''`) {

@@ -3,10 +3,12 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -119,6 +121,9 @@ func TestEventsOfDeletedAndRemadeTopicsAreReportedNamedAndSentAgain(t *testing.T
 		relay.WaitLogCount(lossLog, 2)
 		relay.WaitMetric(2, lossMetric)
 		r.MustExit(1, []string{"Lost events:", "verify --kafka", "replay --only-missing"}, "status")
+		dir := t.TempDir()
+		writeFleetFile(t, dir, "shop", r.Env["CDCRELAY_DATABASE_URL"])
+		r.MustExit(1, []string{"lost_events", "1 more topic"}, "status", "--fleet", dir, "--wait="+Patience.String())
 		if report := verifyKafka(r, 0, "--from", *tracedFate(r, publishSome(r, "kept", 1)[0]).LSN); report.Present != 1 {
 			t.Errorf("the last event alone gave %+v", report)
 		}
@@ -137,7 +142,7 @@ func TestRelayNoticesALossFromWhileItWasStopped(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	mended := allFound(kafkacheck.TopicDeleted, publishSome(r, "mended", 3))
-	publishSome(r, "remade", 3)
+	remade := publishSome(r, "remade", 3)
 	relay.Stop()
 	deleteTopic(r, "mended")
 	wantMended(r, mended)
@@ -149,9 +154,57 @@ func TestRelayNoticesALossFromWhileItWasStopped(t *testing.T) {
 	relay.Stop()
 	relay = r.StartRelay()
 	relay.WaitLog(lossLog)
+	r.MustExit(2, []string{"range"}, "verify", "--kafka", "--dismiss", "--from", "1s")
+	r.MustExit(0, []string{"another record may be at its offset"}, "trace", remade[0])
 	r.MustExit(1, []string{"no longer reports"}, "verify", "--kafka", "--dismiss")
 	relay.WaitLog(lossEndedLog)
 	wantReportedLosses(r, nil)
+
+	// The topic's id still shows which offsets are stale. Each topic has one event of this key.
+	for _, e := range tracedKey(r, "key-1").Events {
+		if (e.Detail != nil) != (e.ID == remade[0]) || (tracedFate(r, e.ID).Detail != nil) != (e.ID == remade[0]) {
+			t.Errorf("the event in %s has the detail %v", *e.Topic, e.Detail)
+		}
+	}
+	records := mustErase(r, "key-1").Relays[0].Kafka
+	if len(records) != 2 || records[0].Stale || !records[1].Stale {
+		t.Errorf("erase lists %+v", records)
+	}
+}
+
+func TestEventsWithoutOffsetsStayLostWhenTheOthersAreErased(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{ShortTimeouts: true})
+	r.MustRun("init")
+	relay := r.StartRelay()
+	old := slices.Concat(publishSome(r, "order", 2), publishSome(r, "quiet", 1))
+	publishSome(r, "cut", 1)
+	relay.Stop()
+	r.Exec(`UPDATE cdcrelay.ledger SET (topic_ids, topic_clusters, partitions, offsets, key_hashes) = (NULL, NULL, NULL, NULL, NULL);
+		DELETE FROM cdcrelay.topic_ends; UPDATE cdcrelay.head SET topic_ends_seq = 0`)
+	relay = r.StartRelay()
+	r.Insert("order", alice, secretPayload)
+	r.WaitPublished(5)
+	Eventually(t, "the relay has noted the topics' ids", func() bool { return Value[int](r, `SELECT count(*) FROM cdcrelay.topic_ends`) == 3 })
+	for _, name := range []string{"order", "quiet"} {
+		deleteTopic(r, name)
+		r.CreateTopic(name, 1, nil)
+	}
+	Eventually(t, "both losses are reported", func() bool { return len(r.Status().Losses) == 2 })
+	relay.Stop()
+	mustErase(r, alice)
+	r.Exec(`DELETE FROM cdcrelay.retired WHERE outcome = 'erased'`)
+	r.Exec(`INSERT INTO cdcrelay.losses (slot, topic, finding, seq) SELECT $1, $2, 'truncated', max(seq) FROM cdcrelay.ledger`, r.Slot, r.Topic("cut"))
+	if report := verifyKafka(r, 1); int(report.Lost) != len(old) || report.Unchecked != 1 {
+		t.Fatalf("%+v", report)
+	}
+
+	Must(t, ledgerOnNewSession(r).WithMendLock(t.Context(), func(context.Context) error {
+		r.MustExit(1, []string{"another `cdcrelay replay --only-missing`"}, "replay", "--only-missing")
+		return nil
+	}))
+	r.MustExit(0, []string{"Events sent: 3", "still reports a loss in " + r.Topic("cut")}, "replay", "--only-missing")
+	wantReportedLosses(r, map[string]kafkacheck.Finding{r.Topic("cut"): kafkacheck.Truncated})
 }
 
 func TestOnlyMissingSendsFromTheArchiveAndSaysWhatItCannotSend(t *testing.T) {
@@ -171,13 +224,17 @@ func TestOnlyMissingSendsFromTheArchiveAndSaysWhatItCannotSend(t *testing.T) {
 		return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.retired`) == 4
 	})
 	relay.Stop()
+	chart, err := ledgerOnNewSession(r).Throughput(t.Context(), time.Now().Add(-time.Hour), 2*time.Hour)
+	if want := Value[int64](r, `SELECT sum(cardinality(ids)) FROM cdcrelay.history`); err != nil || len(chart) != 1 || chart[0].Events != want {
+		t.Errorf("the chart has %v (%v), want %d events", chart, err, want)
+	}
 	deleteTopic(r, "order")
 
 	if report := verifyKafka(r, 1); report.Lost != 4 {
 		t.Fatalf("%+v", report)
 	}
 	r.MustExit(2, []string{"--into"}, "replay", "--only-missing", "--into", "elsewhere")
-	r.MustExit(1, []string{"1 events have lost their rows", withoutCopy, "--allow-changed"}, "replay", "--only-missing")
+	r.MustExit(1, []string{"1 event has lost its row", withoutCopy, "--allow-changed"}, "replay", "--only-missing")
 	r.MustExit(0, []string{"Events sent: 3"}, "replay", "--only-missing", "--allow-missing", "--allow-changed")
 	if report := verifyKafka(r, 1); report.Lost != 1 || report.LostEvents[0].ID != withoutCopy {
 		t.Errorf("%+v", report)

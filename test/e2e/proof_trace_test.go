@@ -53,6 +53,8 @@ func TestTraceListsAKeysEventsInOrderWithTheirLocations(t *testing.T) {
 	r.Exec(`DELETE FROM outbox WHERE id = $1`, deleted)
 	spooled := r.Insert("order", "42", "{}")
 	r.Exec(`DELETE FROM outbox WHERE id = $1`, spooled)
+	r.MustExit(1, []string{"not up to date", "may still be in the slot"}, "trace", spooled)
+	r.MustExit(0, []string{"not up to date", "may still be in the slot"}, "trace", "--key", "42")
 	r.Insert("order", "420", "{}")
 	mustSpool(r, 2)
 	pending, later := r.Insert("order", "42", "{}"), r.Insert("order", "42", "{}")

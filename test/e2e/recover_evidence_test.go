@@ -80,7 +80,7 @@ func TestOneErasedRowIsAHoleAndNoMore(t *testing.T) {
 	})
 	relay.Stop()
 
-	r.MustExit(1, []string{"1 events have lost their rows", "7 events can be replayed"}, "replay", "--from", "earliest", "--dry-run")
+	r.MustExit(1, []string{"1 event has lost its row", "7 events can be replayed"}, "replay", "--from", "earliest", "--dry-run")
 	r.MustExit(0, []string{"--retention is not set"}, "doctor")
 	r.MustRun("release")
 	rollBackInsert(r)

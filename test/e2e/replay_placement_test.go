@@ -35,7 +35,7 @@ func TestReplayKeepsThePartitionAndTimestampOfItsTime(t *testing.T) {
 	wantOtherSettingsToMatterOnlyIfAsked()
 
 	r.Exec(`UPDATE outbox SET shard = 0 WHERE seq = 1`)
-	r.MustExit(1, []string{"1 events would differ", "--allow-changed"}, append(placed, "replay", "--from", "earliest")...)
+	r.MustExit(1, []string{"1 event would differ", "--allow-changed"}, append(placed, "replay", "--from", "earliest")...)
 	r.Exec(`UPDATE outbox SET shard = 1`)
 
 	// Entries of the first format have no placements.
@@ -66,5 +66,5 @@ func TestReplayKnowsThePartitionsOfAnEntryThatCleanupHasShortened(t *testing.T) 
 
 	r.WantReplayCount(2, "--from", "0/0", "--allow-missing")
 	r.Exec(`UPDATE outbox SET shard = 0 WHERE shard = 2`)
-	r.MustExit(1, []string{"1 events would differ"}, "replay", "--from", "0/0", "--allow-missing", "--dry-run")
+	r.MustExit(1, []string{"1 event would differ"}, "replay", "--from", "0/0", "--allow-missing", "--dry-run")
 }

@@ -147,7 +147,7 @@ func TestReplaySaysWhatWasNeverPublished(t *testing.T) {
 	end := r.CurrentLSN().String()
 
 	byTime := r.Start("replay", "--from", "earliest", "--to", "0s")
-	r.MustExit(1, []string{"yet to deliver 1 events"}, "replay", "--from", "earliest", "--to", end)
+	r.MustExit(1, []string{"yet to deliver 1 event,"}, "replay", "--from", "earliest", "--to", end)
 	if result := byTime.WaitExit(Patience); result.Code != 1 || !strings.Contains(result.Stderr, "yet to deliver") {
 		t.Errorf("got %+v", result)
 	}

@@ -15,6 +15,8 @@ DECLARE
   id_column record;
   row_id text;
   entry bigint;
+  line_topic_id uuid;
+  no_topic_id CONSTANT uuid := '00000000-0000-0000-0000-000000000000';
 BEGIN
   FOR head IN SELECT * FROM cdcrelay.head h WHERE relay_slot IS NULL OR h.slot = relay_slot ORDER BY h.slot LOOP
     slot := head.slot;
@@ -47,9 +49,17 @@ BEGIN
         SELECT seq, ids FROM cdcrelay.history l WHERE l.slot = head.slot AND (part IS NULL OR row_id IS NULL) ORDER BY seq DESC OFFSET 0
       ) newest
       WHERE locate.id COLLATE "C" = ANY (ids) LIMIT 1;
-      SELECT outcome, '0/0'::pg_lsn + lsns[n], commit_times[n], l.recorded_at, topics[topic_numbers[n]], nullif(partitions[n], -1), nullif(offsets[n], -1)
-      INTO status, lsn, committed_at, recorded_at, topic, partition, "offset"
+      SELECT outcome, '0/0'::pg_lsn + lsns[n], commit_times[n], l.recorded_at, topics[topic_numbers[n]], nullif(partitions[n], -1), nullif(offsets[n], -1),
+        topic_ids[topic_numbers[n]]
+      INTO status, lsn, committed_at, recorded_at, topic, partition, "offset", line_topic_id
       FROM cdcrelay.history l, array_position(ids, locate.id) n WHERE l.slot = head.slot AND seq = entry AND n IS NOT NULL;
+      IF status <> 'discarded' AND (
+        EXISTS (SELECT FROM cdcrelay.losses x WHERE x.slot = head.slot AND x.topic = locate.topic AND x.seq >= entry)
+        OR EXISTS (SELECT FROM cdcrelay.topic_ends x WHERE x.slot = head.slot AND x.topic = locate.topic AND x.seq >= entry
+          AND (CASE WHEN x.topic_id = no_topic_id THEN x.cluster_id = '' ELSE x.topic_id <> nullif(line_topic_id, no_topic_id) END))
+      ) THEN
+        detail := 'its topic has lost events since, so Kafka may no longer have it, and another record may be at its offset; see cdcrelay verify --kafka';
+      END IF;
     END IF;
 
     -- A block stays in the spool until all its events are settled, so the ledger and the dead letters are asked first.
@@ -67,8 +77,15 @@ BEGIN
       END IF;
     ELSIF status IS NULL THEN
       status := 'unknown';
-      detail := CASE WHEN head.forgotten_commit IS NULL THEN 'never committed, or its row was deleted before the relay recorded it'
-        ELSE format('never committed, or its row was deleted: events committed up to %s have left the ledger with their rows', head.forgotten_commit) END;
+      -- The relay is behind if it is stopped, waits for something, or has much WAL to read. A standby cannot tell.
+      detail := CASE WHEN EXISTS (
+          SELECT FROM pg_replication_slots WHERE slot_name = head.slot AND wal_status <> 'lost' AND CASE WHEN NOT pg_is_in_recovery()
+            THEN NOT active OR head.delay_for <> '' OR pg_current_wal_lsn() - head.confirmable > pg_size_bytes('16 MB') END)
+        THEN 'not recorded so far: the relay is not up to date, and the event may still be in the slot even if its row is gone'
+        ELSE 'never committed, or its row was deleted and the relay has not recorded it yet' END;
+      IF head.forgotten_commit IS NOT NULL THEN
+        detail := format('%s; events committed up to %s have left the ledger with their rows', detail, head.forgotten_commit);
+      END IF;
     END IF;
     RETURN NEXT;
   END LOOP;
