@@ -35,6 +35,8 @@ const (
 const (
 	ParkingFull   WaitCause = "parking_full"
 	StandbyBehind WaitCause = "standby_behind"
+	// OpenTransaction keeps a recovery from making its slot.
+	OpenTransaction WaitCause = "open_transaction"
 )
 
 // Obstacle is what holds delivery up, in the words that the log, `status` and `doctor` all show.

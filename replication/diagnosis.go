@@ -71,24 +71,28 @@ func AwaitedSlots(ctx context.Context, db Querier) ([]AwaitedSlot, error) {
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[AwaitedSlot])
 }
 
-// Session is what a Postgres process is doing. All but Blockers are shown only to its own role and to pg_monitor.
+// Session is what a Postgres process is doing. All but Blocker are shown only to its own role and to pg_monitor.
 type Session struct {
 	PID int32
 	// Silent is the time since its last statement began or ended.
 	Silent time.Duration
 	// Working is set while it runs a statement and does not wait for its client.
 	Working, AwaitsStandby bool
-	// Blockers are the processes whose locks it waits for.
-	Blockers []int32
+	// Blocker is the transaction whose lock it waits for, if any.
+	Blocker Blocker
 }
 
 // InspectSession describes a process. If there is no such process, only PID is set.
 func InspectSession(ctx context.Context, db Querier, pid int32) (Session, error) {
 	s := Session{PID: pid}
+	var waits bool
 	err := db.QueryRow(ctx, `
-		SELECT coalesce(clock_timestamp() - state_change, '0'), wait_event IS NOT DISTINCT FROM 'SyncRep', pg_blocking_pids($1),
+		SELECT coalesce(clock_timestamp() - state_change, '0'), wait_event IS NOT DISTINCT FROM 'SyncRep', cardinality(pg_blocking_pids($1)) > 0,
 		       coalesce(state = 'active' AND wait_event_type IS DISTINCT FROM 'Client', false)
-		FROM (SELECT) one LEFT JOIN pg_stat_activity ON pid = $1`, pid).Scan(&s.Silent, &s.AwaitsStandby, &s.Blockers, &s.Working)
+		FROM (SELECT) one LEFT JOIN pg_stat_activity ON pid = $1`, pid).Scan(&s.Silent, &s.AwaitsStandby, &waits, &s.Working)
+	if err == nil && waits {
+		s.Blocker, err = BlockerOf(ctx, db, pid)
+	}
 	if err != nil {
 		return s, fmt.Errorf("reading the relay's session: %w", err)
 	}

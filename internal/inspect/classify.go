@@ -27,7 +27,9 @@ const (
 	// suspicionLimit is how long a standstill that only Postgres shows is watched before it counts.
 	suspicionLimit = 5 * time.Second
 	reconnectTime  = 300 * time.Millisecond
-	pollInterval   = 100 * time.Millisecond
+	// tryTime is longer than a blocked relay holds the lock to find that nothing has changed.
+	tryTime      = 2 * time.Second
+	pollInterval = 100 * time.Millisecond
 	// unreadWAL is well over what an idle relay leaves unrecorded. unreadAfter allows for the decoding of a large transaction.
 	unreadWAL   = 1 << 20
 	unreadAfter = 30 * time.Second
@@ -61,15 +63,27 @@ func watchDelivery(ctx context.Context, ledger *store.Store, cfg config.Config) 
 // their effect.
 func classify(slotName string, first, now observation) (state State, wait *Wait, certain bool) {
 	if fault := now.writeFault; fault != nil && !now.streaming() {
-		// Between two tries the relay waits for no lock, so its holder is not known at each moment.
+		// Between two tries the relay waits for no lock, so its holder is not known at each moment. A write that has timed
+		// out may have been waiting for one too.
 		obstacle := fault.Obstacle()
-		return Stalled, waitOf(pipeline.ForLedger, obstacle), obstacle.Cause != event.LedgerLocked || fault.Blocker != 0
+		mayBeLock := obstacle.Cause == event.LedgerLocked || obstacle.Cause == event.LedgerSlow
+		return Stalled, waitOf(pipeline.ForLedger, obstacle), !mayBeLock || fault.Blocker.Known()
+	}
+	if now.recovering() {
+		// A blocked relay holds the lock too, for a moment at each try.
+		return Blocked, recoveryWait(now), now.block == nil || first.holder.PID == now.holder.PID && now.wal.At.Sub(first.wal.At) >= tryTime
 	}
 	if !now.streaming() {
 		state, wait = classifyInactive(slotName, now)
 		// A relay takes the lock a moment before the slot, and lets go of it a moment sooner.
 		return state, wait, state == Blocked || now.holder.PID == 0 && (now.slot == nil || now.slot.ActivePID == 0)
 	}
+	state, wait, certain = classifyStreaming(first, now)
+	// The stream may be only one of a blocked relay's tries.
+	return state, wait, certain && now.block == nil
+}
+
+func classifyStreaming(first, now observation) (state State, wait *Wait, certain bool) {
 	if wait := absentStandby(now.awaited); wait != nil {
 		return Stalled, wait, true
 	}
@@ -111,24 +125,47 @@ func unmoved(first, now observation) bool {
 	return first.head.Progress.Confirmable == now.head.Progress.Confirmable && first.head.Progress.Next == now.head.Progress.Next
 }
 
+// recoveryWait says that a recovery is at work, and what it waits for, if anything.
+func recoveryWait(now observation) *Wait {
+	if now.delay.For == string(pipeline.ForStandby) {
+		return reportedWait(now.delay)
+	}
+	wait := &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", now.holder.PID), Fix: "wait for it to finish"}
+	why := reportedWait(now.delay)
+	if now.holder.Blocker.Known() {
+		why = waitOf(pipeline.WaitOfSession(now.holder))
+	}
+	if why != nil && why.Cause != "" {
+		wait.Cause, wait.Detail, wait.Fix, wait.Seconds = why.Cause, wait.Detail+", but "+why.Detail, why.Fix, why.Seconds
+	}
+	return wait
+}
+
+// blockedWait puts the report of a blocked instance into words.
+func blockedWait(block store.Block) *Wait {
+	wait := &Wait{For: "relay", Detail: "a relay is running, but is blocked: " + block.Cause, Fix: block.Fix}
+	if block.IsGap {
+		wait.For = "recover"
+	}
+	if block.Cause == "" {
+		wait.Detail, wait.Fix = "a relay is running, but is blocked", "the line `blocked` in its log gives the cause and the fix"
+	}
+	return wait
+}
+
 func classifyInactive(slotName string, now observation) (State, *Wait) {
 	box := preflight.Outbox{Head: now.head, Slot: now.slot, SlotName: slotName}
-	pid := now.holder.PID
-	if pid != 0 && (now.head.State == store.StateRecovering || now.head.State == store.StateNew || now.head.State == store.StateAdopting) {
-		if now.delay.For == string(pipeline.ForStandby) {
-			return Blocked, reportedWait(now.delay)
-		}
-		wait := &Wait{For: "recover", Detail: fmt.Sprintf("a recovery or a backfill is at work, as Postgres process %d", pid), Fix: "wait for it to finish"}
-		if now.delay.Cause != "" {
-			wait.Cause, wait.Detail, wait.Fix = now.delay.Cause, wait.Detail+", but "+now.delay.Detail, now.delay.Fix
-		}
-		return Blocked, wait
-	}
-	if now.head.State != store.StateNew {
-		if err := box.CheckPosition(nil).Err(); err != nil {
-			found := problem.From(err, "")
-			return Blocked, &Wait{For: "recover", Detail: found.Cause, Fix: found.Fix}
-		}
+	pid, gap := now.holder.PID, box.CheckPosition(nil).Err()
+	switch {
+	// A relay that is blocked by a gap may know more of it, such as the flag that `recover` needs. Its report lasts until
+	// its next try, so it counts only while there is a gap.
+	case now.block != nil && now.block.IsGap && gap != nil && now.head.State != store.StateReleased:
+		return Blocked, blockedWait(*now.block)
+	case gap != nil && now.head.State != store.StateNew:
+		found := problem.From(gap, "")
+		return Blocked, &Wait{For: "recover", Detail: found.Cause, Fix: found.Fix}
+	case now.block != nil && !now.block.IsGap:
+		return Blocked, blockedWait(*now.block)
 	}
 	switch {
 	case pid != 0 && now.delay.For == string(pipeline.ForStandby):

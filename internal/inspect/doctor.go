@@ -97,6 +97,7 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 	if run("replication", d.checkReplication) {
 		defer d.server.Close()
 	}
+	run("connections", d.checkConnections)
 	run("free-slots", d.checkFreeSlots)
 	run("table", d.checkTable)
 	mayRead := run("rights", d.checkRights)
@@ -127,14 +128,19 @@ func (d *doctor) run(ctx context.Context, name string, check func(context.Contex
 	defer cancel()
 	d.check = name
 	before := len(d.findings)
-	if passed, err := check(ctx); err != nil {
-		d.fail(database.Explain(d.explainLock(ctx, err)))
-	} else if len(d.findings) == before {
-		d.note(Passed, passed, "")
-	}
-	// A check that failed within a transaction must not fail the next.
+	passed, err := check(ctx)
+	// A check that failed within a transaction must not fail the next query.
 	if d.db != nil && !d.db.IsClosed() && d.db.PgConn().TxStatus() != 'I' {
 		_, _ = d.db.Exec(ctx, "ROLLBACK") // If the connection has died, the next check says so.
+	}
+	if err != nil {
+		if !d.noteLock(ctx, err) {
+			d.fail(database.Explain(err))
+		}
+		return false
+	}
+	if len(d.findings) == before {
+		d.note(Passed, passed, "")
 	}
 	return !slices.ContainsFunc(d.findings[before:], func(f Finding) bool { return f.Severity == Failure })
 }
@@ -147,7 +153,7 @@ func (d *doctor) note(severity Severity, what, fix string) {
 }
 
 func (d *doctor) fail(err error) {
-	found := problem.From(err, "")
+	found := cmp.Or(database.NoFreeConnection(err), problem.From(err, ""))
 	d.note(Failure, found.Cause, cmp.Or(found.Fix, "run doctor again; if this stays, see the server's log"))
 }
 
@@ -182,6 +188,9 @@ func (d *doctor) readOutbox(ctx context.Context, work database.ReadWork) error {
 // connectToRead opens a read-only session with short timeouts, so that the server itself keeps it from changing or blocking anything.
 func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 	conn, err := database.Connect(ctx, cfg)
+	if full := database.NoFreeConnection(err); full != nil {
+		return nil, full
+	}
 	if err != nil && problem.KindOf(err) == 0 {
 		err = problem.From(err, "check that Postgres is up, and that --database-url leads to the primary")
 	}

@@ -83,6 +83,20 @@ func (d *doctor) checkSlot(ctx context.Context) (string, error) {
 	if d.Head == nil {
 		return "", d.checkSlotBeforeInit(ctx)
 	}
+	if d.Head.State != store.StateReady {
+		seen, err := watchDelivery(ctx, d.ledger, d.cfg)
+		if err != nil {
+			return "", err
+		}
+		if seen.recovering() {
+			severity := Failure
+			if d.Head.State == store.StateNew {
+				severity = Warning // A backfill is an ordinary part of the first run.
+			}
+			d.note(severity, seen.wait.Detail, seen.wait.Fix)
+			return "", nil
+		}
+	}
 	if d.Head.State == store.StateNew {
 		d.note(Warning, "the slot, or the publishing of the rows from before it, is left to the first run", "run `cdcrelay run`")
 		return "", d.Slot.CheckOwnership()
@@ -231,6 +245,8 @@ func (d *doctor) checkDelivery(ctx context.Context) (string, error) {
 	switch state, wait := seen.state, seen.wait; {
 	case state == Stalled:
 		d.note(Failure, "delivery is stalled: "+wait.Detail, wait.Fix)
+	case state == Blocked && seen.block != nil && !seen.recovering():
+		d.note(Failure, wait.Detail, wait.Fix)
 	case state == Blocked:
 		d.note(Skipped, "nothing is delivered until the slot is mended", "")
 	case wait != nil:

@@ -1,28 +1,36 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/pipeline"
-	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 // lockedOut returns the relay's wait if err comes from a lock that keeps this reader out of the schema, and so the relay too.
 func lockedOut(ctx context.Context, ledger *store.Store, err error) *Wait {
-	if answer, ok := errors.AsType[*pgconn.PgError](err); !ok || answer.Code != pgerrcode.LockNotAvailable {
+	if !isLockTimeout(err) {
 		return nil
 	}
 	// If the lock's holder cannot be found, the caller's own error stands.
-	if pid, _ := ledger.ExclusiveLocker(ctx); pid != 0 {
-		return waitOf(pipeline.ForLedger, store.WriteFault{Blocker: pid}.Obstacle())
+	if blocker, _ := ledger.ExclusiveLocker(ctx); blocker.Known() {
+		return waitOf(pipeline.ForLedger, store.WriteFault{Blocker: blocker}.Obstacle())
 	}
 	return nil
+}
+
+func isLockTimeout(err error) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && answer.Code == pgerrcode.LockNotAvailable
 }
 
 // lockedStatus is the little that can be said without reading the schema.
@@ -39,13 +47,36 @@ func lockedStatus(ctx context.Context, ledger *store.Store, cfg config.Config, w
 	return s, err
 }
 
-// explainLock names the holder of the lock that made a check fail. It returns any other error unchanged.
-func (d *doctor) explainLock(ctx context.Context, err error) error {
-	if d.ledger == nil {
-		return err
+// noteLock names the holder of the lock that made a check fail, and reports whether it could. A lock is a failure only in
+// the first check that meets it. The others are skipped.
+func (d *doctor) noteLock(ctx context.Context, err error) bool {
+	if d.ledger == nil || !isLockTimeout(err) {
+		return false
 	}
-	if wait := lockedOut(ctx, d.ledger, err); wait != nil {
-		return problem.New(problem.Setup, "%s", wait.Detail).WithFix("%s", wait.Fix)
+	wait := cmp.Or(lockedOut(ctx, d.ledger, err), d.outboxLocked(ctx))
+	switch {
+	case wait == nil:
+		return false
+	case slices.ContainsFunc(d.findings, func(f Finding) bool { return f.What == wait.Detail }):
+		d.note(Skipped, "not checked until that lock is released", "")
+	default:
+		d.note(Failure, wait.Detail, wait.Fix)
 	}
-	return err
+	return true
+}
+
+// outboxLocked describes a lock that keeps readers and writers out of the outbox, or returns nil.
+func (d *doctor) outboxLocked(ctx context.Context) *Wait {
+	table := d.cfg.Table
+	if d.Head != nil {
+		table = d.Head.Table
+	}
+	blocker, _ := replication.ExclusiveLockerOf(ctx, d.db, table) // Without an answer, the check's own error stands.
+	if !blocker.Known() {
+		return nil
+	}
+	return &Wait{
+		Detail: fmt.Sprintf("%s cannot be read or written, because of a lock that %s holds", table, blocker),
+		Fix:    "if a migration is under way, run doctor again after it; otherwise " + blocker.Fix(),
+	}
 }

@@ -22,6 +22,8 @@ type observation struct {
 	awaited []replication.AwaitedSlot
 	// writeFault is set if an instance shows that it cannot write the ledger.
 	writeFault *store.WriteFault
+	// block is set if an instance shows that it is blocked.
+	block *store.Block
 
 	// state and wait are set by watchDelivery.
 	state State
@@ -30,6 +32,19 @@ type observation struct {
 
 func (s observation) streaming() bool {
 	return s.holder.PID != 0 && s.slot != nil && s.slot.ActivePID != 0 && s.head.State == store.StateReady
+}
+
+// recovering reports whether a recovery, a backfill or an adoption is at work. A recovery changes the state only once it has
+// published the spool and drained an old slot. Before that it is known by the wait that it reports.
+func (s observation) recovering() bool {
+	switch s.head.State {
+	case store.StateRecovering, store.StateNew, store.StateAdopting:
+		return s.holder.PID != 0
+	case store.StateGap, store.StateReleased:
+		return s.holder.PID != 0 && s.delay.For != ""
+	case store.StateReady:
+	}
+	return false
 }
 
 func (s observation) lagBytes() int64 {
@@ -63,6 +78,9 @@ func observe(ctx context.Context, ledger *store.Store, cfg config.Config) (s obs
 		}
 	}
 	if s.writeFault, err = ledger.ShownWriteFault(ctx); err != nil {
+		return s, err
+	}
+	if s.block, err = ledger.ShownBlock(ctx); err != nil {
 		return s, err
 	}
 	if s.wal, err = ledger.WALUse(ctx); err != nil {

@@ -34,7 +34,7 @@ const (
 	Stalled State = "stalled"
 	// Down means that no relay streams, and that one could.
 	Down State = "down"
-	// Blocked means that no relay can stream before a recovery.
+	// Blocked means that no relay can stream before a recovery has ended, or that one is running and needs a person.
 	Blocked State = "blocked"
 )
 

@@ -54,10 +54,14 @@ func TestClassify(t *testing.T) {
 		"a burst after a quiet day": {func(first, now *observation) {
 			first.wal.Flushed, now.wal.Flushed, now.head.Progress.Confirmable = 1<<30, 1<<30, 1<<20
 		}, Healthy, "", true},
-		"a dead relay's note": {both(func(s *observation) { s.holder.PID, s.slot.ActivePID, s.delay.For = 0, 0, "kafka" }), Down, "relay", true},
-		"another reader":      {both(func(s *observation) { s.holder.PID = 0 }), Down, "relay", false},
-		"a lost slot":         {both(func(s *observation) { s.slot.Lost, s.slot.ActivePID = true, 0 }), Blocked, "recover", true},
-		"a recovery":          {both(func(s *observation) { s.head.State = store.StateRecovering }), Blocked, "recover", true},
+		"a dead relay's note":        {both(func(s *observation) { s.holder.PID, s.slot.ActivePID, s.delay.For = 0, 0, "kafka" }), Down, "relay", true},
+		"another reader":             {both(func(s *observation) { s.holder.PID = 0 }), Down, "relay", false},
+		"a lost slot":                {both(func(s *observation) { s.slot.Lost, s.slot.ActivePID = true, 0 }), Blocked, "recover", true},
+		"a blocked relay":            {both(func(s *observation) { s.holder.PID, s.slot.ActivePID, s.block = 0, 0, &store.Block{} }), Blocked, "relay", true},
+		"a blocked relay's try":      {both(func(s *observation) { s.block = &store.Block{} }), Healthy, "", false},
+		"a gap that has been mended": {both(func(s *observation) { s.holder.PID, s.slot.ActivePID, s.block = 0, 0, &store.Block{IsGap: true} }), Down, "relay", true},
+		"a write that timed out":     {both(func(s *observation) { s.slot.ActivePID, s.writeFault = 0, &store.WriteFault{Code: "57014"} }), Stalled, "ledger", false},
+		"a recovery":                 {both(func(s *observation) { s.head.State = store.StateRecovering }), Blocked, "recover", true},
 	} {
 		first, now := idleObservation(), idleObservation()
 		c.change(&first, &now)

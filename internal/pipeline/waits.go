@@ -50,8 +50,8 @@ func WaitOfSession(holder replication.Session) (Wait, event.Obstacle) {
 			Cause: event.StandbyBehind, Detail: "the ledger's commit waits for a synchronous standby",
 			Fix: "start the standby, or take it off synchronous_standby_names",
 		}
-	case len(holder.Blockers) > 0:
-		return ForLedger, store.WriteFault{Blocker: holder.Blockers[0]}.Obstacle()
+	case holder.Blocker.Known():
+		return ForLedger, store.WriteFault{Blocker: holder.Blocker}.Obstacle()
 	case holder.Working && holder.Silent >= slowStatement:
 		obstacle := slowLedger
 		obstacle.Fix = fmt.Sprintf("look for a slow disk or link, or a trigger: SELECT wait_event, query FROM pg_stat_activity WHERE pid = %d;", holder.PID)

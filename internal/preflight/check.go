@@ -52,7 +52,11 @@ func (o *Outbox) CheckState() error {
 	case store.StateAdopting:
 		return problem.New(problem.Gap, "the adoption of the slot has begun and not finished").WithFix("run `cdcrelay init` with the relay's settings")
 	case store.StateGap:
-		return replication.GapProblem("events may have been missed: %s", o.Head.Gap)
+		gap := replication.GapProblem("events may have been missed: %s", o.Head.Gap)
+		if o.Head.GapFix != "" {
+			gap.Fix = o.Head.GapFix
+		}
+		return gap
 	case store.StateRecovering:
 		return replication.GapProblem("a recovery has begun and not finished")
 	case store.StateReleased:

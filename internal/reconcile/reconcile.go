@@ -55,6 +55,10 @@ type Reconciler struct {
 	batches  chan []event.Event
 	busy     atomic.Bool
 	answered atomic.Int64
+	// asked is the number of the latest request that has been noticed.
+	asked atomic.Int64
+	// refusal is set if Postgres has refused a try its connections, until ReportRefusal has passed that on.
+	refusal atomic.Pointer[store.ReconcileFailure]
 }
 
 // Start prepares a Reconciler for the session that opened this outbox.
@@ -70,6 +74,7 @@ func (r *Reconciler) Notice(box *preflight.Outbox) bool {
 		return false
 	}
 	r.busy.Store(true)
+	r.asked.Store(box.Head.Reconcile.Asked)
 	select {
 	case r.due <- struct{}{}:
 	default:
@@ -111,7 +116,9 @@ func (r *Reconciler) Run(ctx context.Context) error {
 		}
 		pause := backoff.NewExponentialBackOff(backoff.WithMaxInterval(time.Minute), backoff.WithMaxElapsedTime(0))
 		err := backoff.RetryNotify(func() error {
+			asked := r.asked.Load()
 			err := database.Explain(r.runOnce(ctx))
+			r.noteRefusal(asked, err)
 			r.Take() // After a failure, the next try finds these rows again.
 			if errors.Is(err, ErrNewStream) || errors.Is(err, store.ErrSuperseded) || problem.KindOf(err) != 0 && !errors.Is(err, database.ErrRejected) {
 				return backoff.Permanent(err)
@@ -152,6 +159,7 @@ func (r *Reconciler) runOnce(ctx context.Context) (err error) {
 	if p.ledger, err = p.reader.Store(ctx); err != nil {
 		return err
 	}
+	r.refusal.Store(nil)
 	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
 		return err
 	}

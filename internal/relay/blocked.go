@@ -16,6 +16,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
+	"cdcrelay/internal/store"
 )
 
 const (
@@ -79,8 +80,8 @@ func (r *Relay) mayStayUp(found *problem.Error, err error) bool {
 	return r.Config.Listen != "" && found.Kind != problem.Usage && !found.Login && !errors.Is(err, database.ErrRejected)
 }
 
-// block marks the relay as blocked, logs the problem if it is new, and returns how long to wait before the next try.
-func (r *Relay) block(found *problem.Error, reason BlockReason, streamed bool) time.Duration {
+// block marks the relay as blocked, logs and reports the problem if it is new, and returns the pause before the next try.
+func (r *Relay) block(ctx context.Context, found *problem.Error, reason BlockReason, streamed bool) time.Duration {
 	r.memory.LoggedIn = true
 	r.Monitor.update(func(a *Activity) { a.Block = reason })
 	if r.blocked == nil {
@@ -91,6 +92,7 @@ func (r *Relay) block(found *problem.Error, reason BlockReason, streamed bool) t
 		r.repeats.Store(nil)
 		r.Log.Error("blocked", "block", reason, "cause", found.Cause, "fix", found.Fix)
 		r.repeats.Store(new(sync.Map))
+		r.reportBlock(ctx, store.Block{IsGap: reason == ByGap, Cause: found.Cause, Fix: found.Fix})
 	}
 	if r.blocked.streamed = streamed; streamed {
 		return r.blocked.streamPauses.NextBackOff()
@@ -104,6 +106,7 @@ func (r *Relay) unblock() {
 		return
 	}
 	r.blocked, r.refusal = nil, nil
+	r.withdrawBlock()
 	r.repeats.Store(nil)
 	r.Monitor.update(func(a *Activity) { a.Block = "" })
 	r.Log.Info("no longer blocked")

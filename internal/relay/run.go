@@ -33,6 +33,8 @@ type Relay struct {
 	// blocked is nil unless the relay is blocked, and refusal unless its last unattended recovery failed.
 	blocked *blockedState
 	refusal *refusal
+	// stopReporting is set while reportBlock is at work.
+	stopReporting func()
 	// unrecorded is what the last pipeline could not write, or nil. outage is nil unless the ledger cannot be written.
 	unrecorded *pipeline.Unrecorded
 	outage     *ledgerOutage
@@ -53,6 +55,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		r.Log.Warn("rows can choose any topic that Kafka lets the relay write to", "fix", "list the intended ones in --allow-topics")
 	}
 	r.Log = slog.New(repeatFilter{r.Log.Handler(), &r.repeats})
+	defer r.withdrawBlock()
 	for {
 		began := time.Now()
 		r.Log.Debug("starting a session", "slot", r.Config.Slot)
@@ -81,9 +84,9 @@ func (r *Relay) Run(ctx context.Context) error {
 				}
 				return err
 			case reasonOf(err) == ByGap:
-				r.retryAfter(ctx, r.block(found, ByGap, streamed))
+				r.retryAfter(ctx, r.block(ctx, found, ByGap, streamed))
 			default:
-				r.pauseSavingSlot(ctx, r.block(found, reasonOf(err), streamed))
+				r.pauseSavingSlot(ctx, r.block(ctx, found, reasonOf(err), streamed))
 			}
 			continue
 		}

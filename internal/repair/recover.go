@@ -72,7 +72,7 @@ type recovery struct {
 func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options RecoverOptions) (Recovery, error) {
 	conn, err := database.Connect(ctx, cfg)
 	if err != nil {
-		return Recovery{}, err
+		return Recovery{}, options.explain(err)
 	}
 	defer database.Close(conn)
 	r := &recovery{RecoverOptions: options, cfg: cfg, log: log, ledger: store.New(conn, cfg.Slot)}
@@ -86,7 +86,15 @@ func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options R
 		err = problem.New(problem.Setup, "the recovery was interrupted after %d events", r.result.Published+r.result.Parked).
 			WithFix("run it again; nothing is lost, and it goes on where it stopped")
 	}
-	return r.result, database.Explain(err)
+	return r.result, options.explain(err)
+}
+
+// explain adds the fix to an error. A lack of connections stays transient for an unattended recovery, which tries again.
+func (o RecoverOptions) explain(err error) error {
+	if full := database.NoFreeConnection(err); full != nil && !o.Unattended {
+		return full
+	}
+	return database.Explain(err)
 }
 
 func (r *recovery) run(ctx context.Context) error {

@@ -158,7 +158,7 @@ func (s *Session) recordGap(ctx context.Context, gap *problem.Error) {
 	defer cancel()
 	err := s.Ledger.Claim(ctx)
 	if err == nil {
-		err = s.Ledger.RecordGap(ctx, gap.Cause)
+		err = s.Ledger.RecordGap(ctx, gap.Cause, gap.Fix)
 	}
 	if err != nil {
 		s.Log.Warn("the gap could not be recorded", "error", err.Error())

@@ -132,6 +132,7 @@ func (w *catalogWatch) check(ctx context.Context, ledger *store.Store, partition
 		return err
 	case w.reconciler.Notice(now):
 		w.sampler.Forget()
+		return w.reconciler.ReportRefusal(ctx, ledger)
 	case periodic:
 		return w.sampler.Sample(ctx, ledger, now)
 	}

@@ -2,8 +2,12 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/event"
 )
@@ -42,4 +46,18 @@ func (s *Store) Delay(ctx context.Context) (delay Delay, err error) {
 		delay.Oldest = *oldest
 	}
 	return delay, nil
+}
+
+// TrySetDelay is SetDelay, but leaves the head as it is if another transaction has locked it.
+func (s *Store) TrySetDelay(ctx context.Context, delay Delay) error {
+	err := s.atomically(ctx, func() error {
+		if _, err := s.conn.Exec(ctx, "SET LOCAL lock_timeout = '1s'"); err != nil {
+			return err
+		}
+		return s.SetDelay(ctx, delay)
+	})
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.LockNotAvailable {
+		return nil
+	}
+	return err
 }

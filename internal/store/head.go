@@ -43,8 +43,8 @@ type Pruned struct {
 type Head struct {
 	RelayID string
 	State   State
-	// Gap is why the state is StateGap.
-	Gap string
+	// Gap is why the state is StateGap. GapFix is what to do about it, or "" if that was not recorded.
+	Gap, GapFix string
 	Signals
 
 	// SystemID, Timeline and ClusterID are zero until the relay has first seen them.
@@ -99,7 +99,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	var lsns, indexes []int64
 	err := s.conn.QueryRow(ctx, `
 		SELECT `+kafkaNamesSQL+`,
-		       relay_id, last_write, state, gap, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
+		       relay_id, last_write, state, gap, gap_fix, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
 		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
@@ -107,7 +107,7 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
 		&h.TransactionsID, &h.InheritsFrom,
-		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
+		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.GapFix, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
 		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,

@@ -57,9 +57,9 @@ var transitions = map[State][]State{
 var errTransition = errors.New("the relay's state does not allow this")
 
 // changeState moves the head to a state, unless the claim is stale or the table of transitions forbids it.
-func (s *Store) changeState(ctx context.Context, to State, gap string) error {
-	tag, err := s.conn.Exec(ctx, "UPDATE cdcrelay.head SET state = $3, gap = $4 WHERE slot = $1 AND generation = $2 AND state = ANY ($5)",
-		s.slot, s.generation, to, gap, transitions[to])
+func (s *Store) changeState(ctx context.Context, to State, gap, fix string) error {
+	tag, err := s.conn.Exec(ctx, "UPDATE cdcrelay.head SET state = $3, gap = $4, gap_fix = $6 WHERE slot = $1 AND generation = $2 AND state = ANY ($5)",
+		s.slot, s.generation, to, gap, transitions[to], fix)
 	if err == nil && tag.RowsAffected() > 0 {
 		return nil
 	}
@@ -76,19 +76,19 @@ func (s *Store) changeState(ctx context.Context, to State, gap string) error {
 	return fmt.Errorf("%w: it cannot go from %s to %s", errTransition, from, to)
 }
 
-// RecordGap records that the stream may have missed events, and why.
-func (s *Store) RecordGap(ctx context.Context, cause string) error {
-	return s.changeState(ctx, StateGap, cause)
+// RecordGap records that the stream may have missed events, why, and what to do about it.
+func (s *Store) RecordGap(ctx context.Context, cause, fix string) error {
+	return s.changeState(ctx, StateGap, cause, fix)
 }
 
 // BeginRecovery records that a recovery has begun. No relay streams until Resume is called, even if the recovery is killed.
 func (s *Store) BeginRecovery(ctx context.Context) error {
-	return s.changeState(ctx, StateRecovering, "")
+	return s.changeState(ctx, StateRecovering, "", "")
 }
 
 // MarkReleased records that the slot is about to be dropped on purpose, so that no instance streams or makes it again.
 func (s *Store) MarkReleased(ctx context.Context) error {
-	return s.changeState(ctx, StateReleased, "")
+	return s.changeState(ctx, StateReleased, "", "")
 }
 
 // Retire is MarkReleased for a teardown, which also accepts an unfinished adoption and leaves it in that state.
@@ -111,7 +111,7 @@ func (s *Store) Resume(ctx context.Context, start event.LSN, catalog Catalog, ba
 				return err
 			}
 		}
-		return cmp.Or(s.SetCatalog(ctx, catalog), s.changeState(ctx, StateReady, ""),
+		return cmp.Or(s.SetCatalog(ctx, catalog), s.changeState(ctx, StateReady, "", ""),
 			s.updateHead(ctx, `confirmable = $3, next_lsn = $3, next_index = 0, unsettled_lsns = '{}', unsettled_indexes = '{}',
 				spool_next_lsn = '0/0', spool_next_index = 0, spool_reached = '0/0', spool_asked = false`, start))
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/event"
+	"cdcrelay/replication"
 )
 
 // WriteFault is the reason why the relay cannot write its ledger.
@@ -20,8 +21,8 @@ type WriteFault struct {
 	Code string
 	// Role is the relay's.
 	Role string
-	// Blocker is the process whose lock is in the way, or 0 if that is not known.
-	Blocker int32
+	// Blocker is the transaction whose lock is in the way, if that is known.
+	Blocker replication.Blocker
 }
 
 // WriteFaultOf classifies the error of a failed write.
@@ -41,12 +42,11 @@ func (f WriteFault) Obstacle() event.Obstacle {
 		return event.Obstacle{Cause: cause, Detail: "the ledger cannot be written: " + why, Fix: fix}
 	}
 	switch {
-	case f.Blocker != 0:
-		return explain(event.LedgerLocked, fmt.Sprintf("the relay waits for a lock that Postgres process %d holds", f.Blocker),
-			fmt.Sprintf("end that transaction: SELECT pg_terminate_backend(%d);", f.Blocker))
+	case f.Blocker.Known():
+		return explain(event.LedgerLocked, fmt.Sprintf("the relay waits for a lock that %s holds", f.Blocker), f.Blocker.Fix())
 	case f.Code == pgerrcode.LockNotAvailable:
 		return explain(event.LedgerLocked, "another transaction holds a lock in the schema cdcrelay",
-			"end that transaction; `cdcrelay status` names its process")
+			"end that transaction; `cdcrelay status` names it")
 	case f.Code == pgerrcode.DiskFull:
 		return explain(event.LedgerFull, "its disk or tablespace is full", "enlarge the disk that holds the tables of the schema cdcrelay, or free space on it")
 	case f.Code == pgerrcode.InsufficientPrivilege:
@@ -95,26 +95,26 @@ func (s *Store) HideWriteFault(ctx context.Context, fault WriteFault) error {
 func (s *Store) ShownWriteFault(ctx context.Context) (*WriteFault, error) {
 	var fault WriteFault
 	var code int64
+	var pid int32
 	err := s.conn.QueryRow(ctx, `
-		SELECT objid::bigint, coalesce(usename, ''), coalesce((pg_blocking_pids(pid))[1], 0)
-		FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE `+relayNoteSQL("$1")+` AND objid::bigint < 36 ^ 5 ORDER BY pid LIMIT 1`,
-		s.lockID()).Scan(&code, &fault.Role, &fault.Blocker)
+		SELECT objid::bigint, coalesce(usename, ''), pid
+		FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE `+relayNoteSQL("$1")+` AND objid::bigint < 36 ^ 5
+		ORDER BY cardinality(pg_blocking_pids(pid)) DESC, pid LIMIT 1`,
+		s.lockID()).Scan(&code, &fault.Role, &pid)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
+	if err != nil {
+		return nil, err
+	}
+	fault.Blocker, err = replication.BlockerOf(ctx, s.conn, pid)
 	fault.Code = fmt.Sprintf("%05s", strings.ToUpper(strconv.FormatInt(code, sqlstateBase)))
 	return &fault, err
 }
 
-// ExclusiveLocker returns a process that keeps everybody from reading some table of the schema, or 0. That is the holder
-// of an exclusive lock, or else a process that waits for one, since readers queue behind it.
-func (s *Store) ExclusiveLocker(ctx context.Context) (pid int32, err error) {
-	err = s.conn.QueryRow(ctx, `
-		SELECT coalesce((
-			SELECT pid FROM pg_locks JOIN pg_class c ON c.oid = relation JOIN pg_namespace n ON n.oid = relnamespace
-			WHERE nspname = 'cdcrelay' AND mode = 'AccessExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-			ORDER BY granted DESC LIMIT 1), 0)`).Scan(&pid)
-	return pid, err
+// ExclusiveLocker returns a transaction that keeps everybody from reading some table of the schema, if there is one.
+func (s *Store) ExclusiveLocker(ctx context.Context) (replication.Blocker, error) {
+	return replication.ExclusiveLocker(ctx, s.conn, "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'cdcrelay'")
 }
 
 // CheckHeadReadable fails with lock_not_available if the head's table is locked against readers.

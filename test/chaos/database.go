@@ -139,10 +139,12 @@ func (w *world) awaitCaughtUp() error {
 	return w.awaitQuery("the relay has caught up", "SELECT state = 'ready' AND confirmable >= $1::pg_lsn FROM cdcrelay.head", now)
 }
 
-// lockHolder is the name of the relay or command that is at work, or "". A lock whose key is its holder's pid only marks a read.
+// lockHolder is the name of the relay or command that is at work, or "". A lock whose key is its holder's pid only marks a read,
+// and one in the range that is left out here marks a blocked relay.
 func (d *database) lockHolder(ctx context.Context) (name string, err error) {
 	err = d.pool.QueryRow(ctx, `SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
-		WHERE locktype = 'advisory' AND granted AND objid <> pid::oid AND (application_name LIKE 'relay-%' OR application_name = $1)`, operatorName).Scan(&name)
+		WHERE locktype = 'advisory' AND granted AND objid <> pid::oid AND NOT (objsubid = 1 AND objid::bigint >> 29 = 1)
+		  AND (application_name LIKE 'relay-%' OR application_name = $1)`, operatorName).Scan(&name)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return "", nil
 	}

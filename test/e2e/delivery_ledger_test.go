@@ -125,7 +125,7 @@ func TestHeadChangesStateOnlyAsTheCommandsNeed(t *testing.T) {
 		to, allowedFrom string
 		change          func() error
 	}{
-		{"gap", "ready", func() error { return ledger.RecordGap(ctx, "a test") }},
+		{"gap", "ready", func() error { return ledger.RecordGap(ctx, "a test", "") }},
 		{"recovering", "new ready gap recovering released", func() error { return ledger.BeginRecovery(ctx) }},
 		{"released", "new ready gap recovering released", func() error { return ledger.MarkReleased(ctx) }},
 		{"ready", "new adopting recovering", func() error { return ledger.Resume(ctx, 1, store.Catalog{}, nil) }},

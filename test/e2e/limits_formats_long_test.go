@@ -116,7 +116,7 @@ func TestRowThatPostgresCannotSendIsNamedAndLosesNoOtherEvent(t *testing.T) {
 	if fix, _ := relay.WaitLog("blocked")["fix"].(string); !strings.Contains(fix, "octet_length") {
 		t.Errorf("the fix is %s", fix)
 	}
-	if wait := r.WaitStatus(inspect.Blocked, "recover").WaitingFor; !strings.Contains(wait.Detail, "too large") {
+	if wait := r.WaitStatus(inspect.Blocked, "recover").WaitingFor; !strings.Contains(wait.Detail, "too large") || !strings.Contains(wait.Fix, "smaller payload") {
 		t.Errorf("status says %+v", wait)
 	}
 	r.MustExit(1, []string{"octet_length"}, "recover", "--allow-missing")

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"cdcrelay/internal/inspect"
 	. "cdcrelay/test/rig"
 )
 
@@ -26,9 +27,13 @@ func wantBlockedQuietly(r *Rig, relay ListeningRelay, cause, fix string) {
 	if line := relay.WaitLog("blocked"); !strings.Contains(fmt.Sprint(line["fix"]), fix) {
 		r.T.Errorf("the fix lacks %q: %v", fix, line)
 	}
+	Eventually(r.T, "status gives the relay's fix", func() bool {
+		status := r.Status()
+		return status.State == inspect.Blocked && strings.Contains(status.WaitingFor.Detail, "is blocked: ") && strings.Contains(status.WaitingFor.Fix, fix)
+	})
 	Eventually(r.T, "the lock is free", func() bool {
 		return Value[bool](r, `SELECT NOT EXISTS (SELECT FROM pg_locks JOIN pg_database d ON d.oid = database
-			WHERE locktype = 'advisory' AND datname = current_database())`)
+			WHERE locktype = 'advisory' AND objsubid = 2 AND datname = current_database())`)
 	})
 
 	// Whatever a relay writes, it writes the head first.
@@ -62,6 +67,18 @@ func TestBlockedByALostSlotUntilRecover(t *testing.T) {
 	relay.WaitMetric(1, "active")
 	relay.WaitMetric(1, "events_published_total")
 	r.Complete()
+}
+
+func TestRecordedGapKeepsItsOwnFix(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.MustRun("init")
+	ledger := ledgerOnNewSession(r)
+	Must(t, ledger.Claim(t.Context()))
+	Must(t, ledger.RecordGap(t.Context(), "a row is too large", "shorten it"))
+	if wait := r.WaitStatus(inspect.Blocked, "recover").WaitingFor; wait.Fix != "shorten it" {
+		t.Errorf("status says %+v", wait)
+	}
 }
 
 func TestBlockedByARecoveryThatNeedsConsent(t *testing.T) {
@@ -116,11 +133,19 @@ func TestBlockedByARefusalThatOnlyASendMeetsUntilMended(t *testing.T) {
 	refusal := kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnsupportedCompressionType, Count: -1})
 	r.Insert("order", "a", `2`)
 	wantBlockedQuietly(r, relay, "kafka", "--compression")
+	r.WantFinding("delivery", inspect.Failure, "is blocked: ", "--brokers", "")
+
+	// The report goes with its process.
+	relay.Kill()
+	r.WaitStatus(inspect.Down, "relay")
+	relay = r.StartListening()
+	r.WaitStatus(inspect.Blocked, "relay")
 
 	refusal.Remove()
 	relay.WaitMetric(1, "active")
-	relay.WaitMetric(2, "events_published_total")
+	relay.WaitMetric(1, "events_published_total")
 	r.WaitPublished(2)
+	r.WaitStatus(inspect.Healthy, "")
 }
 
 func TestBlockedIsNotForWhatTheDeploymentGotWrong(t *testing.T) {

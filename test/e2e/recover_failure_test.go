@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"cdcrelay/internal/inspect"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -54,6 +55,10 @@ func TestOldTransactionStopsNeitherASoundRelayNorAnUnattendedRecovery(t *testing
 	line, pid := relay.WaitLog(waitingForTransaction), open.Conn().PgConn().PID()
 	if !strings.Contains(fmt.Sprint(line["transaction"]), fmt.Sprint("process ", pid)) || !strings.Contains(fmt.Sprint(line["fix"]), fmt.Sprintf("pg_terminate_backend(%d)", pid)) {
 		t.Errorf("the log does not name process %d: %v", pid, line)
+	}
+	Eventually(t, "status names the transaction", func() bool { return r.Status().WaitingFor.Fix == line["fix"] })
+	if finding := r.WantFinding("slot", inspect.Failure, "is at work", "--brokers", ""); finding.Fix != line["fix"] {
+		t.Errorf("doctor says %+v", finding)
 	}
 	Throughout(t, 9*time.Second, "the relay outlasts the time that a command would wait", relay.Running)
 
@@ -133,4 +138,21 @@ func TestUnattendedRecoveryDoesNotRefuseAGapThatAnOperatorHasEnded(t *testing.T)
 	relay.WaitLog("streaming")
 	relay.Stop()
 	r.Complete()
+}
+
+func TestConnectionLimitIsNamedByRecoverAndDoctor(t *testing.T) {
+	t.Parallel()
+	r, role, asAdmin := newRigWithRelayRole(t, Options{})
+	r.Exec("ALTER ROLE " + role + " CONNECTION LIMIT 8")
+	fix := r.WantFinding("connections", inspect.Failure, "limited to 8", "--brokers", "").Fix
+	relay := r.StartRelay()
+	r.Insert("order", "a", `{}`)
+	r.WaitPublished(1)
+	r.Exec("ALTER ROLE " + role + " CONNECTION LIMIT 2")
+	r.MustExit(1, []string{"too many connections", "CONNECTION LIMIT"}, "status")
+	admin := asAdmin[:2]
+	r.MustExit(1, []string{"the running relay", "too many connections", "CONNECTION LIMIT"}, append([]string{"recover"}, admin...)...)
+	r.ApplyPrintedFix(fix)
+	r.MustRecover(0, admin...)
+	wantDelivery(r, relay)
 }

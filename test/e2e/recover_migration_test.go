@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"cdcrelay/internal/inspect"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -58,6 +59,10 @@ func TestRecoveryOutlastsTheTypesOfItsRows(t *testing.T) {
 	r.InsertMany(Load{Rows: 1500, Keys: 7, Padding: 8000})
 	recovery := startAndHoldAtPublishing(r, "recover")
 	r.MigrateBehindReaders("ALTER TABLE outbox ALTER kind DROP DEFAULT, ALTER kind TYPE text; DROP TYPE kind, blob, pair CASCADE")
+	Eventually(t, "doctor says what the recovery waits for", func() bool {
+		finding, found := FindingAmong(r.DoctorFindings("--brokers", ""), "slot", inspect.Failure, "is at work")
+		return found && strings.Contains(finding.What, ", but ")
+	})
 	r.KafkaLink.Heal()
 	mustSucceed(recovery, "Events published: 1500.")
 	r.Complete()
