@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/inspect"
+	"cdcrelay/internal/store"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -56,7 +58,9 @@ func TestRecoveryOutlastsTheTypesOfItsRows(t *testing.T) {
 	r.Exec(`CREATE TYPE kind AS ENUM ('old'); CREATE DOMAIN blob AS bytea; CREATE TYPE pair AS (a int, b int);
 		ALTER TABLE outbox ADD kind kind DEFAULT 'old', ADD blob blob, ADD kinds kind[] DEFAULT '{old}', ADD pair pair DEFAULT '(,)'`)
 	r.DropSlot()
-	r.InsertMany(Load{Rows: 1500, Keys: 7, Padding: 8000})
+	// The first FETCH is more than the pipeline takes in, so the second comes only after the migration.
+	const rows = store.EntrySize + 100
+	r.InsertMany(Load{Rows: rows, Keys: 7, Padding: 3000})
 	recovery := startAndHoldAtPublishing(r, "recover")
 	r.MigrateBehindReaders("ALTER TABLE outbox ALTER kind DROP DEFAULT, ALTER kind TYPE text; DROP TYPE kind, blob, pair CASCADE")
 	Eventually(t, "doctor says what the recovery waits for", func() bool {
@@ -64,7 +68,7 @@ func TestRecoveryOutlastsTheTypesOfItsRows(t *testing.T) {
 		return found && strings.Contains(finding.What, ", but ")
 	})
 	r.KafkaLink.Heal()
-	mustSucceed(recovery, "Events published: 1500.")
+	mustSucceed(recovery, fmt.Sprintf("Events published: %d.", rows))
 	r.Complete()
 }
 
