@@ -76,6 +76,7 @@ func (p walPressure) apply(l *loop) {
 		return
 	}
 	l.state.StartSpooling(l.waiting)
+	l.ticked = true // The slot may be close to its limit, so the first write does not wait for a tick.
 }
 
 // receive takes the source's next batch.
