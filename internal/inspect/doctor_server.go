@@ -66,7 +66,8 @@ func (d *doctor) checkOtherSlots(ctx context.Context) (string, error) {
 	for _, slot := range idle[:min(len(idle), namedThings)] {
 		fix := "start what should read it; or, if that is gone for good: SELECT pg_drop_replication_slot(" + sqltext.Literal(slot.Name) + ");"
 		if strings.HasPrefix(slot.Name, "cdcrelay_") && slot.Database != "" {
-			fix = fmt.Sprintf("start that relay; or, on the database %q, run `cdcrelay spool --slot %s`", slot.Database, slot.Name)
+			fix = fmt.Sprintf("start that relay, on the database %q. Until then, `cdcrelay spool --slot %[2]s` there frees its WAL. "+
+				"If it is gone for good, run `cdcrelay teardown --slot %[2]s` there", slot.Database, slot.Name)
 		}
 		d.note(Warning, fmt.Sprintf("nothing reads the slot %s, which holds %s of WAL", slot.Name, display.FormatBytes(slot.HeldBytes)), fix)
 	}

@@ -108,7 +108,10 @@ func TestSilentPostgresLinkIsNoticed(t *testing.T) {
 
 	r.PostgresLink.DropSilently()
 	r.Insert("order", "a", `{"n": 2}`)
-	Within(t, 30*time.Second, "the relay notices", func() bool { return len(relay.Logs("interrupted; reconnecting")) > 0 })
+	// The link can die with a ledger write on its way, and then that write is the first to notice.
+	Within(t, 30*time.Second, "the relay notices", func() bool {
+		return len(relay.Logs("interrupted; reconnecting"))+len(relay.Logs("the ledger cannot be written; nothing is sent until it can")) > 0
+	})
 	r.Complete()
 }
 

@@ -121,7 +121,7 @@ func TestDoctorMendsTheServersSettings(t *testing.T) {
 	seeFixAndPass(r, "other-slots", inspect.Warning, "forgotten")
 	stopped := New(t, Options{Postgres: r.Postgres})
 	stopped.MustRun("init")
-	stopped.ApplyPrintedFix(r.WantFinding("other-slots", inspect.Warning, stopped.Slot).Fix)
+	stopped.ApplyPrintedFix(r.WantFinding("other-slots", inspect.Warning, stopped.Slot).Fix, "--yes")
 	r.WaitCheckPasses("other-slots")
 	seeFixAndPass(r, "wal-limit", inspect.Warning, "fill the database's disk")
 	Must(t, r.Postgres.Configure(stack.Settings{"synchronous_standby_names": "*"}))

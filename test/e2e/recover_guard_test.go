@@ -129,17 +129,36 @@ func TestRecoverCarriesDeletedRowsThroughColumnChanges(t *testing.T) {
 
 func TestEventsOfAReplacedTableArePublishedOrParked(t *testing.T) {
 	t.Parallel()
-	r := NewWithHistory(t, Options{})
-	old := insertAndDelete(r, 2)
-	r.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, body jsonb);
-		INSERT INTO outbox (aggregatetype, aggregateid, body) VALUES ('order', 'other', '{}')`)
-
-	var result repair.Recovery
-	Must(t, json.Unmarshal([]byte(r.MustRun("recover", "--json", "--payload-column", "body", "--allow-changed").Stdout), &result))
-	parked := Column[string](r, "SELECT event_id FROM cdcrelay.dead_letters ORDER BY lsn")
-	if result.Published != 1 || !slices.Equal(parked, []string{old[0].ID, old[1].ID}) {
-		t.Errorf("recover gave %+v, and parked %q", result, parked)
+	recoverReplaced := func(t *testing.T, flags ...string) (r *Rig, old []Expected, result repair.Recovery) {
+		r = NewWithHistory(t, Options{})
+		old = insertAndDelete(r, 2)
+		r.Exec(`DROP TABLE outbox; CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, body jsonb, shard int);
+			INSERT INTO outbox (aggregatetype, aggregateid, body, shard) VALUES ('order', 'other', '[]', 0)`)
+		flags = append([]string{"recover", "--json", "--payload-column", "body", "--allow-changed"}, flags...)
+		Must(t, json.Unmarshal([]byte(r.MustRun(flags...).Stdout), &result))
+		return r, old, result
 	}
+	t.Run("a setting that has moved still finds the old column", func(t *testing.T) {
+		t.Parallel()
+		r, old, result := recoverReplaced(t)
+		var payloads []string
+		for _, record := range r.Records() {
+			if id := Header(record, "id"); id == old[0].ID || id == old[1].ID {
+				payloads = append(payloads, string(record.Value))
+			}
+		}
+		if result.Published != 3 || !slices.Equal(payloads, []string{"{}", "{}"}) {
+			t.Errorf("recover gave %+v, and the old events have the payloads %q", result, payloads)
+		}
+	})
+	t.Run("a column that the old table never had", func(t *testing.T) {
+		t.Parallel()
+		r, old, result := recoverReplaced(t, "--partition-column", "shard")
+		parked := Column[string](r, "SELECT event_id FROM cdcrelay.dead_letters ORDER BY lsn")
+		if result.Published != 1 || !slices.Equal(parked, []string{old[0].ID, old[1].ID}) {
+			t.Errorf("recover gave %+v, and parked %q", result, parked)
+		}
+	})
 }
 
 func TestFailedRecoveryKeepsASlotThatHoldsOnlyCopies(t *testing.T) {
