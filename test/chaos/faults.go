@@ -256,9 +256,11 @@ func (s *strike) promoteLagging() error {
 
 func (s *strike) beginFailover() (end func()) {
 	endLoss, endReset := s.witness.begin(&s.witness.slotLosses), s.witness.begin(&s.witness.counterResets)
+	endPromotion := s.witness.begin(&s.witness.promotions)
 	return func() {
 		endLoss()
 		endReset()
+		endPromotion()
 	}
 }
 

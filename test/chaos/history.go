@@ -32,7 +32,7 @@ func (w *world) history() (checker.History, error) {
 	seen := w.witness
 	h := checker.History{
 		Samples: seen.samples, Takeovers: seen.takeovers(), ExactlyOnce: w.delivery == exactlyOnce,
-		Removals: seen.removals, SlotLosses: seen.slotLosses, CounterResets: seen.counterResets,
+		Removals: seen.removals, SlotLosses: seen.slotLosses, CounterResets: seen.counterResets, Promotions: seen.promotions,
 		CountersLag: w.database.major < 15, Retention: seen.retention,
 		Releases: seen.releases, Demands: seen.demands, Passes: seen.passes,
 		Faults: seen.faults, Starts: seen.starts, InsertWaits: seen.insertWaits, SlotLooks: seen.slotLooks, Replays: seen.replays,

@@ -33,15 +33,15 @@ type witness struct {
 	absences   []absence
 	positions  []position
 	// These become the fields of the same names in checker.History.
-	removals, slotLosses, counterResets, retention []checker.Span
-	releases                                       []time.Time
-	demands                                        []checker.Demand
-	passes                                         []checker.Pass
-	faults                                         []checker.Fault
-	starts                                         []time.Time
-	insertWaits                                    []checker.InsertWait
-	slotLooks                                      []checker.SlotLook
-	replays                                        []checker.Replay
+	removals, slotLosses, counterResets, promotions, retention []checker.Span
+	releases                                                   []time.Time
+	demands                                                    []checker.Demand
+	passes                                                     []checker.Pass
+	faults                                                     []checker.Fault
+	starts                                                     []time.Time
+	insertWaits                                                []checker.InsertWait
+	slotLooks                                                  []checker.SlotLook
+	replays                                                    []checker.Replay
 	// lockSamples counts the times that watchInserts got an answer.
 	lockSamples int
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.

@@ -1,5 +1,10 @@
 package checker
 
+import (
+	"slices"
+	"time"
+)
+
 // Check compares Kafka, the ledger and the commands' answers with what the writers committed.
 func Check(h History) Verdict {
 	c := check{
@@ -101,13 +106,21 @@ func (c *check) eachListedOnce() {
 	}
 	for _, e := range c.Events {
 		// A recovery cannot list an event whose row is gone, even if Kafka got it just before the gap.
-		if count := listings[e.ID]; count > 1 || count == 0 && c.wasSettled(e) && c.consentFor(e) == nil {
+		if count := listings[e.ID]; count > 1 || count == 0 && c.wasSettled(e) && c.consentFor(e) == nil && !c.lineUndone(e) {
 			c.verdict.note(Misrecorded, "%s is listed %d times", e, count)
 		}
 	}
 	for _, id := range c.Unlisted {
 		c.verdict.note(Misrecorded, "%s has a row, and the ledger does not list it at the end", id)
 	}
+}
+
+// lineUndone holds for a row that got past the stream, reached Kafka just before a promotion, and was then removed. The new
+// primary may lack its line, and has nothing to make another from.
+func (c *check) lineUndone(e Event) bool {
+	return e.Bypass != 0 && !e.Removed.IsZero() && slices.ContainsFunc(c.copies[e.ID], func(sent Copy) bool {
+		return slices.ContainsFunc(c.Promotions, Span{sent.SentAt, sent.SentAt.Add(time.Second)}.overlaps)
+	})
 }
 
 func (c *check) wasSettled(e Event) bool { return len(c.copies[e.ID]) > 0 || !e.Discarded.IsZero() }

@@ -58,7 +58,16 @@ func TestCheckFindsEachBreachAndExcusesOnlyWhatIsAllowed(t *testing.T) {
 		h.Ledger = append(h.Ledger, Entry{EntryID{Seq: 2, RecordedAt: second(9)}, skipped, []string{"a"}})
 	}
 	loseEntry := func(h *History) { h.send("a", 6); h.Ledger[0].RecordedAt = second(7) }
+	undoLine := func(h *History) {
+		h.Ledger[0].IDs, h.Promotions = []string{"a"}, []Span{span(2, 4)}
+		h.Events[1].Bypass, h.Events[1].Removed = 1, second(3)
+	}
 	testCases(t, map[string]testCase{
+		"line undone by a promotion":   {undoLine, ""},
+		"line undone, with its row":    {func(h *History) { undoLine(h); h.Events[1].Removed = time.Time{} }, Misrecorded},
+		"streamed event's line undone": {func(h *History) { undoLine(h); h.Events[1].Bypass = 0 }, Misrecorded},
+		"unlisted, promoted later":     {func(h *History) { undoLine(h); h.Promotions[0] = span(20, 22) }, Misrecorded},
+
 		"nothing wrong":              {func(*History) {}, ""},
 		"missing record":             {func(h *History) { h.Copies = h.Copies[:1] }, Lost},
 		"answered commit undone":     {func(h *History) { h.Events[0].Forgotten = true }, Lost},

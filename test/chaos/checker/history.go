@@ -33,6 +33,8 @@ type History struct {
 	SlotLosses []Span
 	// CounterResets are the crashes and promotions, in which Postgres forgets how many rows were deleted.
 	CounterResets []Span
+	// Promotions last from when the standby may have fallen behind until it was the primary.
+	Promotions []Span
 	// CountersLag is set on Postgres 14, whose idle sessions never report their counts.
 	CountersLag bool
 	// Retention is the times in which the relay deleted published rows. Postgres counts a batch that a fault rolls back.
