@@ -2,11 +2,16 @@ package main
 
 import (
 	"os"
+	"runtime"
 	"runtime/debug"
 )
 
-// heapLimit leaves room, within 64 MiB resident, for the runtime's slack and for the program's code, which takes up to 28 MiB.
-const heapLimit = 34 << 20
+// heapLimit leaves room, within 64 MiB resident, for the program's code, which takes up to 28 MiB, and for the events that
+// arrive while a busy machine holds up the garbage collector.
+const heapLimit = 32 << 20
+
+// mostCores is all that the pipeline's few stages can use. The runtime and the codecs keep buffers for each further one.
+const mostCores = 4
 
 // tuneMemory makes the garbage collector run rarely while the heap is small, and often near heapLimit.
 // The limit is soft: an event that is too large for it slows the relay down, but does not fail it.
@@ -15,5 +20,8 @@ func tuneMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
 		debug.SetMemoryLimit(heapLimit)
 		debug.SetGCPercent(400)
+		if runtime.GOMAXPROCS(0) > mostCores {
+			runtime.GOMAXPROCS(mostCores)
+		}
 	}
 }
