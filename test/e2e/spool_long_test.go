@@ -20,8 +20,8 @@ var (
 
 // insertBacklog commits events of about 150 bytes, a thousand to a transaction, as a deleting service leaves them: in the WAL alone.
 func insertBacklog(r *Rig, events int) {
-	r.Exec(fmt.Sprintf(`DO $$ BEGIN FOR first IN 1..%d BY 1000 LOOP
-		INSERT INTO outbox SELECT n, 'order', 'key-' || n %% 1000, repeat(md5(n::text), 4) FROM generate_series(first, first + 999) n;
+	r.Exec(fmt.Sprintf(`DO $$ BEGIN FOR start IN 1..%d BY 1000 LOOP
+		INSERT INTO outbox SELECT n, 'order', 'key-' || n %% 1000, repeat(md5(n::text), 4) FROM generate_series(start, start + 999) n;
 		COMMIT;
 	END LOOP; END $$`, events))
 }
