@@ -31,7 +31,7 @@ func (r *Relay) pauseSavingSlot(ctx context.Context, pause time.Duration) {
 }
 
 func (r *Relay) spoolOnce(ctx context.Context) {
-	r.Log.Warn("spooling while blocked: events are stored in Postgres, and the slot moves on")
+	r.Log.Warn("trying to spool while blocked, so that the slot can move on")
 	if _, err := repair.Spool(ctx, r.Config, r.Log, func(int) {}); err != nil && ctx.Err() == nil {
 		r.Log.Warn("the slot could not be spooled", "error", err.Error())
 	}

@@ -51,7 +51,7 @@ func (c *check) spooledBehindSlot() map[string]bool {
 func (c *check) replaysWereExact() {
 	listedBy := c.firstListings()
 	for _, replay := range c.Replays {
-		sent := c.eachAsPublished(replay)
+		sent := c.eachAsPublished(replay, listedBy)
 		for _, e := range c.Events {
 			entry, listed := listedBy[e.ID]
 			inRange := listed && entry.Outcome == published && e.Commit.From.After(replay.From) &&
@@ -69,13 +69,16 @@ func (c *check) replaysWereExact() {
 
 // eachAsPublished checks the records of a replay, and returns their ids. An event that was published again by a
 // recovery has two forms, which differ in the headers that give its position, and either will do.
-func (c *check) eachAsPublished(replay Replay) (sent map[string]bool) {
+func (c *check) eachAsPublished(replay Replay, listedBy map[string]*Entry) (sent map[string]bool) {
 	type sequence struct{ topic, key string }
 	sent = map[string]bool{}
 	furthest := map[sequence]Copy{}
 	for _, again := range replay.Copies {
 		originals := c.copies[again.ID]
-		if !slices.ContainsFunc(originals, func(o Copy) bool { return o.Digest == again.Digest && o.Partition == again.Partition }) {
+		isOriginal := func(o Copy) bool {
+			return o.Partition == again.Partition && (o.Digest == again.Digest || o.Content == again.Content && c.foundByRecovery(o, listedBy[o.ID]))
+		}
+		if !slices.ContainsFunc(originals, isOriginal) {
 			c.verdict.note(WrongReplay, "replay %s sent %s, which is not a record that was published", replay.Run, again)
 		} else if key := (sequence{again.Topic, again.Key}); !sent[again.ID] && c.events[again.ID].Bypass == 0 {
 			if earlier, seen := furthest[key]; seen && earlier.Offset > originals[0].Offset {
@@ -87,6 +90,14 @@ func (c *check) eachAsPublished(replay Replay) (sent map[string]bool) {
 	}
 	c.verdict.Replayed += len(sent)
 	return sent
+}
+
+// foundByRecovery holds for an exactly-once record that was sent before the slot was lost, and listed only afterwards.
+// The recovery lists it at its own position and does not send it again, so only a replay shows that second form.
+func (c *check) foundByRecovery(sent Copy, listed *Entry) bool {
+	return c.ExactlyOnce && listed != nil && slices.ContainsFunc(c.SlotLosses, func(loss Span) bool {
+		return sent.SentAt.Before(loss.To) && listed.RecordedAt.After(loss.From)
+	})
 }
 
 func (c *check) firstListings() map[string]*Entry {

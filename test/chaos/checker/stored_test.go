@@ -38,7 +38,18 @@ func TestReplayMustGiveThePublishedRecords(t *testing.T) {
 			change(&h.Replays[0])
 		}
 	}
+	otherPosition := func(loss Span, exactlyOnce bool, change func(*Copy)) func(*History) {
+		return func(h *History) {
+			h.SlotLosses, h.ExactlyOnce = []Span{loss}, exactlyOnce
+			replay(func(r *Replay) { r.Copies[0].Digest = "other"; change(&r.Copies[0]) })(h)
+		}
+	}
 	testCases(t, map[string]testCase{
+		"found by a recovery":           {otherPosition(span(3, 3), true, func(*Copy) {}), ""},
+		"found, with another payload":   {otherPosition(span(3, 3), true, func(c *Copy) { c.PayloadHash = "other" }), WrongReplay},
+		"listed before the gap":         {otherPosition(span(6, 6), true, func(*Copy) {}), WrongReplay},
+		"a recovery would have sent it": {otherPosition(span(3, 3), false, func(*Copy) {}), WrongReplay},
+
 		"exact":               {replay(func(*Replay) {}), ""},
 		"record left out":     {replay(func(r *Replay) { r.Copies = r.Copies[1:] }), WrongReplay},
 		"before the range":    {replay(func(r *Replay) { r.Copies, r.From = r.Copies[1:], second(0) }), ""},
