@@ -52,7 +52,9 @@ func converterFormat(s scope, option string, forHeaders bool) route.Format {
 		s.refuse(option, "the relay writes only what the String, JSON and binary converters do, and uses no schema registry")
 		own.ignoreRest("*", "their converter is refused")
 	}
-	own.ignoreRest("schemas.enable schemas.cache.size schema.registry.* basic.auth.*", "they change nothing that this converter writes")
-	own.refuseRest("*", "the relay has no such option of a converter")
+	for _, encoding := range []string{"converter.encoding", "serializer.encoding", "key.serializer.encoding", "value.serializer.encoding"} {
+		own.choose(encoding, "utf-8", "utf8")
+	}
+	own.ignoreRest("*", "they change nothing that this converter writes")
 	return format
 }

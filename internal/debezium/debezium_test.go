@@ -12,7 +12,12 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-const secret = "hunter2"
+const (
+	secret = "hunter2"
+	// release1Lines make the sample connector one for Debezium 1.
+	release1Lines      = "topic.prefix=\ndatabase.server.name=old\n"
+	envelopeWithSchema = "value.converter=JsonConverter\n>table.fields.additional.placement=a:envelope\n"
+)
 
 var comment = regexp.MustCompile(`(?m)^(#.*)?\n`)
 
@@ -111,6 +116,7 @@ func TestOptionsAreTranslated(t *testing.T) {
 		{`table.include.list=app\\.OutboxEvent,app.signal` + "\nsignal.data.collection=app.signal", "", "table: app.\"OutboxEvent\"\n"},
 		{"database.hostname=${env:HOST}\ndatabase.dbname=o'k db", "", `database-url: port=5432 dbname='o\'k db' user=cdc`},
 		{"database.password=${dir:/run/secrets:db}", "", "database-password-file: /run/secrets/db\n"},
+		{"database.ssl=true", "", "the equivalent of the JDBC option database.ssl,"},
 		{"publication.name=Outbox\nslot.name=shop", "", "slot: shop\npublication: outbox\n"},
 		{"producer.override.bootstrap.servers=SASL_SSL://other:1\nproducer.override.security.protocol=SASL_PLAINTEXT", "", "brokers: other:1\nkafka-tls: false\n"},
 		{predicate + "predicates.is.pattern=shop.public.out.*", "", "cloudevents: false\n"},
@@ -123,6 +129,48 @@ func TestOptionsAreTranslated(t *testing.T) {
 	} {
 		if file, err := importWith(t, test.connector, test.worker); !strings.Contains(file, test.want) {
 			t.Errorf("%q gave %v\n%s", test, err, comment.ReplaceAllString(file, ""))
+		}
+	}
+}
+
+func TestOptionsThatDebeziumIgnoresChangeNoSettingAndAreListed(t *testing.T) {
+	plain, _ := importWith(t, "", "")
+	for _, test := range []struct{ line, reason string }{
+		{"transforms.outbox.table.field.payload=body", unknownToDebezium},
+		{"transforms.outbox.route.by.feild=kind", unknownToDebezium},
+		{"table.field.event.key=ref", unknownToDebezium},
+		{"bootstrap.servers=other:9092", unknownToDebezium},
+		{"transforms.outbox.table.field.event.payload.id=ref", onlyRelease1},
+		{"table.whitelist=public.other", onlyRelease1},
+		{"column.blacklist=public.outbox.payload", onlyRelease1},
+		{"topic.delimiter=_", notInRecords},
+		{"database.server.id=7", "Debezium only hands them to its JDBC driver"},
+		{"converters=", "they are empty"},
+	} {
+		file, err := importWith(t, test.line, "")
+		if comment.ReplaceAllString(file, "") != comment.ReplaceAllString(plain, "") {
+			t.Errorf("%s gave %v\n%s", test.line, err, file)
+		}
+		name, _, _ := strings.Cut(test.line, "=")
+		listed := regexp.MustCompile("as " + test.reason + `:\n(#   .*\n)*#   ` + name + `\n`)
+		if !listed.MatchString(file) || strings.Contains(file, "typos") != (test.reason == unknownToDebezium) {
+			t.Errorf("%s is not listed under %q in\n%s", name, test.reason, file)
+		}
+	}
+}
+
+func TestSpellingsOfDebezium1(t *testing.T) {
+	const whitelist = "table.include.list=\ntable.whitelist=app.events\n"
+	for lines, want := range map[string]string{
+		release1Lines + whitelist: "table: app.events\n",
+		whitelist:                 "Debezium 2 and later ignore table.whitelist",
+		release1Lines + ">table.field.event.payload.id=ref":                           "key-column: ref\n",
+		release1Lines + ">table.field.event.payload.id=ref\n>table.field.event.key=k": "key-column: k\n",
+		release1Lines + ">table.field.event.key=k":                                    "never NULL",
+		release1Lines + envelopeWithSchema:                                            "envelope-name: old.public.outbox.{aggregatetype}.Value\n",
+	} {
+		if file, err := importWith(t, lines, ""); !strings.Contains(file, want) {
+			t.Errorf("%q gave %v\n%s", lines, err, file)
 		}
 	}
 }
@@ -145,7 +193,13 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{">route.topic.regex=(?<routedByValue>[a-z&&[^b]]*)", "", "RE2"},
 		{">route.topic.regex=(.*)", "", "no such group"},
 		{">route.topic.replacement=${env:PREFIX}.${routedByValue}", "", "reference"},
-		{">route.by.feild=kind", "", "route.by.feild"},
+		{">table.field.event.payload.id=ref\ndatabase.server.name=shop", "", "could be for either"},
+		{release1Lines + "column.blacklist=public.outbox.payload", "", "column.blacklist"},
+		{release1Lines + "database.server.name=my-shop\n" + envelopeWithSchema, "", "adjusts the name"},
+		{"topic.delimiter=_\n" + envelopeWithSchema, "", "topic.delimiter"},
+		{"converters=mine\nmine.type=com.example.Mine", "", "Java code"},
+		{"slot.stream.params=origin=none", "", "what Postgres sends"},
+		{"", "key.converter.converter.encoding=UTF-16", "converter.encoding"},
 		{"table.include.list=public.outbox,public.orders", "", "exactly one"},
 		{"table.include.list=public.outbox.*", "", "exactly one"},
 		{"plugin.name=", "", "decoderbufs"},
@@ -156,7 +210,7 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{"producer.override.partitioner.class=com.example.Mine", "", "Java code"},
 		{"", "producer.partitioner.ignore.keys=true", "partitioner.ignore.keys"},
 		{"", "producer.sasl.mechanism=", "GSSAPI"},
-		{"hunter2", "", "does not know"},
+		{"hunter2", "", "no value"},
 		{"", "key.converter=", "neither the connector nor the worker sets key.converter"},
 	} {
 		file, err := importWith(t, test.connector, test.worker)

@@ -51,8 +51,7 @@ func (t *translation) translateDatabase() {
 }
 
 func (t *translation) translateTable() sqltext.TableName {
-	const option = "table.include.list"
-	c := t.connector
+	c, option := t.connector, t.tableOption()
 	isSignalTable := func(pattern string) bool {
 		return strings.ReplaceAll(pattern, `\`, "") == c.peek("signal.data.collection")
 	}

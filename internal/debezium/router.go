@@ -18,6 +18,7 @@ var (
 	javaGroup = regexp.MustCompile(`\\.|\$\d|\$\{\w+\}`)
 	// javaOnly matches the syntax that RE2 accepts too, but reads differently from Java: nested and intersected classes, \v and (?U).
 	javaOnly = regexp.MustCompile(`\[[^\]]*(\[|&&)|\\v|\(\?[a-zA-Z]*U`)
+	avroName = regexp.MustCompile(`^[A-Za-z_][\w.]*$`)
 )
 
 func (t *translation) translateRouter(table sqltext.TableName, valueFormat route.Format) {
@@ -26,24 +27,20 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 		return
 	}
 	// Debezium's own topic for the table is what a predicate sees, and begins the names of schemas.
-	tableTopic := t.connector.peek("topic.prefix") + "." + table.Schema + "." + table.Name
+	tableTopic := t.connector.peek(t.logicalNameOption()) + "." + table.Schema + "." + table.Name
 	t.checkPredicate(router, tableTopic)
 	routeBy := "{" + spellColumn(router.get("route.by.field", "aggregatetype")) + "}"
 	t.translateTopic(router, routeBy)
 
 	fields := router.under("table.field.event.")
-	key := fields.get("key", "aggregateid")
 	t.set("id-column", spellColumn(fields.get("id", "id")))
-	t.set("key-column", spellColumn(key))
+	t.set("key-column", spellColumn(t.keyColumn(fields)))
 	t.set("payload-column", spellColumn(fields.get("payload", "payload")))
 	t.setUnlessEmpty("timestamp-column", spellColumn(fields.get("timestamp", "")))
 	t.set("trace-column", spellColumn(router.get("tracing.span.context.field", "tracingspancontext")))
 	t.set("type-column", "")
 	t.set("headers-column", "")
 	t.set("cloudevents", "false")
-	if fields.get("payload.id", key) != key {
-		fields.refuse("payload.id", "Debezium 1 took the key from it, and later releases do not; set table.field.event.key instead")
-	}
 
 	hasEnvelope := t.translatePlacements(router)
 	expands := router.isOn("table.expand.json.payload")
@@ -57,7 +54,9 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 		}
 	}
 	if hasEnvelope && strings.HasSuffix(string(valueFormat), string(route.JSONSchema)) {
-		t.connector.get("topic.prefix", "")
+		t.connector.get(t.logicalNameOption(), "")
+		t.requireKnownTableTopic()
+		t.checkSchemaName(tableTopic)
 		t.set("envelope-name", tableTopic+"."+routeBy+".Value")
 		fields.refuseRest("schema.version", "the relay writes no version in an envelope's schema")
 	}
@@ -69,11 +68,31 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 	t.switchOn("tombstone-empty", router.isOn("route.tombstone.on.empty.payload"))
 	router.choose("field.name.adjustment.mode", "none")
 
-	router.ignoreRest("table.field.event.type table.field.event.schema.version table.json.payload.*", "they do not reach a routed record")
+	router.ignoreRest("table.field.event.type table.field.event.schema.version table.json.payload.*", notInRecords)
 	router.ignoreRest("table.op.invalid.behavior debezium.op.invalid.behavior", "the relay ignores updates")
 	router.ignoreRest("table.field.additional.missing table.fields.additional.error.on.missing", "init names a placed column that the table lacks")
 	router.ignoreRest("tracing.*", "the relay passes the stored trace context on, and starts no span")
-	router.refuseRest("*", "import does not know this option of the router")
+	router.ignoreRest("negate plugin.version", notInRecords)
+	router.ignoreRest("*", unknownToDebezium)
+}
+
+// requireKnownTableTopic refuses the options that keep import from knowing Debezium's own topic for the table.
+func (t *translation) requireKnownTableTopic() {
+	c := t.connector
+	c.choose("topic.delimiter", ".")
+	c.choose("topic.naming.strategy", "io.debezium.schema.schematopicnamingstrategy")
+}
+
+// checkSchemaName refuses a name for the envelope's schema that Debezium would adjust to Avro's rules, as release 1 does by default.
+func (t *translation) checkSchemaName(name string) {
+	const option = "schema.name.adjustment.mode"
+	byDefault := "none"
+	if t.release == release1 {
+		byDefault = "avro"
+	}
+	if mode := strings.ToLower(t.connector.get(option, byDefault)); mode != "none" && (mode != "avro" || !avroName.MatchString(name)) {
+		t.connector.refuse(option, "Debezium adjusts the name of the envelope's schema, and the relay does not; set it to none")
+	}
 }
 
 func (t *translation) findRouter() (router scope, found bool) {
@@ -97,6 +116,7 @@ func (t *translation) checkPredicate(router scope, tableTopic string) {
 	if name == "" {
 		return
 	}
+	t.requireKnownTableTopic()
 	t.connector.take("predicates")
 	predicate := t.connector.under("predicates." + name + ".")
 	pattern, err := regexp.Compile("^(?:" + predicate.get("pattern", "") + ")$")

@@ -95,9 +95,14 @@ func (s scope) ignoreRest(patterns, reason string) {
 	}
 }
 
+// refuseRest refuses the unhandled options that match a pattern and have a value.
 func (s scope) refuseRest(patterns, reason string) {
 	for _, name := range s.unhandled(patterns) {
-		s.refused[name] = reason
+		if s.options[name] == "" {
+			s.ignored[name] = "they are empty"
+		} else {
+			s.refused[name] = reason
+		}
 	}
 }
 

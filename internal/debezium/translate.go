@@ -22,6 +22,7 @@ type setting struct {
 
 type translation struct {
 	connector, worker scope
+	release           release
 	settings          []setting
 	// todo is what the user must see to before the relay runs.
 	todo []string
@@ -56,7 +57,7 @@ func Translate(connector, worker Options) ([]byte, error) {
 		return nil, problem.New(problem.Usage, "connector.class is missing, or is not %s", postgresConnector).
 			WithFix("give the configuration of one Debezium Postgres connector, as GET /connectors/NAME returns it")
 	}
-	t := &translation{connector: scope{source: newSource("", connector)}, worker: scope{source: newSource("worker: ", worker)}}
+	t := &translation{connector: scope{source: newSource("", connector)}, worker: scope{source: newSource("worker: ", worker)}, release: releaseOf(connector)}
 	if err := t.checkKnown(worker != nil); err != nil {
 		return nil, err
 	}
@@ -66,7 +67,8 @@ func Translate(connector, worker Options) ([]byte, error) {
 	table := t.translateTable()
 	t.translateSlot()
 	t.translateRouter(table, t.translateConverters())
-	t.handleTheRest()
+	t.refuseUnmatched()
+	t.ignoreTheRest()
 	if err := t.refusal(); err != nil {
 		return nil, err
 	}
@@ -98,55 +100,6 @@ func (t *translation) checkKnown(hasWorker bool) error {
 	}
 	return problem.New(problem.Usage, "the connector leaves %s to its worker", strings.Join(unknown, ", ")).
 		WithFix("add --worker FILE, with the worker's properties or Strimzi's KafkaConnect")
-}
-
-func (t *translation) handleTheRest() {
-	c := t.connector
-	const otherBytes = "it changes values in a way that the relay does not; remove it if it touches no column that reaches Kafka"
-	for name, supported := range map[string][]string{
-		"time.precision.mode": {"adaptive", "adaptive_time_microseconds"}, "decimal.handling.mode": {"precise"},
-		"binary.handling.mode": {"bytes"}, "field.name.adjustment.mode": {"none"}, "schema.name.adjustment.mode": {"none"},
-	} {
-		if !slices.Contains(supported, strings.ToLower(c.get(name, supported[0]))) {
-			c.refuse(name, otherBytes)
-		}
-	}
-	c.refuseRest("column.include.list column.exclude.list column.mask.* column.truncate.* column.propagate.* datatype.propagate.* converters post.processors", otherBytes)
-	if c.isOn("provide.transaction.metadata") {
-		c.refuse("provide.transaction.metadata", "the relay writes no transaction topic; remove it if nothing reads that")
-	}
-	if slices.Contains(splitList(strings.ToLower(c.get("skipped.operations", ""))), "c") {
-		c.refuse("skipped.operations", "the relay publishes every insert")
-	}
-	if c.choose("extended.headers.enabled", "true", "false") == "true" {
-		t.remind("Check that no consumer reads the __debezium.context.* headers, which the relay does not send.")
-	}
-	if c.has("topic.creation.default.partitions") {
-		t.remind("Create each new topic yourself: the relay leaves that to the broker, whose partition count may differ.")
-	}
-	for _, group := range []struct{ patterns, reason string }{
-		{"name tasks.max* config.action.reload topic.prefix database.server.name custom.metric.tags connector.plugin.version",
-			"they name or run a connector"},
-		{"snapshot.* incremental.snapshot.* signal.* notification.* read.only", "the relay takes no snapshots and no signals"},
-		{"heartbeat.* topic.heartbeat.* lsn.flush.* flush.lsn.source offset.* offsets.storage.topic status.update.interval.ms xmin.fetch.interval.ms",
-			"the relay moves its slot by itself, and writes no heartbeat topic"},
-		{"max.batch.size max.queue.* poll.interval.ms query.fetch.size slot.max.retries slot.retry.delay.ms retriable.* " +
-			"database.tcpKeepAlive database.query.timeout.ms connection.validation.timeout.ms transaction.boundary* schema.refresh.mode",
-			"the relay batches and retries by itself"},
-		{"errors.* event.processing.failure.handling.mode event.converting.failure.handling.mode", "the relay parks an event that it cannot send"},
-		{"publication.autocreate.mode publish.via.partition.root slot.failover replica.identity.autoset.values",
-			"the slot and the publication stay as they are"},
-		{"tombstones.on.delete message.key.columns skip.messages.without.change unavailable.value.placeholder " +
-			"schema.include.list schema.exclude.list table.ignore.builtin " +
-			"include.schema.* schema.history.* database.history.* topic.transaction", "they do not reach a routed record"},
-		{"include.unknown.datatypes interval.handling.mode hstore.handling.mode money.fraction.digits", "init refuses a routed column of such a type"},
-		{"topic.creation.* admin.override.* consumer.override.*", "the relay neither creates nor reads your topics"},
-		{"transforms.* predicates predicates.*", "the outbox router does not use them"},
-	} {
-		c.ignoreRest(group.patterns, group.reason)
-	}
-	c.refuseRest("*", "import does not know it, and cannot tell that records stay the same; remove it if they do")
-	t.worker.ignoreRest("*", "they concern the worker, not this connector's records")
 }
 
 func (t *translation) sources() []*source { return []*source{t.connector.source, t.worker.source} }

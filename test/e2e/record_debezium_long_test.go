@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"cdcrelay/internal/debezium"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -78,6 +80,8 @@ func debeziumCases() []debeziumCase {
 	delegate := "value.converter.delegate.converter.type" + jsonClass + "value.converter.delegate.converter.type.schemas.enable=false\n"
 	return []debeziumCase{
 		{"the worker's converters", "value.converter.schemas.enable=false"},
+		{"options that Debezium ignores", ">table.field.payload=Body\n>table.field.event.payload.id=ref\n>route.by.feild=type\n" +
+			"table.field.event.key=big\ncolumn.blacklist=public.outbox.payload\ndatabase.server.id=7\ntopic.delimiter=_"},
 		{"JSON", schemaless("key") + schemaless("value")},
 		{"JSON with schemas", withSchemas("key") + withSchemas("value")},
 		{"other columns", ">table.field.event.id=serial\n>table.field.event.key=micros\n>table.field.event.payload=Body\n>table.field.event.timestamp=millis"},
@@ -107,6 +111,7 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 	worker, err := stack.StartConnect(stack.ConnectOptions{Brokers: SharedKafka().Addr()})
 	Must(t, err)
 	t.Cleanup(worker.Close)
+	t.Run("import knows every option that Debezium defines", func(t *testing.T) { checkEveryOptionIsKnown(t, worker) })
 	for _, c := range debeziumCases() {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -142,6 +147,28 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 			})
 			compareWithDebezium(t, r.Records(), rows, connector)
 		})
+	}
+}
+
+// checkEveryOptionIsKnown fails if import would pass over one of Debezium's options as one that Debezium does not know.
+func checkEveryOptionIsKnown(t *testing.T, worker *stack.Connect) {
+	const stringConverter = "org.apache.kafka.connect.storage.StringConverter"
+	connector := stack.OutboxConnector(&stack.Postgres{}, "shop", "shop")
+	for prefix, class := range map[string]string{"": connector["connector.class"], "transforms.outbox.": connector["transforms.outbox.type"]} {
+		var defined []struct{ Name string }
+		Must(t, worker.Request(http.MethodGet, "/connector-plugins/"+class+"/config", nil, &defined))
+		if len(defined) < 10 {
+			t.Fatalf("%s defines only %v", class, defined)
+		}
+		for _, option := range defined {
+			options := debezium.Options{prefix + option.Name: "1"}
+			maps.Copy(options, connector)
+			file, _ := debezium.Translate(options, // A refusal shows that the option is known.
+				debezium.Options{"bootstrap.servers": "kafka:9092", "key.converter": stringConverter, "value.converter": stringConverter})
+			if strings.Contains(string(file), "does not know") {
+				t.Errorf("import does not know %s", prefix+option.Name)
+			}
+		}
 	}
 }
 
