@@ -22,7 +22,8 @@ func newImportDebeziumCommand() *cobra.Command {
 		Short: "Print the YAML settings that publish what a Debezium outbox connector does",
 		Long: `Print a YAML file for --config, under which the relay takes over a Debezium connector's slot and
 writes the records that it wrote. CONNECTOR is a file, or - for standard input, with the connector's
-JSON or properties, or a Strimzi KafkaConnector.
+JSON or properties, a curl command that sends the JSON, a Strimzi KafkaConnector, or the properties
+of a Debezium Server that writes to Kafka.
 
 The file's comments account for every option. An option that the relay cannot match is refused.
 Secrets are not printed, and nothing is contacted.`,

@@ -232,7 +232,7 @@ func TestUnreadableFilesSayWhy(t *testing.T) {
 }
 
 func FuzzImport(f *testing.F) {
-	for _, name := range []string{"connector.json", "connector.properties", "strimzi.yaml"} {
+	for _, name := range []string{"connector.json", "connector.properties", "strimzi.yaml", "server.properties", "register.sh"} {
 		f.Add(sample(f, name), sample(f, "worker.properties"))
 	}
 	f.Add(sample(f, "strimzi.yaml"), sample(f, "strimzi.yaml"))

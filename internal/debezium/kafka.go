@@ -52,7 +52,7 @@ func (t *translation) translateKafka() {
 	for _, name := range []string{"partitioner.class", "interceptor.classes", "key.serializer", "value.serializer"} {
 		for _, class := range splitList(t.producer(name).get(name, "")) {
 			if !strings.HasSuffix(class, ".internals.DefaultPartitioner") && !strings.HasSuffix(class, ".ByteArraySerializer") &&
-				!strings.HasSuffix(class, ".MonitoringProducerInterceptor") {
+				!strings.HasSuffix(class, ".MonitoringProducerInterceptor") && (!t.isServer || !strings.HasSuffix(class, ".StringSerializer")) {
 				t.producer(name).refuse(name, "it is Java code that can change or move records")
 			}
 		}

@@ -56,10 +56,12 @@ var (
 	resourceKind = regexp.MustCompile(`(?m)^\s*["']?(kind|apiVersion)["']?\s*:`)
 	// jsonStart recognises JSON, also behind a comment or a code fence, where it would otherwise be read as Java properties.
 	jsonStart = regexp.MustCompile(`\A\s*[{[]|(?m)^\s*"(connector\.class|config)"\s*:.*[,{]\s*$`)
-	errorLine = regexp.MustCompile(`(?i)\bline \d+`)
+	// strayCharacter matches quotes, straight or curly, and spaces, visible or not.
+	strayCharacter = regexp.MustCompile("[\"'`\\p{Pi}\\p{Pf}\\pZ\\pC]")
+	errorLine      = regexp.MustCompile(`(?i)\bline \d+`)
 )
 
-// ReadConnector reads JSON, Java properties or a Strimzi KafkaConnector.
+// ReadConnector reads JSON, a curl command that sends it, Java properties, Debezium Server's properties or a Strimzi KafkaConnector.
 func ReadConnector(content []byte) (Options, error) { return read(content, "KafkaConnector") }
 
 // ReadWorker reads Java properties, flat JSON or a Strimzi KafkaConnect.
@@ -72,6 +74,8 @@ func read(content []byte, kind string) (options Options, err error) {
 	switch {
 	case len(bytes.TrimSpace(content)) == 0:
 		return nil, problem.New(problem.Usage, "the file is empty").WithFix("check the command that wrote it")
+	case shellScript.Match(content) && !bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) && !resourceKind.Match(content):
+		options, err = readShell(content, kind)
 	case jsonStart.Match(content):
 		options, err = readJSON(content, kind)
 	case resourceKind.Match(content):
@@ -82,7 +86,30 @@ func read(content []byte, kind string) (options Options, err error) {
 	for name, value := range options {
 		options[name] = strings.TrimSpace(value)
 	}
-	return options, err
+	return options, cmp.Or(err, checkNames(options, content))
+}
+
+// checkNames refuses an option's name with a stray character. Debezium ignores such an option, but the flaw may have come with
+// copying the file, so import cannot tell whether the running connector has the option.
+func checkNames(options Options, content []byte) error {
+	var flawed []string
+	for name := range options {
+		if strayCharacter.MatchString(name) && plausibleName.MatchString(strayCharacter.ReplaceAllString(name, "")) {
+			flawed = append(flawed, name)
+		}
+	}
+	if flawed == nil {
+		return nil
+	}
+	where := "the file"
+	for i, line := range strings.Split(strings.ReplaceAll(string(content), `\`, ""), "\n") {
+		if slices.ContainsFunc(flawed, func(name string) bool { return strings.Contains(line, name) }) {
+			where = fmt.Sprint("line ", i+1)
+			break
+		}
+	}
+	return problem.New(problem.Usage, "%s has a quote or another stray character in an option's name", where).
+		WithFix("remove the character; or, if the running connector has it too and so ignores the option, remove the line")
 }
 
 // unreadable reports a file that cannot be parsed. It keeps only the line number of the library's error, which can quote a secret.
@@ -103,7 +130,7 @@ func readProperties(content []byte) (Options, error) {
 		return nil, unreadable("Java properties", err)
 	}
 	options := Options(loaded.Map())
-	if strings.HasPrefix(cmp.Or(options["connector.class"], options["key.converter"]), `"`) {
+	if strings.HasPrefix(cmp.Or(options["connector.class"], options[serverClassOption], options["key.converter"]), `"`) {
 		return nil, problem.New(problem.Usage, "values are in quotes, which Java properties keep as part of the value").WithFix("remove the quotes")
 	}
 	return options, nil

@@ -53,9 +53,11 @@ func (t *translation) render() ([]byte, error) {
 			}
 		}
 	}
-	section("Translated", translated)
+	// One property of Debezium Server can have become an option of each converter.
+	once := func(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+	section("Translated", once(translated))
 	for _, reason := range slices.Sorted(maps.Keys(ignored)) {
-		section("No effect, as "+reason, ignored[reason])
+		section("No effect, as "+reason, once(ignored[reason]))
 	}
 	return out.Bytes(), nil
 }

@@ -36,7 +36,11 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 	t.set("id-column", spellColumn(fields.get("id", "id")))
 	t.set("key-column", spellColumn(t.keyColumn(fields)))
 	t.set("payload-column", spellColumn(fields.get("payload", "payload")))
-	t.setUnlessEmpty("timestamp-column", spellColumn(fields.get("timestamp", "")))
+	if t.isServer {
+		fields.ignoreRest("timestamp", "Debezium Server does not pass a record's timestamp on to Kafka")
+	} else {
+		t.setUnlessEmpty("timestamp-column", spellColumn(fields.get("timestamp", "")))
+	}
 	t.set("trace-column", spellColumn(router.get("tracing.span.context.field", "tracingspancontext")))
 	t.set("type-column", "")
 	t.set("headers-column", "")
@@ -173,6 +177,8 @@ func (t *translation) translatePlacements(router scope) (hasEnvelope bool) {
 			headers = append(headers, pair)
 		case placement == "envelope":
 			envelope = append(envelope, pair)
+		case placement == "partition" && t.isServer:
+			t.remind("Add partition-column only if records may move: Debezium Server ignores a placed partition, and partitions by the key.")
 		case placement == "partition":
 			partition = column
 		default:

@@ -13,6 +13,8 @@ import (
 type source struct {
 	label   string
 	options Options
+	// writtenAs has an option's name in the user's file, where that differs.
+	writtenAs map[string]string
 	// Each option must end up in one of these. The ignored and the refused ones have a reason.
 	translated map[string]bool
 	ignored    map[string]string
@@ -20,7 +22,10 @@ type source struct {
 }
 
 func newSource(label string, options Options) *source {
-	return &source{label: label, options: options, translated: map[string]bool{}, ignored: map[string]string{}, refused: map[string]string{}}
+	return &source{
+		label: label, options: options, writtenAs: map[string]string{},
+		translated: map[string]bool{}, ignored: map[string]string{}, refused: map[string]string{},
+	}
 }
 
 // scope is the options of a source that share a prefix, by the rest of their names.
@@ -51,7 +56,7 @@ func isReference(value string) bool { return strings.Contains(value, "${") }
 func (s scope) get(name, byDefault string) string {
 	value := s.take(name)
 	if isReference(value) {
-		s.refuse(name, "only the worker can resolve its ${…} reference, so write the value itself")
+		s.refuse(name, "import cannot resolve its ${…} reference or shell variable, so write the value itself")
 		return byDefault
 	}
 	return cmp.Or(value, byDefault)
@@ -107,9 +112,10 @@ func (s scope) refuseRest(patterns, reason string) {
 }
 
 // plausibleName keeps a stray line, which may be a password, from being repeated as an option's name.
-var plausibleName = regexp.MustCompile(`^([\w-]{1,60}(\.[\w-]{1,60}){1,15}|name|transforms|predicates|converters|listeners)$`)
+var plausibleName = regexp.MustCompile(`^(%?[\w-]{1,60}(\.[\w-]{1,60}){1,15}|name|transforms|predicates|converters|listeners)$`)
 
 func (s *source) spell(name string) string {
+	name = cmp.Or(s.writtenAs[name], name)
 	if !plausibleName.MatchString(name) {
 		name = fmt.Sprintf("(a name of %d characters)", len([]rune(name)))
 	}

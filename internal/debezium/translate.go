@@ -23,7 +23,9 @@ type setting struct {
 type translation struct {
 	connector, worker scope
 	release           release
-	settings          []setting
+	// isServer is set if Debezium Server runs the connector, and not Kafka Connect.
+	isServer bool
+	settings []setting
 	// todo is what the user must see to before the relay runs.
 	todo []string
 }
@@ -53,12 +55,8 @@ func (t *translation) remind(format string, args ...any) {
 // Translate returns the relay's YAML file, with an account of every option in its comments. The worker may be nil.
 // Its errors are of the kind problem.Usage.
 func Translate(connector, worker Options) ([]byte, error) {
-	if class := connector["connector.class"]; class != postgresConnector && class != "PostgresConnector" && class != "Postgres" {
-		return nil, problem.New(problem.Usage, "connector.class is missing, or is not %s", postgresConnector).
-			WithFix("give the configuration of one Debezium Postgres connector, as GET /connectors/NAME returns it")
-	}
-	t := &translation{connector: scope{source: newSource("", connector)}, worker: scope{source: newSource("worker: ", worker)}, release: releaseOf(connector)}
-	if err := t.checkKnown(worker != nil); err != nil {
+	t, err := newTranslation(connector, worker)
+	if err != nil {
 		return nil, err
 	}
 	t.connector.take("connector.class")
@@ -76,6 +74,26 @@ func Translate(connector, worker Options) ([]byte, error) {
 		return nil, err
 	}
 	return t.render()
+}
+
+func newTranslation(connector, worker Options) (*translation, error) {
+	t := &translation{connector: scope{source: newSource("", connector)}, isServer: connector.isServer()}
+	if t.isServer {
+		var err error
+		if t.connector.source, err = serverConnector(connector); err != nil {
+			return nil, err
+		}
+		if worker != nil {
+			t.remind("Leave out --worker, which was not used: Debezium Server has no worker.")
+		}
+		worker = Options{}
+	}
+	if class := t.connector.peek("connector.class"); class != postgresConnector && class != "PostgresConnector" && class != "Postgres" {
+		return nil, problem.New(problem.Usage, "connector.class is missing, or is not %s", postgresConnector).
+			WithFix("give the configuration of one Debezium Postgres connector, as GET /connectors/NAME returns it, or Debezium Server's properties")
+	}
+	t.worker, t.release = scope{source: newSource("worker: ", worker)}, releaseOf(t.connector.options)
+	return t, t.checkKnown(worker != nil)
 }
 
 // checkKnown refuses a connector that leaves options to a worker whose values are not known. They must not be guessed.
