@@ -83,7 +83,7 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	}
 	var unwritable *problem.Error
 	withFormat := func(column field, format Format, flag string) formatted {
-		bound, refusal := r.defs.format(column, layout.Modifier(column.index), format, flag)
+		bound, refusal := r.defs.format(column, layout.Modifier(column.index), format, s.Modes, flag)
 		unwritable = cmp.Or(unwritable, refusal)
 		return bound
 	}
@@ -101,11 +101,11 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	}
 	key, payload, valueFormat := find(keyFlag, s.KeyColumn), find(payloadFlag, s.PayloadColumn), s.ValueFormat
 	if len(s.Envelope) == 0 {
-		valueFormat = valueFormat.forKeyOrValue(payload.Type)
+		valueFormat = valueFormat.forKeyOrValue(payload.Type, s.Modes)
 	}
 	columns := &binding{
 		id:            withFormat(find(idFlag, s.IDColumn), s.HeaderFormat, "--header-format"),
-		key:           withFormat(key, s.KeyFormat.forKeyOrValue(key.Type), "--key-format"),
+		key:           withFormat(key, s.KeyFormat.forKeyOrValue(key.Type, s.Modes), "--key-format"),
 		payload:       withFormat(payload, valueFormat, "--value-format"),
 		eventType:     find(typeFlag, s.TypeColumn),
 		headers:       find(headersFlag, s.HeadersColumn),

@@ -33,8 +33,8 @@ func (f Format) isJSON() bool { return strings.Contains(string(f), string(JSON))
 func (f Format) hasSchema() bool { return strings.HasSuffix(string(f), string(JSONSchema)) }
 
 // forKeyOrValue is the format that applies to a column of this type.
-func (f Format) forKeyOrValue(columnType uint32) Format {
-	if columnType == pgtype.ByteaOID && f != JSON && f != JSONSchema {
+func (f Format) forKeyOrValue(columnType uint32, modes connectfmt.Modes) Format {
+	if columnType == pgtype.ByteaOID && modes.Binary == "" && f != JSON && f != JSONSchema {
 		return Raw
 	}
 	return f
@@ -61,16 +61,16 @@ func (all columnDefs) named(name string) event.ColumnDef {
 // format chooses a column's conversion. A row is written with the type and modifier that it was inserted with, so that
 // waiting through a migration does not change its record. If the format cannot write the column, format returns a problem
 // together with a conversion to text, so that the row can still be routed and parked.
-func (all columnDefs) format(column field, modifier int32, format Format, flag string) (formatted, *problem.Error) {
+func (all columnDefs) format(column field, modifier int32, format Format, modes connectfmt.Modes, flag string) (formatted, *problem.Error) {
 	if format == Raw || column.Name == "" {
 		return formatted{field: column}, nil
 	}
-	asText := connectfmt.NewColumn(event.ColumnDef{Column: event.Column{Type: pgtype.TextOID}})
+	asText := connectfmt.NewColumn(event.ColumnDef{Column: event.Column{Type: pgtype.TextOID}}, modes)
 	today := all.named(column.Name)
 	if column.index < 0 {
 		// The column is NULL because it did not exist, so its default and its NOT NULL did not either.
 		today.NotNull, today.Default = false, ""
-		return formatted{column, format, cmp.Or(connectfmt.NewColumn(today), asText)}, nil
+		return formatted{column, format, cmp.Or(connectfmt.NewColumn(today, modes), asText)}, nil
 	}
 	def := event.ColumnDef{Column: column.Column, Modifier: -1}
 	// Today's definition applies if the type is the same. All user-defined types count as the same, since their OIDs can
@@ -81,11 +81,16 @@ func (all columnDefs) format(column field, modifier int32, format Format, flag s
 	if modifier != event.UnknownModifier {
 		def.Modifier = modifier
 	}
-	if conversion := connectfmt.NewColumn(def); conversion != nil {
+	if conversion := connectfmt.NewColumn(def, modes); conversion != nil {
 		return formatted{column, format, conversion}, nil
 	}
+	if !modes.Time.CanWrite(def.Type) {
+		return formatted{column, format, asText}, problem.New(problem.Setup, "--time-mode %s cannot write the column %s",
+			modes.Time, sqltext.Identifier(column.Name)).
+			WithFix("set --time-mode to adaptive, microseconds or isostring if consumers can read that, or route another column")
+	}
 	// The column may since have been given a type that the format can write. A value that does not fit it is parked.
-	if conversion := connectfmt.NewColumn(today); conversion != nil {
+	if conversion := connectfmt.NewColumn(today, modes); conversion != nil {
 		return formatted{column, format, conversion}, nil
 	}
 	return formatted{column, format, asText}, problem.New(problem.Setup, "%s %s cannot write the column %s, whose type is %s",

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/route/connectfmt"
 )
 
 // Settings say how a row becomes a record. Columns are named as the catalog holds them.
@@ -46,6 +47,8 @@ type Settings struct {
 	KeepJSONNulls   bool        `json:"keep_json_nulls,omitempty"`
 	KeepEmptyArrays bool        `json:"keep_empty_arrays,omitempty"`
 	TombstoneEmpty  bool        `json:"tombstone_empty,omitempty"`
+	// Modes apply to every format but Raw.
+	Modes connectfmt.Modes `json:"modes,omitzero"`
 }
 
 // Equal reports whether both route every row alike.

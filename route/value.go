@@ -41,13 +41,13 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 	return document, fault
 }
 
-// isBlank reports whether Java's String.trim would leave nothing of the value. An empty bytea is not blank: its text is
-// \x.
+// isBlank reports whether Java's String.trim would leave nothing of the value. An empty bytea is not blank, since its
+// text is \x, unless --binary-mode makes it a string.
 func (f formatted) isBlank(values [][]byte) bool {
 	text := f.text(values)
-	if text == nil && f.conversion != nil {
-		byDefault, _ := f.convert(values)
-		text = byDefault.Text
+	if f.conversion != nil && (text == nil || string(text) == `\x` && f.conversion.Schema.Type == "string") {
+		converted, _ := f.convert(values)
+		text = converted.Text
 	}
 	return !bytes.ContainsFunc(text, func(r rune) bool { return r > ' ' })
 }

@@ -1,6 +1,9 @@
 package config
 
-import "cdcrelay/route"
+import (
+	"cdcrelay/route"
+	"cdcrelay/route/connectfmt"
+)
 
 // recordSettings shape a record for consumers that expect another producer's bytes. None is on by default.
 var recordSettings = []setting{
@@ -28,18 +31,29 @@ var recordSettings = []setting{
 	offByDefault("keep-json-nulls", "null members in expanded JSON", func(c *Config) *bool { return &c.Routing.KeepJSONNulls }),
 	offByDefault("keep-empty-arrays", "members that are [] in expanded JSON", func(c *Config) *bool { return &c.Routing.KeepEmptyArrays }),
 	offByDefault("tombstone-empty", "a null value for a NULL or blank payload", func(c *Config) *bool { return &c.Routing.TombstoneEmpty }),
+	mode("decimal-mode", "the `mode` in which a format writes a numeric: precise, string or double",
+		func(c *Config) *connectfmt.DecimalMode { return &c.Routing.Modes.Decimal }, "precise", "string", "double"),
+	mode("time-mode", "the `mode` in which a format writes a date or a timestamp: adaptive, microseconds or isostring",
+		func(c *Config) *connectfmt.TimeMode { return &c.Routing.Modes.Time },
+		"adaptive", "microseconds", "isostring", "connect", "nanoseconds", "structured"),
+	mode("binary-mode", "the `mode` in which a format writes a bytea: bytes, base64, base64-url-safe or hex",
+		func(c *Config) *connectfmt.BinaryMode { return &c.Routing.Modes.Binary }, "bytes", "base64", "base64-url-safe", "hex"),
 }
 
 var binaryFormats = []string{string(route.BinaryOr + route.JSON), string(route.BinaryOr + route.JSONSchema)}
 
 // format is a setting that chooses an encoding. Raw is stored as the empty Format.
 func format(name, usage string, field func(*Config) *route.Format, more ...string) setting {
-	const raw = "raw"
-	choices := append([]string{raw, string(route.String), string(route.JSON), string(route.JSONSchema)}, more...)
-	return setting{name: name, byDefault: raw, usage: usage, apply: func(c *Config, text string) error {
+	choices := append([]string{"raw", string(route.String), string(route.JSON), string(route.JSONSchema)}, more...)
+	return mode(name, usage, field, choices...)
+}
+
+// mode is a setting whose first choice is the default, and is stored as the empty string.
+func mode[M ~string](name, usage string, field func(*Config) *M, choices ...string) setting {
+	return setting{name: name, byDefault: choices[0], usage: usage, apply: func(c *Config, text string) error {
 		chosen, err := oneOf(text, choices...)
-		if chosen != raw {
-			*field(c) = route.Format(chosen)
+		if chosen != choices[0] {
+			*field(c) = M(chosen)
 		}
 		return err
 	}}

@@ -66,17 +66,17 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 	}
 	if expands {
 		t.switchOn("expand-json", true)
+		router.choose("field.name.adjustment.mode", "none")
 		t.switchOn("keep-json-nulls", router.choose("table.json.payload.null.behavior", "ignore", "optional_bytes") != "ignore")
 		t.switchOn("keep-empty-arrays", router.choose("table.json.payload.empty.array.behavior", "ignore", "optional_string") != "ignore")
 	}
 	t.switchOn("tombstone-empty", router.isOn("route.tombstone.on.empty.payload"))
-	router.choose("field.name.adjustment.mode", "none")
 
 	router.ignoreRest("table.field.event.type table.field.event.schema.version table.json.payload.*", notInRecords)
 	router.ignoreRest("table.op.invalid.behavior debezium.op.invalid.behavior", "the relay ignores updates")
 	router.ignoreRest("table.field.additional.missing table.fields.additional.error.on.missing", "init names a placed column that the table lacks")
 	router.ignoreRest("tracing.*", "the relay passes the stored trace context on, and starts no span")
-	router.ignoreRest("negate plugin.version", notInRecords)
+	router.ignoreRest("negate plugin.version field.name.adjustment.mode", notInRecords)
 	router.ignoreRest("*", unknownToDebezium)
 }
 

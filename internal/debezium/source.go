@@ -116,6 +116,9 @@ var plausibleName = regexp.MustCompile(`^(%?[\w-]{1,60}(\.[\w-]{1,60}){1,15}|nam
 
 func (s *source) spell(name string) string {
 	name = cmp.Or(s.writtenAs[name], name)
+	if start, _, salted := strings.Cut(name, ".with.salt."); salted {
+		name = start + ".with.salt" // The rest is the secret of a hash.
+	}
 	if !plausibleName.MatchString(name) {
 		name = fmt.Sprintf("(a name of %d characters)", len([]rune(name)))
 	}

@@ -1,6 +1,7 @@
 package debezium
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,12 +66,13 @@ func Translate(connector, worker Options) ([]byte, error) {
 	table := t.translateTable()
 	t.translateSlot()
 	t.translateRouter(table, t.translateConverters())
+	t.translateModes()
 	t.refuseUnmatched()
+	settings, unusable := t.loadSettings()
+	t.checkColumnOptions(table, settings.Routing)
 	t.ignoreTheRest()
-	if err := t.refusal(); err != nil {
-		return nil, err
-	}
-	if err := t.checkSettings(); err != nil {
+	// A refused option is often why the settings cannot be used, so it is reported first.
+	if err := cmp.Or(t.refusal(), unusable); err != nil {
 		return nil, err
 	}
 	return t.render()
@@ -136,8 +138,8 @@ func (t *translation) refusal() error {
 		WithFix("change these in a copy of the file, if consumers can accept that, and import the copy; docs/debezium.md lists the options")
 }
 
-// checkSettings loads the translated settings as the relay would, so that an import never writes a file that it refuses.
-func (t *translation) checkSettings() error {
+// loadSettings loads the translated settings as the relay would, so that an import never writes a file that it refuses.
+func (t *translation) loadSettings() (config.Config, error) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	config.AddFlags(flags)
 	for _, s := range t.settings {
@@ -145,11 +147,12 @@ func (t *translation) checkSettings() error {
 			continue
 		}
 		if err := flags.Set(s.name, strings.Join(s.values, ",")); err != nil {
-			return err
+			return config.Config{}, err
 		}
 	}
-	if _, err := config.Load(flags, nil); err != nil {
-		return fmt.Errorf("the relay cannot use what the options translate to: %w", err)
+	loaded, err := config.Load(flags, nil)
+	if err != nil {
+		return config.Config{}, fmt.Errorf("the relay cannot use what the options translate to: %w", err)
 	}
-	return nil
+	return loaded, nil
 }

@@ -36,9 +36,10 @@ var harmless = []struct{ patterns, reason string }{
 		"unavailable.value.placeholder toasted.value.placeholder source.struct.version sourceinfo.struct.maker " +
 		"schema.include.list schema.exclude.list database.include.list database.exclude.list table.ignore.builtin " +
 		"include.schema.* schema.history.* database.history.* topic.transaction transaction.topic transaction.metadata.factory " +
-		"topic.naming.strategy topic.delimiter", notInRecords},
+		"topic.naming.strategy topic.delimiter schema.name.adjustment.mode", notInRecords},
 	{"table.whitelist table.blacklist schema.whitelist schema.blacklist database.whitelist database.blacklist " +
-		"column.whitelist column.blacklist sanitize.field.names", onlyRelease1},
+		"column.whitelist column.blacklist", onlyRelease1},
+	{"field.name.adjustment.mode sanitize.field.names", "they only rename columns, and init names a column that the table lacks"},
 	{"include.unknown.datatypes interval.handling.mode hstore.handling.mode money.fraction.digits", "init refuses a routed column of such a type"},
 	{"topic.creation.* admin.override.* consumer.override.*", "the relay neither creates nor reads your topics"},
 	{"transforms.* predicates predicates.*", "the outbox router does not use them"},
@@ -48,19 +49,6 @@ var harmless = []struct{ patterns, reason string }{
 // refuseUnmatched refuses the options that change what Debezium sends, and that the relay has no setting for.
 func (t *translation) refuseUnmatched() {
 	c := t.connector
-	const otherBytes = "it changes values in a way that the relay does not; remove it if it touches no column that reaches Kafka"
-	for name, supported := range map[string][]string{
-		"time.precision.mode": {"adaptive", "adaptive_time_microseconds"}, "decimal.handling.mode": {"precise"},
-		"binary.handling.mode": {"bytes"}, "field.name.adjustment.mode": {"none"}, "schema.name.adjustment.mode": {"none"},
-	} {
-		if !slices.Contains(supported, strings.ToLower(c.get(name, supported[0]))) {
-			c.refuse(name, otherBytes)
-		}
-	}
-	c.refuseRest("column.include.list column.exclude.list column.mask.* column.truncate.* column.propagate.* datatype.propagate.*", otherBytes)
-	if t.release != release2OrLater {
-		c.refuseRest("column.whitelist column.blacklist", otherBytes)
-	}
 	c.refuseRest("converters post.processors", "it is Java code that can change values; remove it if it touches no column that reaches Kafka")
 	c.refuseRest("database.initial.statements slot.stream.params", "it can change what Postgres sends; remove it if it does not")
 	c.refuseRest("table.exclude.list", "a relay reads one table, which table.include.list must name")

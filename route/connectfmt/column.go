@@ -42,10 +42,10 @@ type Column struct {
 	byDefault   Value
 }
 
-// NewColumn returns the converter for a column, or nil if its type is not supported.
-func NewColumn(def event.ColumnDef) *Column {
-	column := columnOfType(def)
-	if column == nil {
+// NewColumn returns the converter for a column, or nil if its type is not supported in these modes.
+func NewColumn(def event.ColumnDef, modes Modes) *Column {
+	column := columnOfType(def, modes)
+	if column == nil || !modes.Time.CanWrite(def.Type) {
 		return nil
 	}
 	column.Schema.Optional, column.Schema.Logical = !def.NotNull, column.Schema.Name != ""
@@ -83,7 +83,7 @@ func (c *Column) defaultText(expression string) []byte {
 	return []byte(expression)
 }
 
-func columnOfType(def event.ColumnDef) *Column {
+func columnOfType(def event.ColumnDef, modes Modes) *Column {
 	column := func(connectType, name, placeholder string, parse func([]byte) (Value, bool)) *Column {
 		return &Column{Schema: Schema{Type: connectType, Name: name}, placeholder: placeholder, parse: parse}
 	}
@@ -102,7 +102,10 @@ func columnOfType(def event.ColumnDef) *Column {
 	case pgtype.UUIDOID:
 		return column("string", "io.debezium.data.Uuid", "00000000-0000-0000-0000-000000000000", parseText)
 	case pgtype.ByteaOID:
-		return column("bytes", "", "", parseBytes)
+		if modes.Binary != "" {
+			return column("string", "", "", parseBytes(modes.Binary))
+		}
+		return column("bytes", "", "", parseBytes(Base64))
 	case pgtype.BoolOID:
 		return column("boolean", "", "false", parseBool)
 	case pgtype.Int2OID:
@@ -116,9 +119,15 @@ func columnOfType(def event.ColumnDef) *Column {
 	case pgtype.Float8OID:
 		return column("double", "", "0", parseFloat(64))
 	case pgtype.DateOID:
+		if modes.Time == ISOString {
+			return column("string", "io.debezium.time.IsoDate", "1970-01-01", parseISODate)
+		}
 		return column("int32", "io.debezium.time.Date", "1970-01-01", parseDate)
 	case pgtype.TimestampOID:
-		if digits <= milliDigits {
+		if modes.Time == ISOString {
+			return column("string", "io.debezium.time.IsoTimestamp", epoch, parseISOTimestamp)
+		}
+		if digits <= milliDigits && modes.Time != Microseconds {
 			return column("int64", "io.debezium.time.Timestamp", epoch, parseMilliseconds)
 		}
 		return column("int64", "io.debezium.time.MicroTimestamp", epoch, parseMicroseconds)
@@ -127,8 +136,15 @@ func columnOfType(def event.ColumnDef) *Column {
 	case pgtype.NumericOID:
 		const header, maxScale = 4, 1000
 		precision, scale := (def.Modifier-header)>>16, int((def.Modifier-header)&0xffff)
-		if def.Modifier < header || scale > maxScale {
+		switch {
+		case modes.Decimal == DecimalDouble:
+			return column("double", "", "0", parseFloat(64))
+		case modes.Decimal == DecimalString && def.Modifier < header:
+			return column("string", "", "0.0", parseDecimalString(0))
+		case def.Modifier < header || scale > maxScale:
 			return nil
+		case modes.Decimal == DecimalString:
+			return column("string", "", "0.0", parseDecimalString(scale))
 		}
 		decimal := column("bytes", "org.apache.kafka.connect.data.Decimal", "0", parseDecimal(scale))
 		decimal.Schema.Parameters = fmt.Sprintf(`{"scale":"%d","connect.decimal.precision":"%d"}`, scale, precision)

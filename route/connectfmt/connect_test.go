@@ -36,7 +36,7 @@ func TestValuesAreWrittenAsConnectWritesThem(t *testing.T) {
 		{pgtype.TimestampOID, -1, "1970-01-01 00:00:01.5", "1500000", "1500000"},
 		{pgtype.TimestamptzOID, 3, "2024-01-02 03:04:05.1+00", "2024-01-02T03:04:05.100Z", `"2024-01-02T03:04:05.100Z"`},
 	} {
-		value, ok := NewColumn(declare(test.oid, test.modifier, "")).Convert([]byte(test.stored))
+		value, ok := NewColumn(declare(test.oid, test.modifier, ""), Modes{}).Convert([]byte(test.stored))
 		if !ok || string(value.Text) != test.text || string(value.AppendJSON(nil)) != test.inJSON {
 			t.Errorf("%+v gave %s and %s", test, value.Text, value.AppendJSON(nil))
 		}
@@ -45,7 +45,7 @@ func TestValuesAreWrittenAsConnectWritesThem(t *testing.T) {
 
 func TestNullTakesTheDefault(t *testing.T) {
 	for byDefault, want := range map[string]string{"": "null", "NULL::text": "null", "'it''s'::text": `"it's"`, "md5('x'::text)": `""`} {
-		if value, _ := NewColumn(declare(pgtype.TextOID, -1, byDefault)).Convert(nil); string(value.AppendJSON(nil)) != want {
+		if value, _ := NewColumn(declare(pgtype.TextOID, -1, byDefault), Modes{}).Convert(nil); string(value.AppendJSON(nil)) != want {
 			t.Errorf("DEFAULT %s gave %s", byDefault, value.AppendJSON(nil))
 		}
 	}
@@ -100,7 +100,8 @@ func FuzzColumn(f *testing.F) {
 	oids := []uint32{pgtype.NumericOID, pgtype.TextOID, pgtype.ByteaOID, pgtype.Float4OID, pgtype.Int8OID, pgtype.DateOID, pgtype.TimestamptzOID}
 	f.Add(uint8(0), "-0.01", "'1.5'::numeric")
 	f.Fuzz(func(t *testing.T, choice uint8, stored, byDefault string) {
-		column := NewColumn(declare(oids[int(choice)%len(oids)], 6, byDefault))
+		modes := []Modes{{}, {DecimalString, ISOString, Hex}, {DecimalDouble, Microseconds, Base64URLSafe}}
+		column := NewColumn(declare(oids[int(choice)%len(oids)], 6, byDefault), modes[int(choice)/len(oids)%len(modes)])
 		if value, ok := column.Convert([]byte(stored)); ok && !json.Valid(column.Schema.Wrap(value.AppendJSON(nil))) {
 			t.Fatalf("not JSON: %s", column.Schema.Wrap(value.AppendJSON(nil)))
 		}

@@ -13,10 +13,12 @@ import (
 
 func parseText(text []byte) (Value, bool) { return Value{Text: text, quoted: true}, true }
 
-func parseBytes(text []byte) (Value, bool) {
-	digits, isHex := bytes.CutPrefix(text, []byte(`\x`))
-	stored, err := hex.AppendDecode(nil, digits)
-	return Value{Text: base64.StdEncoding.AppendEncode([]byte{}, stored), quoted: true}, isHex && err == nil
+func parseBytes(mode BinaryMode) func([]byte) (Value, bool) {
+	return func(text []byte) (Value, bool) {
+		digits, isHex := bytes.CutPrefix(text, []byte(`\x`))
+		stored, err := hex.AppendDecode(nil, digits)
+		return Value{Text: mode.encode(stored), quoted: true}, isHex && err == nil
+	}
 }
 
 func parseBool(text []byte) (Value, bool) {

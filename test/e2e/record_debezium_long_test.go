@@ -31,13 +31,15 @@ CREATE TABLE outbox (
   ref uuid, fixed char(4), feeling mood, coded code, markup xml,
   d_text text DEFAULT 'none', d_int int DEFAULT -5, d_flag boolean DEFAULT true, d_json jsonb DEFAULT '{"a": 1}', d_price numeric(6,2) DEFAULT 1.5,
   d_uuid uuid DEFAULT gen_random_uuid(), d_micros timestamp DEFAULT now(), d_zoned timestamptz DEFAULT CURRENT_TIMESTAMP,
-  d_day date DEFAULT '2020-02-03', d_dbl double precision DEFAULT 2.5, d_feeling mood DEFAULT 'sad', d_made text DEFAULT md5('x')
+  d_day date DEFAULT '2020-02-03', d_dbl double precision DEFAULT 2.5, d_feeling mood DEFAULT 'sad', d_made text DEFAULT md5('x'),
+  free numeric, d_free numeric DEFAULT pi()
 )`
 
 const everyTypeColumns = "serial type payload Body written blob small shard big flag single dbl price tiny day micros millis secs zoned zoned3 zoned0 " +
 	"ref fixed feeling coded markup d_text d_int d_flag d_json d_price d_uuid d_micros d_zoned d_day d_dbl d_feeling d_made"
 
-// everyTypeRows takes the aggregate type. Its second and third rows have extreme values, and its last only nulls.
+// everyTypeRows takes the aggregate type. Its second and third rows have extreme values, its fourth only nulls,
+// and the rest are for numerics of any scale.
 const everyTypeRows = `
 INSERT INTO outbox (aggregatetype, aggregateid, payload, "Body", written, blob, small, shard, big, flag, single, dbl, price, tiny,
                     day, micros, millis, secs, zoned, zoned3, zoned0, ref, fixed, feeling, coded, markup) VALUES
@@ -50,7 +52,8 @@ INSERT INTO outbox (aggregatetype, aggregateid, payload, "Body", written, blob, 
  ('%[1]s', '', '"text"', '', '{"n": 1e2}', '\x7b7d', 0, 1, 0, true, 'NaN', '-Infinity', 0, 0,
   '9999-12-31', '1970-01-01', '1970-01-01', '1960-01-01', 'infinity', '-infinity', '2024-01-01 00:00:00+00', NULL, 'abcd', NULL, NULL, NULL);
 INSERT INTO outbox (aggregatetype, d_text, d_int, d_flag, d_json, d_price, d_uuid, d_micros, d_zoned, d_day, d_dbl, d_feeling, d_made)
-  VALUES ('%[1]s', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)`
+  VALUES ('%[1]s', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO outbox (aggregatetype, free, d_free) VALUES ('%[1]s', 0.000000001200, NULL), ('%[1]s', 'NaN', 100), ('%[1]s', '-Infinity', 'Infinity')`
 
 var nestedPayloads = []string{
 	`{}`, `12`, `null`, `{"empty": [], "none": null, "object": {}, "inner": {"none": null, "empty": []}}`,
@@ -76,6 +79,9 @@ func debeziumCases() []debeziumCase {
 		expand = ">table.expand.json.payload=true\n"
 		keep   = ">table.json.payload.null.behavior=optional_bytes\n>table.json.payload.empty.array.behavior=optional_string\n"
 		binary = ">table.field.event.payload=blob\nvalue.converter=io.debezium.converters.BinaryDataConverter\n"
+
+		stringModes = "decimal.handling.mode=string\ntime.precision.mode=isostring\nbinary.handling.mode=hex"
+		numberModes = "decimal.handling.mode=double\ntime.precision.mode=microseconds\nbinary.handling.mode=base64-url-safe"
 	)
 	delegate := "value.converter.delegate.converter.type" + jsonClass + "value.converter.delegate.converter.type.schemas.enable=false\n"
 	return []debeziumCase{
@@ -101,6 +107,15 @@ func debeziumCases() []debeziumCase {
 		{"partition and timestamp", ">table.fields.additional.placement=shard:partition\n>table.field.event.timestamp=micros"},
 		{"a regex", ">route.topic.regex=(t\\d+)\\.(?<rest>O.*)\n>route.topic.replacement=$1.${rest}\\.v1"},
 		{"a regex that does not match", ">route.topic.regex=Order\n>route.topic.replacement=unused"},
+		{"modes for strings in headers", place("header") + stringModes},
+		{"modes for strings in an envelope", place("envelope") + withSchemas("value") + stringModes},
+		{"modes for numbers in headers", place("header") + numberModes},
+		{"modes for numbers in an envelope", place("envelope") + withSchemas("value") + numberModes},
+		{"bytes as a string", binary + delegate + "binary.handling.mode=base64\n>table.field.event.key=blob\n>route.tombstone.on.empty.payload=true"},
+		{"a numeric of any scale as a string", "decimal.handling.mode=string\n>table.fields.additional.placement=free:header,d_free:header"},
+		{"a numeric of any scale as a double", "decimal.handling.mode=double\n>table.fields.additional.placement=free:header,d_free:header"},
+		{"options for other columns", "time.precision.mode=connect\ncolumn.exclude.list=public.outbox.big\ncolumn.mask.with.3.chars=public.outbox.Body\n" +
+			"field.name.adjustment.mode=avro\nschema.name.adjustment.mode=avro\n>table.fields.additional.placement=zoned:header"},
 		{"binary", binary + ">route.tombstone.on.empty.payload=true"},
 		{"binary with a delegate", binary + delegate},
 		{"a delegate for text", binary + delegate + ">table.field.event.payload=payload"},
