@@ -20,7 +20,7 @@ func newImportDebeziumCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "debezium CONNECTOR",
 		Short: "Print the YAML settings that publish what a Debezium outbox connector does",
-		Long: `Print a YAML file for --config, under which the relay takes over a Debezium connector's slot and
+		Long: `Print a YAML file for --config, under which the relay takes over from a Debezium connector and
 writes the records that it wrote. CONNECTOR is a file, or - for standard input, with the connector's
 JSON or properties, a curl command that sends the JSON, a Strimzi KafkaConnector, or the properties
 of a Debezium Server that writes to Kafka.

@@ -180,6 +180,18 @@ func TestSpellingsOfDebezium1(t *testing.T) {
 	}
 }
 
+func TestSlotOfAnotherPluginIsNotAdopted(t *testing.T) {
+	long := strings.Repeat("s", maxSlotName)
+	for lines, slot := range map[string]string{
+		"plugin.name=": "cdcrelay_debezium", "plugin.name=wal2json_rds\npublication.name=unused\nslot.name=" + long: ("cdcrelay_" + long)[:maxSlotName],
+	} {
+		file, err := importWith(t, lines, "")
+		if !strings.Contains(file, "\nslot: "+slot+"\nkey-format") || !strings.Contains(file, "new.slot_name = '"+slot+"'") {
+			t.Errorf("%q gave %v\n%s", lines, err, file)
+		}
+	}
+}
+
 func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 	for _, test := range []struct{ connector, worker, mention string }{
 		{"connector.class=io.debezium.connector.mysql.MySqlConnector", "", "connector.class"},
@@ -207,7 +219,7 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{"", "key.converter.converter.encoding=UTF-16", "converter.encoding"},
 		{"table.include.list=public.outbox,public.orders", "", "exactly one"},
 		{"table.include.list=public.outbox.*", "", "exactly one"},
-		{"plugin.name=", "", "decoderbufs"},
+		{"plugin.name=test_decoding", "", "plugin.name"},
 		{"slot.drop.on.stop=true", "", "destroy"},
 		{"column.mask.with.3.chars=public.outbox.PAYLOAD", "", `column.mask.with.3.chars (it changes or leaves out the routed column "payload"`},
 		{"column.mask.hash.SHA-256.with.salt.hunter2=a,.*tenant", "", "column.mask.hash.SHA-256.with.salt ("},
@@ -251,10 +263,8 @@ func FuzzImport(f *testing.F) {
 		if err != nil && problem.KindOf(err) != problem.Usage {
 			t.Fatalf("not a usage problem: %v", err)
 		}
-		var settings struct {
-			Adopts bool `yaml:"adopt-slot"`
-		}
-		if err == nil && (yaml.Unmarshal([]byte(file), &settings) != nil || !settings.Adopts) {
+		var settings struct{ Slot string }
+		if err == nil && (yaml.Unmarshal([]byte(file), &settings) != nil || settings.Slot == "") {
 			t.Fatalf("unusable file:\n%s", file)
 		}
 	})

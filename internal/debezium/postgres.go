@@ -68,16 +68,3 @@ func (t *translation) translateTable() sqltext.TableName {
 	}
 	return table
 }
-
-func (t *translation) translateSlot() {
-	c := t.connector
-	if !strings.EqualFold(c.get("plugin.name", "decoderbufs"), "pgoutput") {
-		c.refuse("plugin.name", "only a pgoutput slot can be taken over, and the default is decoderbufs")
-	}
-	if c.isOn("slot.drop.on.stop") {
-		c.refuse("slot.drop.on.stop", "stopping Debezium would destroy the slot; set it to false in Debezium first")
-	}
-	t.set("slot", c.get("slot.name", "debezium"))
-	t.set("publication", strings.ToLower(c.get("publication.name", "dbz_publication")))
-	t.switchOn("adopt-slot", true)
-}

@@ -4,9 +4,11 @@ package e2e
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	. "cdcrelay/test/rig"
@@ -34,19 +36,36 @@ func startHandover(t *testing.T, worker *stack.Connect) handover {
 	h.connector["transforms.outbox.route.topic.replacement"] = h.Topic("${routedByValue}")
 	h.connector["key.converter"] = "org.apache.kafka.connect.storage.StringConverter"
 	h.connector["value.converter"] = h.connector["key.converter"]
+	h.importConnector(h.connector)
+	t.Cleanup(func() { _ = worker.RemoveConnector(h.Name) }) // It may have failed, and the worker goes anyway.
+	return h
+}
 
-	dir := t.TempDir()
+// importConnector gives the rig's commands the imported settings, and returns the file.
+func (h handover) importConnector(options stack.Settings) string {
+	dir := h.T.TempDir()
 	save := func(name string, content []byte) string {
-		Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+		Must(h.T, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 		return filepath.Join(dir, name)
 	}
-	connector, err := json.Marshal(h.connector)
-	Must(t, err)
+	connector, err := json.Marshal(options)
+	Must(h.T, err)
 	imported := h.MustRun("import", "debezium", save("connector.json", connector),
 		"--worker", save("worker.properties", []byte("bootstrap.servers="+h.Kafka.Addr()+"\n")))
 	h.Env = map[string]string{"CDCRELAY_CONFIG": save("relay.yaml", []byte(imported.Stdout))}
-	t.Cleanup(func() { _ = worker.RemoveConnector(h.Name) }) // It may have failed, and the worker goes anyway.
-	return h
+	return imported.Stdout
+}
+
+// importAsDecoderbufs imports the connector without its plugin.name, and returns the SQL of the steps: the query to wait for,
+// and the statement that drops the old slot. The test servers lack decoderbufs, so Debezium itself still uses pgoutput.
+func (h handover) importAsDecoderbufs() (caughtUp, dropOldSlot string) {
+	options := maps.Clone(h.connector)
+	delete(options, "plugin.name")
+	statements := regexp.MustCompile(`SELECT .*;`).FindAllString(h.importConnector(options), -1)
+	if len(statements) != 2 {
+		h.T.Fatalf("the imported file has the statements %q", statements)
+	}
+	return statements[0], statements[1]
 }
 
 func (h handover) startDebezium() {
@@ -143,6 +162,53 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		h.Complete()
 		if relayed := h.sentByRelay(); relayed != 60 {
 			t.Errorf("%d records are from the relay, want 60", relayed)
+		}
+	})
+
+	t.Run("to a new slot under write load nothing is lost or reordered", func(t *testing.T) {
+		h := startHandover(t, worker)
+		caughtUp, dropOldSlot := h.importAsDecoderbufs()
+		h.startDebezium()
+		stopWriting := h.Rig.KeepServicesWriting()
+		h.WaitRecords(100)
+		// Debezium is behind when the new slot is made, so these rows are lost unless the query makes the user wait for them.
+		h.stopDebezium()
+		h.waitMoreRows()
+		h.MustRun("init", "--existing", "skip")
+		if Value[bool](h.Rig, caughtUp) {
+			t.Fatal("the query lets a connector stop that has not sent the rows from before the new slot")
+		}
+		h.startDebezium()
+		Eventually(t, "Debezium has passed the new slot's start", func() bool { return Value[bool](h.Rig, caughtUp) })
+		h.stopDebezium()
+		h.waitMoreRows()
+		h.StartRelay()
+		h.Exec(dropOldSlot)
+		h.waitMoreRows()
+		stopWriting()
+
+		h.AllowDuplicates("both send the events between init and the connector's stop")
+		h.Complete()
+		if relayed, rows := h.sentByRelay(), len(h.Outbox()); relayed < 200 || relayed > rows-200 {
+			t.Errorf("the relay sent %d of %d rows: it should have sent just those since init", relayed, rows)
+		}
+	})
+
+	t.Run("to a new slot with the writes paused nothing is repeated", func(t *testing.T) {
+		h := startHandover(t, worker)
+		h.connector["heartbeat.interval.ms"] = "1000"
+		h.connector["heartbeat.action.query"] = "SELECT pg_logical_emit_message(true, 'heartbeat', '')"
+		caughtUp, _ := h.importAsDecoderbufs()
+		h.startDebezium()
+		h.InsertMany(Load{Rows: 50, Keys: 10, PerTransaction: 5})
+		h.MustRun("init", "--existing", "skip")
+		Eventually(t, "Debezium has passed the new slot's start", func() bool { return Value[bool](h.Rig, caughtUp) })
+		h.stopDebezium()
+		h.InsertMany(Load{Rows: 30, Keys: 10, PerTransaction: 5})
+		h.StartRelay()
+		h.Complete()
+		if relayed := h.sentByRelay(); relayed != 30 {
+			t.Errorf("%d records are from the relay, want 30", relayed)
 		}
 	})
 
