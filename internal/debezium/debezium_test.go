@@ -246,6 +246,7 @@ func TestUnreadableFilesSayWhy(t *testing.T) {
 	for content, mention := range map[string]string{
 		" \n": "empty", "// ours\n" + string(sample(t, "connector.json")): "not valid JSON near line 1",
 		`connector.class="a"`: "quotes", "kind: Secret\nspec: [a]": "0 resources", "kind: [": "not valid YAML",
+		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a.json: |\n    {\n    \"config\": {\n    }}": "such as a ConfigMap",
 	} {
 		if _, err := ReadConnector([]byte(content)); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("%.30q gave %v", content, err)

@@ -54,6 +54,8 @@ type document struct {
 
 var (
 	resourceKind = regexp.MustCompile(`(?m)^\s*["']?(kind|apiVersion)["']?\s*:`)
+	// manifest recognises Kubernetes YAML, also where it has JSON inside, as a ConfigMap can.
+	manifest = regexp.MustCompile(`(?m)^apiVersion:`)
 	// jsonStart recognises JSON, also behind a comment or a code fence, where it would otherwise be read as Java properties.
 	jsonStart = regexp.MustCompile(`\A\s*[{[]|(?m)^\s*"(connector\.class|config)"\s*:.*[,{]\s*$`)
 	// strayCharacter matches quotes, straight or curly, and spaces, visible or not.
@@ -76,7 +78,7 @@ func read(content []byte, kind string) (options Options, err error) {
 		return nil, problem.New(problem.Usage, "the file is empty").WithFix("check the command that wrote it")
 	case shellScript.Match(content) && !bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) && !resourceKind.Match(content):
 		options, err = readShell(content, kind)
-	case jsonStart.Match(content):
+	case jsonStart.Match(content) && !manifest.Match(content):
 		options, err = readJSON(content, kind)
 	case resourceKind.Match(content):
 		options, err = readYAML(content, kind)
@@ -174,7 +176,8 @@ func readYAML(content []byte, kind string) (Options, error) {
 func pickResource(resources []document, kind string) (Options, error) {
 	found := slices.DeleteFunc(resources, func(resource document) bool { return resource.Kind != kind })
 	if len(found) != 1 {
-		return nil, problem.New(problem.Usage, "has %d resources of the kind %s", len(found), kind).WithFix("give a file with exactly one")
+		return nil, problem.New(problem.Usage, "has %d resources of the kind %s", len(found), kind).
+			WithFix("give a file with exactly one; a configuration inside another resource, such as a ConfigMap, needs a file of its own")
 	}
 	spec := found[0].Spec
 	if kind == "KafkaConnector" {
