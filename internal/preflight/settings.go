@@ -42,8 +42,14 @@ func (c Columns) SettingsChanges(head *store.Head, cfg config.Config) (changes [
 // byFlag gives each setting's value as JSON. It goes by the form in which the head stores them, so that none is left out.
 func byFlag(routing route.Settings, exactlyOnce bool) map[string]string {
 	var fields map[string]json.RawMessage
-	encoded, _ := json.Marshal(routing) // Settings holds only text, booleans and lists of those.
+	encoded, _ := json.Marshal(routing) // Settings holds only text, booleans, and lists and structs of those.
 	_ = json.Unmarshal(encoded, &fields)
+	var modes map[string]json.RawMessage
+	_ = json.Unmarshal(fields["modes"], &modes) // They are absent if all are the default.
+	delete(fields, "modes")
+	for name, mode := range modes {
+		fields[name+"_mode"] = mode
+	}
 	values := map[string]string{"--delivery": "at-least-once"}
 	if exactlyOnce {
 		values["--delivery"] = "exactly-once"
