@@ -52,9 +52,14 @@ func converterFormat(s scope, option string, forHeaders bool) route.Format {
 		s.refuse(option, "the relay writes only what the String, JSON and binary converters do, and uses no schema registry")
 		own.ignoreRest("*", "their converter is refused")
 	}
-	for _, encoding := range []string{"converter.encoding", "serializer.encoding", "key.serializer.encoding", "value.serializer.encoding"} {
-		own.choose(encoding, "utf-8", "utf8")
-	}
+	requireUTF8(own)
 	own.ignoreRest("*", "they change nothing that this converter writes")
 	return format
+}
+
+// requireUTF8 refuses another encoding among the options of a converter or of a serializer.
+func requireUTF8(s scope) {
+	for _, encoding := range []string{"converter.encoding", "serializer.encoding", "key.serializer.encoding", "value.serializer.encoding"} {
+		s.choose(encoding, "utf-8", "utf8")
+	}
 }

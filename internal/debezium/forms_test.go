@@ -63,7 +63,7 @@ func importServer(t *testing.T, lines string) (string, error) {
 	t.Helper()
 	properties, err := ReadConnector(append(sample(t, "server.properties"), strings.ReplaceAll(lines, ">", "debezium.transforms.outbox.")...))
 	if err != nil {
-		t.Fatal(err)
+		return "", err
 	}
 	file, err := Translate(properties, nil)
 	if strings.Contains(string(file), secret) {
@@ -79,6 +79,8 @@ func TestDebeziumServerIsImported(t *testing.T) {
 		{"", withSchemas},
 		{"", "#   debezium.source.table.include.list\n"},
 		{"", "#   quarkus.log.level\n"},
+		{`quarkus.log.category."io.debezium".level=DEBUG`, "#   quarkus.log.category.\"io.debezium\".level\n"},
+		{"quarkus.profile=prod\n%dev.debezium.format.key=avro", withSchemas},
 		{`>route.topic.replacement=\\${routedByValue}.events`, withSchemas},
 		{"debezium.source.value.converter=StringConverter\n%dev.debezium.format.key=avro", withSchemas},
 		{"debezium.format.schemas.enable=false\ndebezium.format.key.schemas.enable=true", "key-format: json-schema\nvalue-format: json\nheader-format: json\n"},
@@ -100,6 +102,10 @@ func TestDebeziumServerIsRefusedInItsOwnWords(t *testing.T) {
 	for lines, mention := range map[string]string{
 		"debezium.sink.type=pulsar":                                    "debezium.sink.type is not kafka",
 		"debezium.sink.kafka.producer.bootstrap.servers=":              "no debezium.sink.kafka.producer.bootstrap.servers",
+		"%prod.quarkus.debezium.slot.name=shop":                        "%prod.quarkus.debezium.slot.name (",
+		"quarkus.profile=dev\n%dev.debezium.format.key=avro":           "%dev.debezium.format.key (",
+		"quarkus.config.locations=more.properties":                     "quarkus.config.locations (",
+		"debezium.sink.kafka.producer.serializer.encoding=UTF-16":      "debezium.sink.kafka.producer.serializer.encoding (",
 		"debezium.format.value=avro":                                   "debezium.format.value (",
 		"debezium.format.apicurio.registry.url=http://registry":        "debezium.format.key (",
 		"debezium.source.slot.name=${SLOT:shop}":                       "debezium.source.slot.name (",
@@ -108,6 +114,97 @@ func TestDebeziumServerIsRefusedInItsOwnWords(t *testing.T) {
 	} {
 		if _, err := importServer(t, lines); problem.KindOf(err) != problem.Usage || !strings.Contains(err.Error(), mention) {
 			t.Errorf("%s gave %v", lines, err)
+		}
+	}
+}
+
+func TestDollarQuotesAreDecoded(t *testing.T) {
+	body := strings.Replace(string(sample(t, "connector.json")), `"topic.prefix"`, `"transforms.outbox.route.topic.regex": "(?<routedByValue>\\w+)%s", "topic.prefix"`, 1)
+	want, _ := importFiles([]byte(body), sample(t, "worker.properties"))
+	// A browser's "Copy as cURL" writes this.
+	script := "curl --data-raw $'" + strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace(body) + "'"
+	if got, err := importFiles([]byte(script), sample(t, "worker.properties")); err != nil || got != want {
+		t.Errorf("gave %v\n%s", err, got)
+	}
+}
+
+func TestJSONThatAScriptRewritesIsRefused(t *testing.T) {
+	body := string(sample(t, "connector.json"))
+	for script, tool := range map[string]string{
+		"cat <<'EOF' | envsubst | curl -d @-\nBODYEOF":                          "envsubst",
+		"/bin/sed s/shop/prod/ <<'EOF' | curl -d @-\nBODYEOF":                   "sed",
+		"J='BODY'\nK=$(echo \"$J\" | jq '.config.a = 1')\ncurl -d \"$K\"":       "jq",
+		"read -d '' J <<'EOF'\nBODYEOF\ncurl -d \"${J//shop/prod}\"":            "${…/…/…}",
+		"cat >c.json <<'EOF'\nBODYEOF\nsed -i s/a/b/ c.json\ncurl -d @c.json":   "sed",
+		"echo 'BODY' | curl -d @- | jq '.tasks | length'":                       "",
+		"J='BODY'\necho \"$J\" | jq -c .config | curl -d @-":                    "",
+		"R=$(curl -d 'BODY')\necho \"$R\" | sed s/a/b/\nsed -i s/a/b/ other.sh": "",
+	} {
+		_, err := ReadConnector([]byte("#!/bin/bash\n" + strings.Replace(script, "BODY", body, 1) + "\n"))
+		if (err == nil) != (tool == "") || err != nil && !strings.Contains(err.Error(), "JSON with "+tool) {
+			t.Errorf("%q gave %v", script, err)
+		}
+	}
+}
+
+func TestAVariableInANameIsRefused(t *testing.T) {
+	script := strings.Replace(string(sample(t, "register.sh")), "transforms.outbox.route.topic", "transforms.$NAME.route.topic", 1)
+	if _, err := ReadConnector([]byte(script)); err == nil || !strings.Contains(err.Error(), "variable in an option's name") {
+		t.Errorf("gave %v", err)
+	}
+}
+
+func TestPastedEnvironmentVariablesAreRefused(t *testing.T) {
+	for _, line := range []string{
+		"DEBEZIUM_FORMAT_KEY=" + secret, "debezium_format_key=json", "export DEBEZIUM_FORMAT_KEY=json", `  - "DEBEZIUM_FORMAT_KEY=json"`,
+		"QUARKUS_PROFILE: dev", "CONNECT_VALUE_CONVERTER_SCHEMAS_ENABLE=false",
+	} {
+		_, err := ReadWorker([]byte("name=outbox\n" + line))
+		if err == nil || !strings.Contains(err.Error(), "line 2 sets an environment variable") || strings.Contains(err.Error(), secret) {
+			t.Errorf("%s gave %v", line, err)
+		}
+	}
+}
+
+func TestOnlyTheServersOwnPropertiesAreListed(t *testing.T) {
+	if file, err := importServer(t, "debezium.format.key=json"); !strings.Contains(file, "debezium.format.key") || strings.Contains(file, "debezium.format.header") {
+		t.Errorf("gave %v\n%s", err, file)
+	}
+}
+
+func TestSecretsInOddPlacesAreNotPrinted(t *testing.T) {
+	const oauth = "producer.sasl.mechanism=OAUTHBEARER\nproducer.sasl.oauthbearer.token.endpoint.url="
+	for _, test := range []struct{ connector, worker string }{
+		{"database.dbname=shop?password=" + secret, ""},
+		{"database.hostname=cdc:" + secret + "@db", ""},
+		{"database.password=\n" + secret + ".x", ""},
+		{"", "producer.ssl.key.password=\n" + secret + ".x"},
+		{"", oauth + "https://id/token?client_secret=" + secret},
+		{"", oauth + "https://cdc:" + secret + "@id/token"},
+	} {
+		_, _ = importWith(t, test.connector, test.worker)
+	}
+	_, _ = importServer(t, secret+".x")
+}
+
+func TestOptionsAreReadAsDebeziumReadsThem(t *testing.T) {
+	const predicate = ">predicate=is\n>negate=true\npredicates=is\npredicates.is.type=TopicNameMatches\npredicates.is.pattern=shop.*\n"
+	for lines, mention := range map[string]string{
+		`column.mask.with.5.chars=a.b.c, public.outbox.pay[a-z]{3\\,9}`:            `routed column "payload"`,
+		"plugin.name=decoderbufs\nslot.name=" + strings.Repeat("a", 54) + `\nb: c`: "slot.name (",
+		predicate + "topic.prefix=${env:PREFIX}":                                   "topic.prefix (",
+		"decimal.handling.mode=exact":                                              "only precise, string and double",
+	} {
+		if _, err := importWith(t, lines, ""); err == nil || !strings.Contains(err.Error(), mention) {
+			t.Errorf("%s gave %v", lines, err)
+		}
+	}
+}
+
+func TestAConnectorThatConfirmsNothingGetsAReminder(t *testing.T) {
+	for _, line := range []string{"flush.lsn.source=false", "lsn.flush.mode=manual"} {
+		if file, err := importWith(t, line, ""); !strings.Contains(file, "Let Debezium confirm") {
+			t.Errorf("%s gave %v\n%s", line, err, file)
 		}
 	}
 }

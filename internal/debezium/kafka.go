@@ -57,6 +57,9 @@ func (t *translation) translateKafka() {
 			}
 		}
 	}
+	if t.isServer {
+		requireUTF8(t.connector.under("producer.override."))
+	}
 	t.producer("partitioner.ignore.keys").choose("partitioner.ignore.keys", "false")
 	const reason = "the relay tunes its own producer"
 	t.connector.ignoreRest("producer.override.*", reason)
@@ -111,7 +114,11 @@ func (t *translation) translateSASL() {
 		}
 		t.set("kafka-sasl", mechanism)
 		setOrRemind("kafka-username", cmp.Or(login["clientId"], login["oauth.client.id"]), "the OAuth client id")
-		setOrRemind("kafka-oauth-token-url", cmp.Or(t.producer(endpoint).take(endpoint), login["oauth.token.endpoint.uri"]), "the token endpoint")
+		tokenURL := cmp.Or(t.producer(endpoint).take(endpoint), login["oauth.token.endpoint.uri"])
+		if strings.ContainsAny(tokenURL, "@?") { // A login or a query can hold a secret.
+			tokenURL = ""
+		}
+		setOrRemind("kafka-oauth-token-url", tokenURL, "the token endpoint")
 		t.setUnlessEmpty("kafka-oauth-scopes", cmp.Or(login["scope"], login["oauth.scope"]))
 	default:
 		t.producer("sasl.mechanism").refuse("sasl.mechanism", "the relay supports PLAIN, SCRAM, OAUTHBEARER and AWS_MSK_IAM, and the default is GSSAPI")

@@ -29,6 +29,8 @@ func (t *translation) translateDatabase() {
 		case value == "":
 		case isReference(value):
 			t.remind("Set %s to what database.%s refers to.", p.variable, p.option)
+		case p.option == "hostname" && strings.ContainsAny(value, "@?"), p.option == "dbname" && strings.Contains(value, "?"):
+			database.refuse(p.option, "it holds part of a URL, which may have a password; give only the name")
 		case plainParameter.MatchString(value):
 			parameters = append(parameters, p.keyword+"="+value)
 		default:

@@ -60,7 +60,9 @@ var (
 	jsonStart = regexp.MustCompile(`\A\s*[{[]|(?m)^\s*"(connector\.class|config)"\s*:.*[,{]\s*$`)
 	// strayCharacter matches quotes, straight or curly, and spaces, visible or not.
 	strayCharacter = regexp.MustCompile("[\"'`\\p{Pi}\\p{Pf}\\pZ\\pC]")
-	errorLine      = regexp.MustCompile(`(?i)\bline \d+`)
+	// environmentLine matches a line that sets Debezium Server's or a worker's variable, as a shell, Docker or Compose has it.
+	environmentLine = regexp.MustCompile(`(?m)^[ \t]*((export|ENV|-e|-)[ \t]+)?["']?(DEBEZIUM|debezium|QUARKUS|CONNECT)_\w+[ \t]*[=:]`)
+	errorLine       = regexp.MustCompile(`(?i)\bline \d+`)
 )
 
 // ReadConnector reads JSON, a curl command that sends it, Java properties, Debezium Server's properties or a Strimzi KafkaConnector.
@@ -96,7 +98,7 @@ func read(content []byte, kind string) (options Options, err error) {
 func checkNames(options Options, content []byte) error {
 	var flawed []string
 	for name := range options {
-		if strayCharacter.MatchString(name) && plausibleName.MatchString(strayCharacter.ReplaceAllString(name, "")) {
+		if strayCharacter.MatchString(name) && !quarkusQuoted.MatchString(name) && plausibleName.MatchString(strayCharacter.ReplaceAllString(name, "")) {
 			flawed = append(flawed, name)
 		}
 	}
@@ -125,6 +127,10 @@ func unreadable(format string, err error) error {
 }
 
 func readProperties(content []byte) (Options, error) {
+	if at := environmentLine.FindIndex(content); at != nil {
+		return nil, problem.New(problem.Usage, "line %d sets an environment variable, not a property", 1+bytes.Count(content[:at[0]], []byte("\n"))).
+			WithFix("write the property that it stands for, such as debezium.format.key for DEBEZIUM_FORMAT_KEY, or key.converter for CONNECT_KEY_CONVERTER")
+	}
 	// The library joins a continued line only at LF.
 	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
 	loaded, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes(content)

@@ -48,7 +48,7 @@ func (t *translation) render() ([]byte, error) {
 		for _, name := range slices.Sorted(maps.Keys(s.options)) {
 			if reason := s.ignored[name]; reason != "" {
 				ignored[reason] = append(ignored[reason], s.spell(name))
-			} else {
+			} else if !s.implied[name] {
 				translated = append(translated, s.spell(name))
 			}
 		}

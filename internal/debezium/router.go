@@ -121,6 +121,9 @@ func (t *translation) checkPredicate(router scope, tableTopic string) {
 		return
 	}
 	t.requireKnownTableTopic()
+	if router.isOn("negate") { // A name that is not known would fail to match, and so pass.
+		t.connector.get(t.logicalNameOption(), "")
+	}
 	t.connector.take("predicates")
 	predicate := t.connector.under("predicates." + name + ".")
 	pattern, err := regexp.Compile("^(?:" + predicate.get("pattern", "") + ")$")

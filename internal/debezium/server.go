@@ -21,6 +21,10 @@ var (
 	}
 	// escapedDollar matches a $ that is escaped for the server's expressions, and perhaps once more for Compose or a shell.
 	escapedDollar = regexp.MustCompile(`[\\$]+\$`)
+	// quarkusQuoted matches a property of Quarkus's own with a part in quotes, as in quarkus.log.category."io.debezium".level.
+	quarkusQuoted = regexp.MustCompile(`^(%\w+\.)?quarkus\.[\w.-]+\."[\w.$-]+"[\w.-]*$`)
+	// overriding matches a property, without its profile, that can replace what the file's debezium.… ones say.
+	overriding = regexp.MustCompile(`^(quarkus\.debezium\.|(quarkus|smallrye)\.config\.locations$)`)
 )
 
 // isServer reports whether the options are Debezium Server's, not Kafka Connect's.
@@ -111,6 +115,7 @@ func (s server) chooseConverter(part string) {
 	}
 	s.connector.options[option] = cmp.Or(own.take("class"), serverConverters[name], name)
 	s.connector.writtenAs[option], s.used[format] = format, true
+	s.connector.implied[option] = s.properties[format] == ""
 }
 
 // accountForTheRest refuses or lists the properties that have not become an option.
@@ -123,14 +128,23 @@ func (s server) accountForTheRest() {
 		// No option begins with a space, so this cannot be taken for one.
 		key := " " + property
 		rest.options[key], rest.writtenAs[key] = s.properties[property], property
-		profile, name, _ := strings.Cut(property, ".")
+		profile, name := "", property
+		if strings.HasPrefix(property, "%") {
+			profile, name, _ = strings.Cut(property[1:], ".")
+		}
 		switch {
-		case profile == "%dev" || profile == "%test":
+		case (profile == "dev" || profile == "test") && !s.mayActivate(profile):
 			rest.ignored[key] = "they are for development or tests"
-		case strings.HasPrefix(profile, "%") && strings.HasPrefix(name, "debezium."), strings.HasPrefix(property, "quarkus.debezium."):
+		case profile != "" && strings.HasPrefix(name, "debezium."), overriding.MatchString(name):
 			rest.refuse(key, "it can override another property; write the one that applies as debezium.…, and remove the other")
 		default:
-			rest.ignored[key] = "Debezium Server does not pass them to the connector, its converters or its producer"
+			rest.ignored[key] = onlyTheServers
 		}
 	}
+}
+
+// mayActivate reports whether the file can make the server run under a profile.
+func (s server) mayActivate(profile string) bool {
+	active := s.properties["quarkus.profile"] + "," + s.properties["quarkus.config.profile.parent"]
+	return isReference(active) || slices.Contains(splitList(active), profile)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -23,6 +24,8 @@ var (
 	bareEscape    = regexp.MustCompile(`(?s)\\(.)`)
 	quotedEscape  = regexp.MustCompile("\\\\([\\\\$`\"])")
 	hereDocEscape = regexp.MustCompile("\\\\([\\\\$`])")
+	// dollarEscape matches an escape in $'…'.
+	dollarEscape = regexp.MustCompile(`\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|[0-7]{3}|.)`)
 )
 
 // unknownToImport stands for whatever the shell would substitute. It looks like a worker's reference, and is treated as one.
@@ -40,9 +43,11 @@ func readShell(content []byte, kind string) (Options, error) {
 		return nil, problem.New(problem.Usage, "looks like a curl command, but is not a valid shell script%s", where).WithFix(fix)
 	}
 	var bodies []string
+	var body *syntax.Word
 	consider := func(word *syntax.Word, text string) {
 		// What comes before the JSON is the flag, as in --data='{…}'. Empty lines keep the line numbers those of the file.
 		if start := strings.Index(text, "{"); start >= 0 && strings.Contains(text, `"connector.class"`) {
+			body = word
 			bodies = append(bodies, strings.Repeat("\n", max(0, int(word.Pos().Line())-1)+strings.Count(text[:start], "\n"))+text[start:])
 		}
 	}
@@ -64,9 +69,17 @@ func readShell(content []byte, kind string) (Options, error) {
 	if len(bodies) != 1 {
 		return nil, problem.New(problem.Usage, "is a curl command or a shell script that holds the JSON of %d connectors, not of one", len(bodies)).WithFix(fix)
 	}
+	if tool := rewriterOf(script, body); tool != "" {
+		return nil, problem.New(problem.Usage, "is a script that changes the connector's JSON with %s, which import does not run", tool).WithFix(fix)
+	}
 	options, err := readJSON([]byte(bodies[0]), kind)
 	if err != nil {
 		return nil, fmt.Errorf("the connector in this curl command: %w", err)
+	}
+	for name := range options {
+		if isReference(name) {
+			return nil, problem.New(problem.Usage, "is a script with a variable in an option's name").WithFix("write the name itself, or " + fix)
+		}
 	}
 	return options, nil
 }
@@ -87,7 +100,11 @@ func wordText(parts []syntax.WordPart, escape *regexp.Regexp) string {
 		case *syntax.Lit:
 			text.WriteString(escape.ReplaceAllString(part.Value, "$1"))
 		case *syntax.SglQuoted:
-			text.WriteString(part.Value)
+			if part.Dollar {
+				text.WriteString(dollarEscape.ReplaceAllStringFunc(part.Value, decodeEscape))
+			} else {
+				text.WriteString(part.Value)
+			}
 		case *syntax.DblQuoted:
 			text.WriteString(wordText(part.Parts, quotedEscape))
 		default:
@@ -95,4 +112,15 @@ func wordText(parts []syntax.WordPart, escape *regexp.Regexp) string {
 		}
 	}
 	return text.String()
+}
+
+// decodeEscape returns what an escape in $'…' stands for. The shell keeps one that it does not know.
+func decodeEscape(escape string) string {
+	if escape == `\'` {
+		return "'"
+	}
+	if text, err := strconv.Unquote(`"` + escape + `"`); err == nil {
+		return text
+	}
+	return escape
 }

@@ -1,6 +1,7 @@
 package debezium
 
 import (
+	"regexp"
 	"strings"
 
 	"cdcrelay/internal/sqltext"
@@ -9,6 +10,8 @@ import (
 // maxSlotName is the length to which Postgres limits a name.
 const maxSlotName = 63
 
+var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+
 // translateSlot has the relay adopt a pgoutput slot. It cannot read another plug-in's, and then gets a slot of its own.
 func (t *translation) translateSlot() {
 	c := t.connector
@@ -16,6 +19,12 @@ func (t *translation) translateSlot() {
 		c.refuse("slot.drop.on.stop", "stopping Debezium would destroy the slot; set it to false in Debezium first")
 	}
 	slot := c.get("slot.name", "debezium")
+	if !slotName.MatchString(slot) {
+		c.refuse("slot.name", "a slot's name is up to 63 lower-case letters, digits and underscores")
+	}
+	if strings.EqualFold(c.peek("lsn.flush.mode"), "manual") || strings.EqualFold(c.peek("flush.lsn.source"), "false") {
+		t.remind("Let Debezium confirm what it sends first, by removing lsn.flush.mode and flush.lsn.source: the switch goes by its slot's position.")
+	}
 	switch plugin := strings.ToLower(c.get("plugin.name", "decoderbufs")); {
 	case plugin == "pgoutput":
 		t.set("slot", slot)

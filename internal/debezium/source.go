@@ -15,6 +15,8 @@ type source struct {
 	options Options
 	// writtenAs has an option's name in the user's file, where that differs.
 	writtenAs map[string]string
+	// implied are the options that stand for a default, and are not in the user's file.
+	implied map[string]bool
 	// Each option must end up in one of these. The ignored and the refused ones have a reason.
 	translated map[string]bool
 	ignored    map[string]string
@@ -23,7 +25,7 @@ type source struct {
 
 func newSource(label string, options Options) *source {
 	return &source{
-		label: label, options: options, writtenAs: map[string]string{},
+		label: label, options: options, writtenAs: map[string]string{}, implied: map[string]bool{},
 		translated: map[string]bool{}, ignored: map[string]string{}, refused: map[string]string{},
 	}
 }
@@ -66,7 +68,8 @@ func (s scope) get(name, byDefault string) string {
 func (s scope) choose(name string, choices ...string) string {
 	value := strings.ToLower(s.get(name, choices[0]))
 	if !slices.Contains(choices, value) {
-		s.refuse(name, "the relay supports only "+strings.Join(choices, " and "))
+		last := len(choices) - 1
+		s.refuse(name, "the relay supports only "+strings.TrimPrefix(strings.Join(choices[:last], ", ")+" and "+choices[last], " and "))
 		return choices[0]
 	}
 	return value
@@ -115,11 +118,13 @@ func (s scope) refuseRest(patterns, reason string) {
 var plausibleName = regexp.MustCompile(`^(%?[\w-]{1,60}(\.[\w-]{1,60}){1,15}|name|transforms|predicates|converters|listeners)$`)
 
 func (s *source) spell(name string) string {
+	// A password with a dot, on a line of its own, reads as an option that has no value and that nothing knows.
+	stray := s.options[name] == "" && slices.Contains([]string{unknownToDebezium, onlyTheWorkers, onlyTheServers}, s.ignored[name])
 	name = cmp.Or(s.writtenAs[name], name)
 	if start, _, salted := strings.Cut(name, ".with.salt."); salted {
 		name = start + ".with.salt" // The rest is the secret of a hash.
 	}
-	if !plausibleName.MatchString(name) {
+	if stray || !plausibleName.MatchString(name) && !quarkusQuoted.MatchString(name) {
 		name = fmt.Sprintf("(a name of %d characters)", len([]rune(name)))
 	}
 	return s.label + name

@@ -14,6 +14,8 @@ import (
 const (
 	unknownToDebezium = "Debezium up to 3.7 does not know them"
 	onlyRelease1      = "only Debezium 1 reads them, and only in place of a newer option"
+	onlyTheWorkers    = "they concern the worker, not this connector's records"
+	onlyTheServers    = "Debezium Server does not pass them to the connector, its converters or its producer"
 	notInRecords      = "they do not reach a routed record"
 )
 
@@ -83,7 +85,7 @@ func (t *translation) ignoreTheRest() {
 		}
 	}
 	c.ignoreRest("*", unknownToDebezium)
-	t.worker.ignoreRest("*", "they concern the worker, not this connector's records")
+	t.worker.ignoreRest("*", onlyTheWorkers)
 	for _, reason := range c.ignored {
 		if reason == unknownToDebezium {
 			t.remind("Check the options below that Debezium does not know. It ignores them, so the relay does too, even where they are typos.")

@@ -11,6 +11,9 @@ import (
 
 // This file handles the options that change the values of some columns.
 
+// listedPattern matches one of a list of regular expressions, in which a backslash escapes a comma.
+var listedPattern = regexp.MustCompile(`(\\.?|[^,\\])+`)
+
 // translateModes carries over the modes that depend on a column's type. Only `init` sees the types, and can tell whether they matter.
 func (t *translation) translateModes() {
 	setUnlessDefault := func(setting, option string, modes ...string) {
@@ -44,7 +47,7 @@ func (t *translation) checkColumnOptions(table sqltext.TableName, routing route.
 		if !c.has(option) {
 			continue
 		}
-		patterns, err := regexp.Compile("(?i)^(?:" + strings.Join(splitList(c.peek(option)), "|") + ")$")
+		patterns, err := regexp.Compile("(?i)^(?:" + strings.Join(splitPatterns(c.peek(option)), "|") + ")$")
 		if err != nil || javaOnly.MatchString(c.peek(option)) || isReference(c.peek(option)) {
 			c.refuse(option, "import cannot tell which columns it matches; list them by name")
 			continue
@@ -56,6 +59,14 @@ func (t *translation) checkColumnOptions(table sqltext.TableName, routing route.
 		}
 	}
 	c.ignoreRest(includeList+" column.include.list column.exclude.list column.propagate.* datatype.propagate.* "+changing, "they change no routed column")
+}
+
+func splitPatterns(list string) []string {
+	patterns := listedPattern.FindAllString(list, -1)
+	for i, pattern := range patterns {
+		patterns[i] = strings.ReplaceAll(strings.TrimSpace(pattern), `\,`, ",")
+	}
+	return patterns
 }
 
 func hasSchemas(routing route.Settings) bool {
