@@ -13,6 +13,8 @@ const (
 	IllegalTopic Cause = "illegal_topic"
 	// BadHeaders events have something other than a usable JSON object in their headers column.
 	BadHeaders Cause = "bad_headers"
+	// BadJSON events have a column from which a setting reads a member, and that holds no JSON which gives one.
+	BadJSON Cause = "bad_json"
 	// NoID events have a NULL or empty id.
 	NoID Cause = "no_id"
 	// MissingColumn events were inserted before a migration, and lack a column that routing cannot do without.

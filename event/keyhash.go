@@ -6,7 +6,7 @@ import (
 )
 
 // KeyHash lets the ledger find the events of a key without storing the key. It is the first 64 bits of the SHA-256 of the
-// key column's text, so it does not depend on --key-format. The hash is a cryptographic one because keys often come from a
+// key's text in the row, so it does not depend on --key-format. The hash is a cryptographic one because keys often come from a
 // service's users, who must not be able to choose a key that is taken for somebody else's.
 type KeyHash int64
 

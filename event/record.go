@@ -30,7 +30,7 @@ type Record struct {
 	Timestamp *time.Time
 	// Checksum covers the topic, key, value and headers, so that a replay can tell that it sends the same.
 	Checksum uint32
-	// PayloadChecksum covers the text of the key and payload columns alone, so formats, topics and headers do not change it.
+	// PayloadChecksum covers the row's key and payload alone, so formats, topics and headers do not change it.
 	PayloadChecksum uint32
 	Basis           Basis
 	KeyHash         KeyHash

@@ -20,6 +20,9 @@ func basisOf(settings Settings, columns *binding) event.Basis {
 	for _, column := range slices.Concat(columns.columnHeaders, columns.envelope) {
 		used = append(used, column.field)
 	}
+	for _, member := range columns.members {
+		used = append(used, member.document) // json and jsonb spell one value differently.
+	}
 	for _, column := range used {
 		if column.index < 0 {
 			column.Type = 0

@@ -9,7 +9,6 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/sqltext"
 )
 
 // binding says where a row has each column that the settings name, and how to write it. Rows of one layout share one.
@@ -20,6 +19,8 @@ type binding struct {
 	topic, envelopeName     []int
 	contentType             []byte
 	columnHeaders, envelope []placed
+	// members are read before anything else, and the fields above may refer to them.
+	members members
 	// hasExtras is false under the usual settings, which give addExtras nothing to do.
 	hasExtras bool
 	// replaceable are the relay's headers that a column may replace.
@@ -31,11 +32,12 @@ type binding struct {
 	basis      event.Basis
 }
 
-// field is one column of a layout. Its index is negative where there is no such column.
+// field is one column of a layout, or a member of one. Its index is negative where there is no such column.
 type field struct {
 	// Column has the name that the settings use, and the type that the row has.
 	event.Column
-	index int
+	member Member
+	index  int
 }
 
 // columnIndex returns the index of the column with this name, or -1.
@@ -45,7 +47,7 @@ func columnIndex(layout *event.Layout, name string) int {
 
 // fault says what is wrong with the column's value in a row.
 func (f field) fault(cause event.Cause, detail string) *event.Fault {
-	return &event.Fault{Cause: cause, Detail: "column " + sqltext.Identifier(f.Name) + " " + detail}
+	return &event.Fault{Cause: cause, Detail: "column " + Reference{f.Name, f.member}.quoted() + " " + detail}
 }
 
 // text is the value as Postgres prints it, or nil.
@@ -81,6 +83,13 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 		}
 		return field{Column: event.Column{Name: name, Type: layout.Columns[indexes[use]].Type}, index: indexes[use]}
 	}
+	var read members
+	findValue := func(flag string, source Reference) field {
+		if source.Member == "" {
+			return find(flag, source.Column)
+		}
+		return read.add(find(flag, source.Column), source.Member, len(layout.Columns))
+	}
 	var unwritable *problem.Error
 	withFormat := func(column field, format Format, flag string) formatted {
 		bound, refusal := r.defs.format(column, layout.Modifier(column.index), format, s.Modes, flag)
@@ -89,17 +98,17 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	}
 	place := func(flag string, placements []Placement, format Format, formatFlag string) (fields []placed) {
 		for _, placement := range placements {
-			fields = append(fields, placed{withFormat(find(flag, placement.Column), format, formatFlag), []byte(placement.Name)})
+			fields = append(fields, placed{withFormat(findValue(flag, placement.Reference()), format, formatFlag), []byte(placement.Name)})
 		}
 		return fields
 	}
 	templateIndexes := func(flag string, template []templatePart) (columns []int) {
 		for _, part := range template {
-			columns = append(columns, find(flag, part.column).index)
+			columns = append(columns, findValue(flag, part.Reference).index)
 		}
 		return columns
 	}
-	key, payload, valueFormat := find(keyFlag, s.KeyColumn), find(payloadFlag, s.PayloadColumn), s.ValueFormat
+	key, payload, valueFormat := findValue(keyFlag, s.Key()), find(payloadFlag, s.PayloadColumn), s.ValueFormat
 	if len(s.Envelope) == 0 {
 		valueFormat = valueFormat.forKeyOrValue(payload.Type, s.Modes)
 	}
@@ -107,8 +116,8 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 		id:            withFormat(find(idFlag, s.IDColumn), s.HeaderFormat, "--header-format"),
 		key:           withFormat(key, s.KeyFormat.forKeyOrValue(key.Type, s.Modes), "--key-format"),
 		payload:       withFormat(payload, valueFormat, "--value-format"),
-		eventType:     find(typeFlag, s.TypeColumn),
-		headers:       find(headersFlag, s.HeadersColumn),
+		eventType:     findValue(typeFlag, s.Type()),
+		headers:       findValue(headersFlag, s.RowHeaders()),
 		partition:     find(partitionFlag, s.PartitionColumn),
 		timestamp:     find(timestampFlag, s.TimestampColumn),
 		trace:         find(traceFlag, s.TraceColumn),
@@ -119,6 +128,7 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 		envelope:      place(envelopeFlag, s.Envelope, valueFormat, "--value-format"),
 		hasExtras:     len(s.Headers) > 0 || s.HeaderFormat != Raw || s.PartitionColumn+s.TimestampColumn+s.TraceColumn != "",
 	}
+	columns.members = read
 	if valueFormat.isJSON() {
 		columns.contentType = contentTypeOf(pgtype.JSONOID)
 	}

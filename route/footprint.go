@@ -24,10 +24,12 @@ func (f *field) tooLarge(values [][]byte) *event.Fault {
 		"holds %d bytes, and a request to Kafka holds at most %d; discard it, and have the service send a reference to the data", size, event.MaxRecordBytes))
 }
 
-// derivedBytes computes Record.Derived.
-func derivedBytes(record *event.Record, columns *binding) int {
-	values := record.Values
+// derivedBytes computes Record.Derived. The values are the row's, and then its members.
+func derivedBytes(record *event.Record, columns *binding, values [][]byte) int {
 	size := len(record.ID) + unshared(record.Key, columns.key.text(values)) + unshared(record.Value, columns.payload.text(values))
+	for _, member := range values[len(record.Values):] {
+		size += cap(member)
+	}
 	// The row's own headers are copied into a buffer of their document's size.
 	size += len(columns.headers.text(values))
 	if columns.hasExtras {

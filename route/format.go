@@ -66,6 +66,9 @@ func (all columnDefs) format(column field, modifier int32, format Format, modes 
 		return formatted{field: column}, nil
 	}
 	asText := connectfmt.NewColumn(event.ColumnDef{Column: event.Column{Type: pgtype.TextOID}}, modes)
+	if column.member != "" {
+		return formatted{column, format, asText}, nil // The column's default and NOT NULL say nothing of a member.
+	}
 	today := all.named(column.Name)
 	if column.index < 0 {
 		// The column is NULL because it did not exist, so its default and its NOT NULL did not either.

@@ -57,15 +57,15 @@ func (a *arena) take(appended []byte) []byte {
 }
 
 // appendOwnHeaders adds the headers that the relay sets itself. The id header comes first.
-func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *binding, record *event.Record) []event.Header {
-	id := columns.id.text(record.Values)
+func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *binding, record *event.Record, values [][]byte) []event.Header {
+	id := columns.id.text(values)
 	headers = append(headers,
 		event.Header{Key: idHeader, Value: id},
 		event.Header{Key: lsnHeader, Value: text.take(record.Position.LSN.Append(text))})
 	if !r.settings.CloudEvents {
 		return headers
 	}
-	eventType := columns.eventType.text(record.Values)
+	eventType := columns.eventType.text(values)
 	if len(bytes.TrimSpace(eventType)) == 0 {
 		eventType = []byte(record.Topic)
 	}

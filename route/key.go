@@ -33,5 +33,6 @@ func (s Settings) KeyInColumn(printed string, isBytea bool) (string, bool) {
 // that row. It finds the columns as Route does, and makes no record.
 func (r *Router) Identify(e event.Event) (id, key []byte, keyType uint32) {
 	columns := r.bind(&e)
-	return columns.id.text(e.Values), columns.key.text(e.Values), columns.key.Type
+	values, _ := columns.members.appendTo(e.Values) // A key that cannot be read is NULL.
+	return columns.id.text(values), columns.key.text(values), columns.key.Type
 }

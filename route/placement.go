@@ -9,14 +9,17 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/sqltext"
 )
 
-// Placement copies a column into a part of the record, under a name.
+// Placement copies a column, or a member of one, into a part of the record, under a name.
 type Placement struct {
 	Name   string `json:"name"`
 	Column string `json:"column"`
+	Member Member `json:"member,omitempty"`
 }
+
+// Reference names the value that is copied.
+func (p Placement) Reference() Reference { return Reference{p.Column, p.Member} }
 
 // placed is a Placement whose column has been found in one layout.
 type placed struct {
@@ -37,11 +40,11 @@ func ParsePlacements(text string) ([]Placement, error) {
 			return nil, problem.New(problem.Usage, "entry %d is not NAME=COLUMN", len(placements)+1).
 				WithFix("write the name that consumers see, then the column, such as tenant=tenant_id")
 		}
-		column, err := sqltext.ParseName(strings.TrimSpace(column))
+		source, err := ParseReference(column)
 		if err != nil {
 			return nil, err
 		}
-		placements = append(placements, Placement{Name: name, Column: column})
+		placements = append(placements, Placement{Name: name, Column: source.Column, Member: source.Member})
 	}
 	return placements, nil
 }
@@ -75,15 +78,15 @@ func indexFold(names [][]byte, name []byte) int {
 
 // addExtras applies the settings that most relays leave alone. It sets the record's partition and timestamp, formats the
 // id header, and adds the headers that come from other columns.
-func (b *binding) addExtras(record *event.Record, headers []event.Header) (_ []event.Header, fault *event.Fault) {
+func (b *binding) addExtras(record *event.Record, values [][]byte, headers []event.Header) (_ []event.Header, fault *event.Fault) {
 	var partitionFault, timestampFault *event.Fault
-	record.Partition, partitionFault = b.partitionOf(record.Values)
-	record.Timestamp, timestampFault = b.timestampOf(record.Values)
+	record.Partition, partitionFault = b.partitionOf(values)
+	record.Timestamp, timestampFault = b.timestampOf(values)
 	if b.id.conversion != nil {
-		headers[0].Value, fault = b.id.write(record.Values)
+		headers[0].Value, fault = b.id.write(values)
 	}
 	for _, column := range b.columnHeaders {
-		value, columnFault := column.write(record.Values)
+		value, columnFault := column.write(values)
 		fault = cmp.Or(fault, columnFault)
 		switch replaceable := indexFold(b.replaceable, column.name); {
 		case value == nil && column.format == Raw:
@@ -93,5 +96,5 @@ func (b *binding) addExtras(record *event.Record, headers []event.Header) (_ []e
 			headers = setHeader(headers, b.replaceable[replaceable], value)
 		}
 	}
-	return appendTraceHeaders(headers, b.trace.text(record.Values)), cmp.Or(fault, partitionFault, timestampFault)
+	return appendTraceHeaders(headers, b.trace.text(values)), cmp.Or(fault, partitionFault, timestampFault)
 }

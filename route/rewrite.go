@@ -57,7 +57,7 @@ func (w *rewrite) apply(name string) string {
 func fill(template []templatePart, columns []int, values [][]byte) string {
 	var filled strings.Builder
 	for i, part := range template {
-		if part.column == "" {
+		if part.Column == "" {
 			filled.WriteString(part.text)
 		} else {
 			filled.Write(field{index: columns[i]}.text(values))

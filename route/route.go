@@ -24,6 +24,7 @@ type Router struct {
 	plans     map[*event.Layout]*plan
 	topics    map[string]string
 	scratch   []byte
+	mask      []byte
 	checksums event.Checksummer
 
 	defs         columnDefs
@@ -63,6 +64,10 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 		return nil, fmt.Errorf("event %s has %d values for %d columns", e.Position, len(e.Values), len(e.Layout.Columns))
 	}
 	columns := r.bind(&e)
+	values, memberFault := columns.members.appendTo(e.Values)
+	if r.mask != nil {
+		values = columns.masked(values, r.mask)
+	}
 	// A single allocation holds the record, its own headers and their text.
 	block := &struct {
 		record  event.Record
@@ -71,27 +76,28 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	}{}
 	record := &block.record
 	record.Event = e
-	record.ID = string(columns.id.text(e.Values))
+	record.ID = string(columns.id.text(values))
 
 	var topicFault, idFault, keyFault, valueFault, extrasFault, headersFault *event.Fault
 	if record.ID == "" {
 		idFault = columns.id.fault(event.NoID, "is NULL or empty; insert the event again with an id, and discard this one")
 	}
-	record.Topic, topicFault = r.topic(columns, e.Values)
-	record.Key, keyFault = columns.key.write(e.Values)
-	record.Value, valueFault = r.value(columns, e.Values)
-	own := r.appendOwnHeaders(block.headers[:0], block.text[:0], columns, record)
+	record.Topic, topicFault = r.topic(columns, values, memberFault)
+	record.Key, keyFault = columns.key.write(values)
+	record.Value, valueFault = r.value(columns, values)
+	own := r.appendOwnHeaders(block.headers[:0], block.text[:0], columns, record, values)
 	if columns.hasExtras {
-		own, extrasFault = columns.addExtras(record, own)
+		own, extrasFault = columns.addExtras(record, values, own)
 	}
-	record.Headers, headersFault = appendRowHeaders(own, r.settings.Headers, columns.headers, e.Values)
-	if r.settings.CloudEvents && headersFault == nil && (columns.hasExtras || columns.headers.text(e.Values) != nil) {
+	record.Headers, headersFault = appendRowHeaders(own, r.settings.Headers, columns.headers, values)
+	if r.settings.CloudEvents && headersFault == nil && (columns.hasExtras || columns.headers.text(values) != nil) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
-	record.Fault = cmp.Or(topicFault, columns.fault, idFault, keyFault, valueFault, extrasFault, headersFault)
-	key := columns.key.text(e.Values)
+	// The topic's fault comes first, because its cause is what keeps a bad name from reaching Kafka.
+	record.Fault = cmp.Or(topicFault, columns.fault, memberFault, idFault, keyFault, valueFault, extrasFault, headersFault)
+	key := columns.key.text(values)
 	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(key)
-	record.PayloadChecksum, record.Basis = event.PayloadChecksum(key, columns.payload.text(e.Values)), columns.basis
-	record.Derived = derivedBytes(record, columns)
+	record.PayloadChecksum, record.Basis = event.PayloadChecksum(key, columns.payload.text(values)), columns.basis
+	record.Derived = derivedBytes(record, columns, values)
 	return record, nil
 }

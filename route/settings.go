@@ -23,6 +23,10 @@ type Settings struct {
 	TypeColumn    string `json:"type_column"`
 	HeadersColumn string `json:"headers_column"`
 	CloudEvents   bool   `json:"cloudevents"`
+	// KeyMember, TypeMember and HeadersMember are set where only a member of that column is meant.
+	KeyMember     Member `json:"key_member,omitempty"`
+	TypeMember    Member `json:"type_member,omitempty"`
+	HeadersMember Member `json:"headers_member,omitempty"`
 	// Source is ce_source. Empty means the relay's UUID as a URN.
 	Source string `json:"ce_source"`
 	// Headers are columns copied into headers, in order.
@@ -50,6 +54,15 @@ type Settings struct {
 	// Modes apply to every format but Raw.
 	Modes connectfmt.Modes `json:"modes,omitzero"`
 }
+
+// Key says where a row has its key.
+func (s Settings) Key() Reference { return Reference{s.KeyColumn, s.KeyMember} }
+
+// Type says where a row has its type.
+func (s Settings) Type() Reference { return Reference{s.TypeColumn, s.TypeMember} }
+
+// RowHeaders says where a row has its object of headers.
+func (s Settings) RowHeaders() Reference { return Reference{s.HeadersColumn, s.HeadersMember} }
 
 // Equal reports whether both route every row alike.
 func (s Settings) Equal(other Settings) bool {
@@ -88,7 +101,7 @@ func (s Settings) TopicPattern() *regexp.Regexp {
 	}
 	var pattern strings.Builder
 	for _, part := range parts {
-		if part.column != "" {
+		if part.Column != "" {
 			pattern.WriteString(`[a-zA-Z0-9._-]*`)
 		} else {
 			pattern.WriteString(regexp.QuoteMeta(part.text))

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,7 +9,6 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
-	"cdcrelay/internal/sqltext"
 )
 
 const (
@@ -18,8 +18,11 @@ const (
 	maxCachedTopics = 4096
 )
 
-// templatePart is constant text or, where column is set, that column's placeholder.
-type templatePart struct{ text, column string }
+// templatePart is constant text or, where Column is set, a placeholder.
+type templatePart struct {
+	text string
+	Reference
+}
 
 func parseTemplate(template string) ([]templatePart, error) {
 	refuse := func(reason string) ([]templatePart, error) {
@@ -46,11 +49,14 @@ func parseTemplate(template string) ([]templatePart, error) {
 		if !closed || strings.Contains(name, "{") {
 			return refuse("has a { without its }")
 		}
-		column, err := sqltext.ParseName(name)
+		source, err := ParseReference(name)
 		if err != nil {
+			if advised, ok := errors.AsType[*problem.Error](err); ok {
+				return nil, problem.New(problem.Usage, "in the topic template, %s", advised.Cause).WithFix("%s", advised.Fix)
+			}
 			return refuse("has braces without a usable column: " + err.Error())
 		}
-		parts = append(parts, templatePart{text: "{" + column + "}", column: column})
+		parts = append(parts, templatePart{text: "{" + source.Column + string(source.Member) + "}", Reference: source})
 		hasColumns, rest = true, after
 	}
 	if !hasColumns || constant.Len() > maxTopicLength {
@@ -86,20 +92,23 @@ func topicFlaw(name string) string {
 }
 
 // topic fills in the template and checks the result. Good names are cached, so that the usual row allocates no string.
-func (r *Router) topic(columns *binding, values [][]byte) (string, *event.Fault) {
-	name, nullColumn := r.scratch[:0], ""
-	for i, part := range r.template {
-		if part.column != "" {
+// memberFault says why a member of the row could not be read, if one could not.
+func (r *Router) topic(columns *binding, values [][]byte, memberFault *event.Fault) (string, *event.Fault) {
+	name := r.scratch[:0]
+	var null *Reference
+	for i := range r.template {
+		part := &r.template[i]
+		if part.Column != "" {
 			if value := (field{index: columns.topic[i]}).text(values); value != nil {
 				name = append(name, value[:min(len(value), maxIllegalTopic+utf8.UTFMax)]...)
 				continue
 			}
-			nullColumn = part.column
+			null = &part.Reference
 		}
 		name = append(name, part.text...)
 	}
 	r.scratch = name
-	if r.rewrite != nil && nullColumn == "" {
+	if r.rewrite != nil && null == nil {
 		name = []byte(r.rewrite.apply(fill(r.template, columns.topic, values)))
 	}
 	if topic, cached := r.topics[string(name)]; cached {
@@ -107,10 +116,13 @@ func (r *Router) topic(columns *binding, values [][]byte) (string, *event.Fault)
 	}
 	topic := string(name)
 	if flaw := topicFlaw(topic); flaw != "" {
-		if nullColumn != "" {
-			flaw = "needs column " + sqltext.Identifier(nullColumn) + ", which is NULL"
+		if null != nil {
+			flaw = "needs column " + null.quoted() + ", which is NULL"
 		}
 		detail := "the topic " + flaw + "; change --topic and retry the event, or discard it"
+		if null != nil && null.Member != "" && memberFault != nil {
+			detail = memberFault.Detail
+		}
 		return clip(topic, maxIllegalTopic), &event.Fault{Cause: event.IllegalTopic, Detail: detail}
 	}
 	if reason := r.forbidden(topic); reason != "" {

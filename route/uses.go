@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"cdcrelay/internal/sqltext"
 )
 
 // These are the flags that name columns.
@@ -29,13 +27,19 @@ type ColumnUse struct {
 	Name, Flag string
 	// Optional is set for a column that is used only where the table has it.
 	Optional bool
-	// member tells apart the columns of a flag that names several.
-	member string
+	// Member is set if only that member of the column is read.
+	Member Member
+	// label tells apart the columns of a flag that names several.
+	label string
 }
 
-// role says what the column is used for. It stays the same when the setting moves to another column.
+// Reference names the value that is read.
+func (u ColumnUse) Reference() Reference { return Reference{u.Name, u.Member} }
+
+// role says what the column is used for. It stays the same when the setting moves to another column, but not when it moves
+// to another member: a column that held the key cannot stand in for one that holds a document with the key.
 func (u ColumnUse) role() string {
-	return strings.TrimSpace(u.Flag + " " + u.member)
+	return strings.TrimSpace(u.Flag+" "+u.label) + string(u.Member)
 }
 
 // RequiredColumns lists, once each, the columns that the table must have.
@@ -56,47 +60,49 @@ func (s Settings) Required() []ColumnUse {
 
 // Uses lists each use of a column.
 func (s Settings) Uses() []ColumnUse {
-	uses := []ColumnUse{{Name: s.IDColumn, Flag: idFlag}, {Name: s.KeyColumn, Flag: keyFlag}, {Name: s.PayloadColumn, Flag: payloadFlag}}
+	uses := []ColumnUse{
+		{Name: s.IDColumn, Flag: idFlag}, {Name: s.KeyColumn, Member: s.KeyMember, Flag: keyFlag}, {Name: s.PayloadColumn, Flag: payloadFlag},
+	}
 	uses = append(uses, templateUses(s.Topic, topicFlag)...)
 	for _, header := range s.Headers {
-		uses = append(uses, ColumnUse{Name: header.Column, Flag: headerFlag, member: header.Name})
+		uses = append(uses, ColumnUse{Name: header.Column, Member: header.Member, Flag: headerFlag, label: header.Name})
 	}
-	for _, member := range s.Envelope {
-		uses = append(uses, ColumnUse{Name: member.Column, Flag: envelopeFlag, member: member.Name})
+	for _, placement := range s.Envelope {
+		uses = append(uses, ColumnUse{Name: placement.Column, Member: placement.Member, Flag: envelopeFlag, label: placement.Name})
 	}
 	uses = append(uses, templateUses(s.EnvelopeName, envelopeNameFlag)...)
 	uses = append(uses,
 		ColumnUse{Name: s.PartitionColumn, Flag: partitionFlag},
 		ColumnUse{Name: s.TimestampColumn, Flag: timestampFlag},
-		ColumnUse{Name: s.TypeColumn, Flag: typeFlag, Optional: true},
-		ColumnUse{Name: s.HeadersColumn, Flag: headersFlag, Optional: true},
+		ColumnUse{Name: s.TypeColumn, Member: s.TypeMember, Flag: typeFlag, Optional: true},
+		ColumnUse{Name: s.HeadersColumn, Member: s.HeadersMember, Flag: headersFlag, Optional: true},
 		ColumnUse{Name: s.TraceColumn, Flag: traceFlag, Optional: true})
 	return slices.DeleteFunc(uses, func(use ColumnUse) bool { return use.Name == "" })
 }
 
 func templateUses(template, flag string) (uses []ColumnUse) {
 	parts, _ := parseTemplate(template) // New reports a bad template. Here it has no columns.
-	constant := rewriteTemplate(template, func(string) string { return "" })
+	constant := rewriteTemplate(template, func(Reference) string { return "" })
 	for _, part := range parts {
-		if part.column != "" {
-			uses = append(uses, ColumnUse{Name: part.column, Flag: flag, member: constant + " " + strconv.Itoa(len(uses)+1)})
+		if part.Column != "" {
+			uses = append(uses, ColumnUse{Name: part.Column, Member: part.Member, Flag: flag, label: constant + " " + strconv.Itoa(len(uses)+1)})
 		}
 	}
 	return uses
 }
 
 // rewriteTemplate replaces what stands in each pair of braces.
-func rewriteTemplate(template string, replace func(column string) string) string {
+func rewriteTemplate(template string, replace func(Reference) string) string {
 	parts, err := parseTemplate(template)
 	if err != nil {
 		return template
 	}
 	var text strings.Builder
 	for _, part := range parts {
-		if part.column == "" {
+		if part.Column == "" {
 			text.WriteString(part.text)
 		} else {
-			text.WriteString("{" + replace(part.column) + "}")
+			text.WriteString("{" + replace(part.Reference) + "}")
 		}
 	}
 	return text.String()
@@ -113,12 +119,13 @@ func (s Settings) Renamed(rename func(column string) string) Settings {
 		}
 	}
 	for _, template := range []*string{&s.Topic, &s.EnvelopeName} {
-		*template = rewriteTemplate(*template, func(column string) string { return sqltext.Identifier(rename(column)) })
+		*template = rewriteTemplate(*template, func(r Reference) string { return Reference{rename(r.Column), r.Member}.quoted() })
 	}
 	for _, placements := range []*[]Placement{&s.Headers, &s.Envelope} {
 		var renamed []Placement
 		for _, placement := range *placements {
-			renamed = append(renamed, Placement{Name: placement.Name, Column: rename(placement.Column)})
+			placement.Column = rename(placement.Column)
+			renamed = append(renamed, placement)
 		}
 		*placements = renamed
 	}

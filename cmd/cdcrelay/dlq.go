@@ -27,7 +27,7 @@ does the sending.`,
 }
 
 var parkingCauses = []event.Cause{
-	event.TooLarge, event.IllegalTopic, event.BadHeaders, event.NoID, event.BadPartition, event.BadTimestamp,
+	event.TooLarge, event.IllegalTopic, event.BadHeaders, event.BadJSON, event.NoID, event.BadPartition, event.BadTimestamp,
 	event.MissingColumn, event.Invalid, event.TopicMissing, event.TopicDenied,
 	event.TooManyTopics, event.Held,
 }

@@ -91,16 +91,16 @@ func traceKey(cmd *cobra.Command, app *app, output *output, query store.KeyQuery
 	switch {
 	case trace.NotOfType != "":
 		return problem.New(problem.Setup, "the key is not a valid %s, and the ledger has no event with it", trace.NotOfType).
-			WithFix("give the value as the column %q has it", head.Routing.KeyColumn)
+			WithFix("give the value as the column %q has it", head.Routing.Key())
 	case trace.Unsearched.InSlot:
-		return problem.New(problem.Setup, "no event has this key in the column %q so far, but the relay is not up to date", head.Routing.KeyColumn).
+		return problem.New(problem.Setup, "no event has this key in the column %q so far, but the relay is not up to date", head.Routing.Key()).
 			WithFix(catchUpFix)
 	case trace.Unsearched != store.Unsearched{}:
-		return problem.New(problem.Setup, "no event was found with this key in the column %q, but not every event could be searched", head.Routing.KeyColumn).
+		return problem.New(problem.Setup, "no event was found with this key in the column %q, but not every event could be searched", head.Routing.Key()).
 			WithFix("trace an event by its id, or look for the key in the topics")
 	}
 	return problem.New(problem.Setup, "neither the outbox nor the ledger has an event with this key").
-		WithFix("give the value as the column %q has it, and check --database-url and --slot", head.Routing.KeyColumn)
+		WithFix("give the value as the column %q has it, and check --database-url and --slot", head.Routing.Key())
 }
 
 func printTrace(w io.Writer, trace store.TraceResult) {

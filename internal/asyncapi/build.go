@@ -89,7 +89,8 @@ func (d Document) channelFor(topic string, routing route.Settings) channel {
 		Bindings: bindings{kafkaBinding{Version: bindingVersion}},
 	}
 	added.Address = placeholder.ReplaceAllStringFunc(topic, func(braced string) string {
-		column := strings.Trim(braced, `{}" `)
+		source, _ := route.ParseReference(strings.Trim(braced, "{}")) // The settings have been checked.
+		column := source.String()
 		name := unfitInName.ReplaceAllString(idFor(column), "_")
 		added.Parameters[name] = parameter{"The outbox's column " + column + "."}
 		return "{" + name + "}"
@@ -118,7 +119,7 @@ func describeMessage(routing route.Settings, eventType string, seen kind, column
 		described.ContentType = contentTypes[0]
 	}
 	if routing.KeyColumn != "" {
-		described.Bindings.Kafka.Key = new(text("The outbox's column " + routing.KeyColumn + "."))
+		described.Bindings.Kafka.Key = new(text("The outbox's column " + routing.Key().String() + "."))
 	}
 	return described
 }
@@ -135,7 +136,7 @@ func describeHeaders(routing route.Settings, eventType string, sampled set) sche
 		sometimes[name] = text("Set by the service.")
 	}
 	for _, header := range routing.Headers {
-		sometimes[header.Name] = text("The outbox's column " + header.Column + ", unless it is NULL.")
+		sometimes[header.Name] = text("The outbox's column " + header.Reference().String() + ", unless it is NULL.")
 	}
 	sometimes["replay"] = text("Present on a copy that a replay sent.")
 	if routing.CloudEvents {

@@ -75,18 +75,28 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store, cfg config.Conf
 	if s.router, err = cfg.NewRouter(""); err != nil {
 		return err
 	}
-	s.private = []string{routing.IDColumn, routing.KeyColumn, routing.PayloadColumn}
+	s.router.Mask(hidden)
 	used := append(routing.RequiredColumns(), routing.TypeColumn, routing.HeadersColumn, routing.TraceColumn)
-	layout, err := ledger.SampleEvenly(ctx, table, percent, used, s.private, s.add)
+	layout, err := ledger.SampleEvenly(ctx, table, percent, used, privateColumns(routing), s.add)
 	if err != nil {
 		return err
 	}
 	// A row without values shows the content type that the payload column gives by itself.
-	blank, err := s.route(event.Event{Layout: layout, Values: make([][]byte, len(layout.Columns))})
+	blank, err := s.router.Route(event.Event{Layout: layout, Values: make([][]byte, len(layout.Columns))})
 	if err == nil {
 		s.contentType = shownHeader(blank, "content-type")
 	}
 	return err
+}
+
+// privateColumns lists the columns that need not leave the database, because they give only the id, the key or the payload.
+func privateColumns(routing route.Settings) []string {
+	private := []route.Reference{{Column: routing.IDColumn}, routing.Key(), {Column: routing.PayloadColumn}}
+	return slices.DeleteFunc([]string{routing.IDColumn, routing.KeyColumn, routing.PayloadColumn}, func(column string) bool {
+		return slices.ContainsFunc(routing.Uses(), func(use route.ColumnUse) bool {
+			return use.Name == column && !slices.Contains(private, use.Reference())
+		})
+	})
 }
 
 // withoutConversions keeps the settings that decide a record's topic, type, content type and header names.
@@ -95,6 +105,7 @@ func withoutConversions(given route.Settings) route.Settings {
 		Topic: given.Topic, TopicRegex: given.TopicRegex, TopicReplacement: given.TopicReplacement,
 		IDColumn: given.IDColumn, KeyColumn: given.KeyColumn, PayloadColumn: given.PayloadColumn, TypeColumn: given.TypeColumn,
 		HeadersColumn: given.HeadersColumn, TraceColumn: given.TraceColumn, ValueFormat: given.ValueFormat,
+		KeyMember: given.KeyMember, TypeMember: given.TypeMember, HeadersMember: given.HeadersMember,
 		CloudEvents: true, // Its headers tell the type and the content type.
 	}
 	if given.CloudEvents { // Only then can one of them replace those two.
@@ -111,23 +122,16 @@ type sampler struct {
 	Sample
 	template string
 	router   *route.Router
-	private  []string
 	names    int
 }
 
-func (s *sampler) route(row event.Event) (*event.Record, error) {
-	for i, column := range row.Layout.Columns {
-		if slices.Contains(s.private, column.Name) {
-			row.Values[i] = []byte(hidden)
-		}
-	}
-	return s.router.Route(row)
-}
-
 func (s *sampler) add(row event.Event) error {
-	record, err := s.route(row)
+	record, err := s.router.Route(row)
 	if err != nil {
 		return err
+	}
+	if record.Fault != nil && record.Fault.Cause == event.BadJSON {
+		return nil
 	}
 	topic := record.Topic
 	if strings.Contains(topic, hidden) {

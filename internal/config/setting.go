@@ -6,6 +6,7 @@ import (
 
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/route"
 )
 
 // setting describes one setting. Its flag, its variable and its YAML key all follow from the name.
@@ -65,14 +66,32 @@ func offByDefault(name, usage string, field func(*Config) *bool) setting {
 // column is a setting that names a column of the outbox.
 func column(name, byDefault string, shape shape, usage string, field func(*Config) *string) setting {
 	apply := func(c *Config, text string) (err error) {
-		// Env files and Windows shells pass '' on with its quotes.
-		if shape == clearable && (text == "" || text == "''" || text == `""`) {
+		if shape == clearable && isCleared(text) {
 			return nil
 		}
 		*field(c), err = sqltext.ParseName(text)
 		return err
 	}
 	return setting{name: name, byDefault: byDefault, usage: usage, shape: shape, apply: apply}
+}
+
+// columnOrMember is a setting that names a column or a member of one, or nothing.
+func columnOrMember(name, byDefault, usage string, fields func(*route.Settings) (*string, *route.Member)) setting {
+	apply := func(c *Config, text string) error {
+		if isCleared(text) {
+			return nil
+		}
+		source, err := route.ParseReference(text)
+		column, member := fields(&c.Routing)
+		*column, *member = source.Column, source.Member
+		return err
+	}
+	return setting{name: name, byDefault: byDefault, usage: usage, shape: clearable, apply: apply}
+}
+
+// isCleared reports whether a value is empty. Env files and Windows shells pass an empty string on with its quotes.
+func isCleared(text string) bool {
+	return text == "" || text == "''" || text == `""`
 }
 
 // path is a setting that names a file with a secret or a certificate. The file is not read here.

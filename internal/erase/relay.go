@@ -63,7 +63,7 @@ func sharingSlots(ctx context.Context, reader *store.Store, cfg config.Config) (
 
 // openRelays reads the heads and the catalog. The relay of --slot comes first.
 func (e *eraser) openRelays(ctx context.Context, stores map[string]*store.Store) ([]*relay, error) {
-	own, err := e.openRelay(ctx, e.cfg.Slot, stores[e.cfg.Slot], "")
+	own, err := e.openRelay(ctx, e.cfg.Slot, stores[e.cfg.Slot], route.Reference{})
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (e *eraser) openRelays(ctx context.Context, stores map[string]*store.Store)
 		if slot == own.slot {
 			continue
 		}
-		other, err := e.openRelay(ctx, slot, stores[slot], own.settings.KeyColumn)
+		other, err := e.openRelay(ctx, slot, stores[slot], own.settings.Key())
 		if err != nil {
 			return nil, err
 		}
@@ -81,8 +81,8 @@ func (e *eraser) openRelays(ctx context.Context, stores map[string]*store.Store)
 	return relays, nil
 }
 
-// openRelay goes by the relay's own key column if keyColumn is "".
-func (e *eraser) openRelay(ctx context.Context, slot string, ledger *store.Store, keyColumn string) (_ *relay, err error) {
+// openRelay goes by the relay's own key if source is the zero value.
+func (e *eraser) openRelay(ctx context.Context, slot string, ledger *store.Store, source route.Reference) (_ *relay, err error) {
 	r := &relay{slot: slot, cfg: e.cfg, ledger: ledger, key: key{text: e.Key, typed: e.Key}}
 	r.cfg.Slot = slot
 	if r.head, err = preflight.RequireHead(ctx, ledger, r.cfg); err != nil {
@@ -94,8 +94,8 @@ func (e *eraser) openRelay(ctx context.Context, slot string, ledger *store.Store
 	if err := r.readSettings(ctx); err != nil {
 		return nil, err
 	}
-	if keyColumn != "" {
-		r.settings.KeyColumn = keyColumn
+	if source.Column != "" {
+		r.settings.KeyColumn, r.settings.KeyMember = source.Column, source.Member
 	}
 	if r.settings.KeyColumn == "" {
 		return nil, problem.New(problem.Usage, "this relay's events have no key, because it runs without --key-column").
@@ -145,7 +145,7 @@ func (r *relay) openTables(ctx context.Context) error {
 				WithFix("start that relay once with --id-column and --key-column as they are today, and run this again")
 		}
 	}
-	rows, err := r.ledger.KeyRowsOf(ctx, r.outbox, idColumn, keyColumn, r.key.typed)
+	rows, err := r.ledger.KeyRowsOf(ctx, r.outbox, idColumn, r.settings.Key(), r.key.typed)
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (r *relay) openTables(ctx context.Context) error {
 		if err := r.ledger.CheckReadable(ctx, detached); err != nil {
 			return err
 		}
-		rows, err := r.ledger.DetachedKeyRows(ctx, detached, r.outbox, idColumn, keyColumn, r.key.text)
+		rows, err := r.ledger.DetachedKeyRows(ctx, detached, r.outbox, idColumn, r.settings.Key(), r.key.text)
 		if err != nil {
 			return err
 		}
@@ -179,13 +179,16 @@ func (r *relay) openTables(ctx context.Context) error {
 }
 
 // hashedKeyColumn reports whether the hashes in a ledger entry are of the key's column. They are not if the relay was keyed
-// by another column that still exists. There, the same value stands for somebody else.
+// by another member, or by another column that still exists. There, the same value stands for somebody else.
 func (r *relay) hashedKeyColumn(seq int64) bool {
 	at := slices.IndexFunc(r.routings, func(routing store.PastRouting) bool { return routing.AfterSeq < seq })
 	if at < 0 {
 		return true
 	}
 	then := r.routings[at]
+	if then.Settings.KeyMember != r.settings.KeyMember {
+		return false
+	}
 	today := then.Settings.KeyColumn
 	if number := then.History.Number(today); number > 0 && then.History.Table == r.history.Table && then.History.SystemID == r.history.SystemID {
 		today = r.history.Name(number)

@@ -11,7 +11,7 @@ import (
 // Result is what was erased, or in a dry run what would be. It never holds the key.
 type Result struct {
 	DryRun bool `json:"dry_run"`
-	// KeyColumn is the column in which the key was looked for.
+	// KeyColumn is the column, or the member of one, in which the key was looked for.
 	KeyColumn string `json:"key_column"`
 	// NotOfType is that column's type, if the key is no value of it. Copies from before a change of type are searched all the same.
 	NotOfType string `json:"not_of_type,omitempty"`
@@ -68,7 +68,7 @@ func (r Result) Found() bool {
 }
 
 func resultOf(searches []*search, dryRun bool) Result {
-	result := Result{DryRun: dryRun, KeyColumn: searches[0].settings.KeyColumn, Tables: []TableResult{}}
+	result := Result{DryRun: dryRun, KeyColumn: searches[0].settings.Key().String(), Tables: []TableResult{}}
 	if own := searches[0]; len(own.tables) > 0 && !own.tables[0].Fits() {
 		result.NotOfType = own.key.baseType
 	}

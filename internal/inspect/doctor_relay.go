@@ -204,7 +204,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var sampled, faulty, huge int
+	var sampled, faulty, keyed, huge int
 	var fault *event.Fault
 	visit := func(row event.Event) error {
 		record, err := router.Route(row)
@@ -215,12 +215,15 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 			faulty, fault = faulty+1, record.Fault
 			return nil
 		}
+		if record.KeyHash != event.NoKeyHash {
+			keyed++
+		}
 		need := d.needs[record.Topic]
 		d.needs[record.Topic] = topicNeed{largest: max(need.largest, record.WireSize()), keyless: need.keyless || record.Key == nil}
 		return nil
 	}
 	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
-		sampled, faulty = 0, 0
+		sampled, faulty, keyed = 0, 0, 0
 		huge, err = reader.SampleNewest(ctx, d.Table, visit)
 		return err
 	})
@@ -230,6 +233,11 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	}
 	if fault != nil {
 		d.note(Warning, fmt.Sprintf("%d of %d sampled rows cannot be sent (%s)", faulty, sampled, fault.Cause), fault.Detail)
+	}
+	// A misspelt column is refused, but a misspelt member is only NULL.
+	if key := d.cfg.Routing.Key(); key.Member != "" && sampled > faulty && keyed == 0 {
+		d.note(Warning, fmt.Sprintf("no sampled row has %s, so their records get no key, and keep no order", key),
+			"check the member's spelling and letter case in --key-column")
 	}
 	return fmt.Sprintf("no sampled row is unfit to send (rows: %d, topics: %d)", sampled, len(d.needs)), err
 }

@@ -80,7 +80,9 @@ func (w *ledgerWriter) restorePage(ctx context.Context, state *checkpoint.State,
 			fault.Cause = event.Held
 		}
 		if record.Topic != parked.Topic || !bytes.Equal(record.Key, parked.Key) || (record.Key == nil) != (parked.Key == nil) {
-			moved = append(moved, &event.Record{Event: event.Event{Position: record.Position}, Topic: record.Topic, Key: bytes.Clone(record.Key)})
+			moved = append(moved, &event.Record{
+				Event: event.Event{Position: record.Position}, Topic: record.Topic, Key: bytes.Clone(record.Key), KeyHash: record.KeyHash,
+			})
 		}
 		state.Restore(record, &fault)
 		next = parked.Position.Successor()

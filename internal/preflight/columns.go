@@ -135,7 +135,8 @@ func (o *Outbox) CheckLayout(cfg config.Config, layout *event.Layout, at event.P
 func renamedColumn(table *replication.Table, use route.ColumnUse, today string) error {
 	refusal := problem.New(problem.Setup, "the column %q of %s, which %s names, has been renamed to %q", use.Name, table.Name, use.Flag, today)
 	if use.Optional {
-		return refusal.WithFix("pass %[1]s %[2]s, or %[1]s '' to do without the column", use.Flag, sqltext.Literal(today))
+		return refusal.WithFix("pass %[1]s %[2]s, or %[1]s '' to do without the column", use.Flag,
+			sqltext.Literal(route.Reference{Column: today, Member: use.Member}.String()))
 	}
 	return refusal.WithFix("change %q to %q in %s; the events that are waiting will then be delivered", use.Name, today, use.Flag)
 }

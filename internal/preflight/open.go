@@ -5,6 +5,7 @@ package preflight
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"cdcrelay/event"
@@ -14,6 +15,7 @@ import (
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
+	"cdcrelay/route"
 )
 
 // Outbox is what Postgres says about one relay that `init` has made, and about the table that its settings name today.
@@ -150,6 +152,10 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable,
 		}
 	}
 
+	if err := checkMembers(routing, table); err != nil {
+		return store.OutboxTable{}, err
+	}
+
 	id := table.Column(routing.IDColumn)
 	rows := store.OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
 	switch {
@@ -180,9 +186,27 @@ func (u columnUse) check(table *replication.Table) error {
 	return nil
 }
 
+// documentTypes are the types of column that can have members, as replication.Column.BaseType spells them.
+var documentTypes = []string{"json", "jsonb", "text", "character varying", "bpchar"}
+
+// checkMembers refuses to read a member from a column that cannot hold JSON, since that would park every event.
+func checkMembers(routing route.Settings, table *replication.Table) error {
+	for _, use := range routing.Uses() {
+		if column := table.Column(use.Name); use.Member != "" && column != nil && !slices.Contains(documentTypes, column.BaseType) {
+			return problem.New(problem.Setup, "%s names %s, but the column %q of %s is of type %s", use.Flag, use.Reference(), use.Name, table.Name, column.BaseType).
+				WithFix("name a member of a json, jsonb or text column, or the column alone")
+		}
+	}
+	return nil
+}
+
 func missingColumn(table *replication.Table, name, flag string) error {
+	var hint string
+	if strings.Contains(name, "->") {
+		hint = ". For a member of a JSON column, write COLUMN->>MEMBER, without quotes around the whole; only the key, the type, the topic, headers and the envelope can be members"
+	}
 	return problem.New(problem.Setup, "the table %s has no column %q, which --%s needs", table.Name, name, flag).
-		WithFix("set --%s to use its columns: %s", flag, streamedColumns(table))
+		WithFix("set --%s to use its columns: %s%s", flag, streamedColumns(table), hint)
 }
 
 // streamedColumns lists the columns that a setting may name.

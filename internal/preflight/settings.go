@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -41,9 +42,15 @@ func (c Columns) SettingsChanges(head *store.Head, cfg config.Config) (changes [
 
 // byFlag gives each setting's value as JSON. It goes by the form in which the head stores them, so that none is left out.
 func byFlag(routing route.Settings, exactlyOnce bool) map[string]string {
+	// A member has no flag of its own.
+	routing.KeyColumn, routing.TypeColumn, routing.HeadersColumn = routing.Key().String(), routing.Type().String(), routing.RowHeaders().String()
+	routing.KeyMember, routing.TypeMember, routing.HeadersMember = "", "", ""
 	var fields map[string]json.RawMessage
-	encoded, _ := json.Marshal(routing) // Settings holds only text, booleans, and lists and structs of those.
-	_ = json.Unmarshal(encoded, &fields)
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // The values are shown, and have arrows.
+	_ = encoder.Encode(routing)  // Settings holds only text, booleans, and lists and structs of those.
+	_ = json.Unmarshal(encoded.Bytes(), &fields)
 	var modes map[string]json.RawMessage
 	_ = json.Unmarshal(fields["modes"], &modes) // They are absent if all are the default.
 	delete(fields, "modes")

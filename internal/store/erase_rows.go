@@ -14,6 +14,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
+	"cdcrelay/route"
 )
 
 // ErrRowsLocked means that another session holds a lock on rows that are to be deleted.
@@ -24,34 +25,34 @@ type KeyRows struct {
 	// Key is the key as Postgres prints it in this table.
 	Key string
 
-	conn      *pgx.Conn
-	rows      OutboxTable
-	keyColumn string
-	// condition holds for a row o whose key is $2. It is "" if the column cannot hold the key.
+	conn   *pgx.Conn
+	rows   OutboxTable
+	source route.Reference
+	// condition is that of keyCondition.
 	condition string
 }
 
 // KeyRowsOf prepares the search for a key, which may be in any spelling that the column's type reads. Call it outside a
 // transaction. The table must have both columns.
-func (s *Store) KeyRowsOf(ctx context.Context, table *replication.Table, idColumn, keyColumn, typed string) (_ *KeyRows, err error) {
+func (s *Store) KeyRowsOf(ctx context.Context, table *replication.Table, idColumn string, source route.Reference, typed string) (_ *KeyRows, err error) {
 	id := table.Column(idColumn)
-	k := &KeyRows{conn: s.conn, keyColumn: keyColumn, rows: OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}}
-	k.Key, k.condition, err = s.keyCondition(ctx, table, keyColumn, typed)
+	k := &KeyRows{conn: s.conn, source: source, rows: OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}}
+	k.Key, k.condition, err = s.keyCondition(ctx, table, source, typed)
 	return k, err
 }
 
 // DetachedKeyRows is KeyRowsOf for a former partition, whose columns have the names and types that they had when it left.
 // It returns nil if the table lacks either column.
-func (s *Store) DetachedKeyRows(ctx context.Context, detached DetachedTable, outbox *replication.Table, idColumn, keyColumn, key string) (*KeyRows, error) {
-	today := outbox.Column(keyColumn)
-	idColumn, keyColumn = detached.column(outbox, *outbox.Column(idColumn)), detached.column(outbox, *today)
+func (s *Store) DetachedKeyRows(ctx context.Context, detached DetachedTable, outbox *replication.Table, idColumn string, source route.Reference, key string) (*KeyRows, error) {
+	today := outbox.Column(source.Column)
+	idColumn, source.Column = detached.column(outbox, *outbox.Column(idColumn)), detached.column(outbox, *today)
 	table, err := replication.InspectTable(ctx, s.conn, detached.Name)
-	if err != nil || table == nil || table.Column(idColumn) == nil || table.Column(keyColumn) == nil {
+	if err != nil || table == nil || table.Column(idColumn) == nil || table.Column(source.Column) == nil {
 		return nil, err
 	}
-	k, err := s.KeyRowsOf(ctx, table, idColumn, keyColumn, key)
-	if today.BaseType == "uuid" && table.Column(keyColumn).BaseType != "uuid" {
-		k.condition = "pg_catalog.lower(pg_catalog.concat(o." + sqltext.Identifier(keyColumn) + ")) = $2"
+	k, err := s.KeyRowsOf(ctx, table, idColumn, source, key)
+	if source.Member == "" && today.BaseType == "uuid" && table.Column(source.Column).BaseType != "uuid" {
+		k.condition = "pg_catalog.lower(pg_catalog.concat(o." + sqltext.Identifier(source.Column) + ")) = $2"
 	}
 	return k, err
 }
@@ -64,17 +65,26 @@ func (k *KeyRows) Table() sqltext.TableName { return k.rows.Table }
 
 // where returns the condition on the key's rows o, and its arguments. Unless among is nil, it holds only for the rows with
 // those ids or with none, which the id's index can find. Call it within a transaction.
-func (k *KeyRows) where(ctx context.Context, among []string) (string, []any, error) {
-	if among == nil {
-		return "$1::text[] IS NULL AND " + k.condition, []any{nil, k.Key}, nil
+func (k *KeyRows) where(ctx context.Context, among []string) (where string, args []any, err error) {
+	where = "$1::text[] IS NULL AND " + k.condition
+	if among != nil {
+		if among, err = k.rows.castableIDs(ctx, k.conn, among); err != nil {
+			return "", nil, err
+		}
+		id := "o." + sqltext.Identifier(k.rows.IDColumn)
+		if slices.Contains(takesAnyText, k.rows.IDType) {
+			among = append(among, "")
+		}
+		where = fmt.Sprintf("(%s ANY ($1::text[]::%s[]) OR %s IS NULL) AND %s", k.rows.idEqualsSQL("o"), k.rows.IDType, id, k.condition)
 	}
-	among, err := k.rows.castableIDs(ctx, k.conn, among)
-	id := "o." + sqltext.Identifier(k.rows.IDColumn)
-	if slices.Contains(takesAnyText, k.rows.IDType) {
-		among = append(among, "")
+	if k.source.Member != "" {
+		exact, err := narrowToMember(ctx, k.conn, k.rows.Table, k.source, where, among, k.Key)
+		if err != nil {
+			return "", nil, err
+		}
+		where += " AND " + exact
 	}
-	return fmt.Sprintf("(%s ANY ($1::text[]::%s[]) OR %s IS NULL) AND %s", k.rows.idEqualsSQL("o"), k.rows.IDType, id, k.condition),
-		[]any{among, k.Key}, err
+	return where, []any{among, k.Key}, nil
 }
 
 // IDs returns the id of each of the key's rows, or "" for a row without one. Unless among is nil, it leaves out other ids.
@@ -119,14 +129,14 @@ func (k *KeyRows) OtherKeys(ctx context.Context, ids []string, payloadColumn str
 		if err != nil {
 			return err
 		}
-		reader := rowReader{conn: k.conn, extra: 1}
+		reader, path := rowReader{conn: k.conn, extra: 1}, k.source.Member.Path()
 		return reader.each(ctx, func(row event.Event, extra [][]byte) error {
-			if key := row.Values[0]; key == nil || string(key) != k.Key {
+			if key := keyOf(row, path); key == nil || string(key) != k.Key {
 				checksums[string(extra[0])] = event.PayloadChecksum(key, row.Values[1])
 			}
 			return nil
 		}, fmt.Sprintf("SELECT o.%s AS key, %s AS payload, %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
-			sqltext.Identifier(k.keyColumn), payload, k.rows.idTextSQL(), k.rows.Table, k.rows.idEqualsSQL("o"), k.rows.IDType), list)
+			sqltext.Identifier(k.source.Column), payload, k.rows.idTextSQL(), k.rows.Table, k.rows.idEqualsSQL("o"), k.rows.IDType), list)
 	})
 	return checksums, err
 }

@@ -17,6 +17,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
+	"cdcrelay/route"
 )
 
 // KeyQuery asks for the events of one key.
@@ -57,7 +58,7 @@ type KeyEvent struct {
 
 // TraceKey finds the events of a key: in the ledger, the dead letters and the spool by the key's hash, and through the
 // outbox's rows where there is no hash. It goes by the key column that the relay last ran with, and needs no routing settings.
-// Without an index on that column it reads the whole outbox.
+// Without an index on that column, or if the key is a member of it, it reads the whole outbox.
 func (s *Store) TraceKey(ctx context.Context, head *Head, query KeyQuery) (KeyTrace, error) {
 	if head.Routing.KeyColumn == "" {
 		return KeyTrace{}, problem.New(problem.Usage, "this relay's events have no key, because it runs without --key-column").
@@ -137,9 +138,17 @@ func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL st
 	if k.table == nil {
 		return typed, noRowsSQL, nil
 	}
-	key, condition, err := k.keyCondition(ctx, k.table, k.head.Routing.KeyColumn, typed)
+	source := k.head.Routing.Key()
+	key, condition, err := k.keyCondition(ctx, k.table, source, typed)
 	if err != nil || condition == "" {
 		return key, noRowsSQL, err // The ledger may still have the key, from before a change of the column's type.
+	}
+	if source.Member != "" {
+		exact, err := narrowToMember(ctx, k.conn, k.table.Name, source, "$1::text[] IS NULL AND "+condition, nil, key)
+		if err != nil {
+			return key, noRowsSQL, err
+		}
+		condition += " AND " + exact
 	}
 	order := "age(o.xmin) DESC"
 	if id := k.table.Column(k.head.Routing.IDColumn); k.table.Column(k.OrderColumn) != nil {
@@ -152,9 +161,13 @@ func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL st
 }
 
 // keyCondition returns the key as Postgres prints it, and the condition on a row o that its key is $2. The condition is ""
-// if the column cannot hold the key. Call it outside a transaction.
-func (s *Store) keyCondition(ctx context.Context, table *replication.Table, keyColumn, typed string) (key, condition string, err error) {
-	column := table.Column(keyColumn)
+// if the column cannot hold the key. For a member it holds for other rows too, until narrowToMember has added to it.
+// Call it outside a transaction.
+func (s *Store) keyCondition(ctx context.Context, table *replication.Table, source route.Reference, typed string) (key, condition string, err error) {
+	if source.Member != "" {
+		return typed, mayHaveMemberSQL(source.Column), nil
+	}
+	column := table.Column(source.Column)
 	name := "o." + sqltext.Identifier(column.Name)
 	// Two spellings that the type calls equal, as citext does, are still two keys to Kafka. So the text decides, and the
 	// type's own operator is there for an index.
@@ -176,7 +189,7 @@ func (s *Store) keyCondition(ctx context.Context, table *replication.Table, keyC
 		key = typed
 	case refused && pgerrcode.IsDataException(refusal.Code) && strings.TrimSpace(typed) != typed:
 		// Some types, such as uuid, do not read the spaces that come with a pasted key.
-		return s.keyCondition(ctx, table, keyColumn, strings.TrimSpace(typed))
+		return s.keyCondition(ctx, table, source, strings.TrimSpace(typed))
 	case err == nil, refused && (pgerrcode.IsDataException(refusal.Code) || pgerrcode.IsIntegrityConstraintViolation(refusal.Code)):
 		return typed, "", nil
 	default:
@@ -191,7 +204,11 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 	if k.Limit > 0 {
 		limit = new(k.Limit + 1)
 	}
-	// A dead letter has its row's values, which decide. Those of the first release have no hash.
+	// A dead letter has its row's values, which decide. Those of the first release have no hash. For a member, the hash decides.
+	var wholeColumn string
+	if k.head.Routing.KeyMember == "" {
+		wholeColumn = k.head.Routing.KeyColumn
+	}
 	const parkedHasKey = ` AND coalesce(key_hash, $3) = $3 AND coalesce(
 		row_values[array_position(column_names, $4)] = convert_to($2, 'UTF8'), key_hash = $3)`
 	// Looking for ids reads far more of the ledger than looking for a hash, so it is done only if some rows are left over.
@@ -228,7 +245,7 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 		SELECT `+traceColumnsSQL+`, CASE WHEN has_row AND doubt.event_id IS NOT NULL THEN $6 ELSE remark END, has_row, payload_checksum
 		FROM found LEFT JOIN (SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = $1) doubt ON doubt.event_id = id
 		ORDER BY status = 'skipped', epoch DESC NULLS FIRST, lsn DESC, index DESC, rank DESC LIMIT $7`,
-		pgx.QueryExecModeDescribeExec, k.slot, key, event.HashKey([]byte(key)), k.head.Routing.KeyColumn,
+		pgx.QueryExecModeDescribeExec, k.slot, key, event.HashKey([]byte(key)), wholeColumn,
 		k.head.State == StateReady && k.table != nil && k.table.OID == k.head.TableOID, inDoubtDetail, limit)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (e KeyEvent, err error) {
 		var remark *string
@@ -270,10 +287,11 @@ func (k keySearch) withoutOtherKeys(ctx context.Context, key string, events []Ke
 		hash     event.KeyHash
 		checksum uint32
 	}
-	others := map[string]otherRow{}
+	others, path := map[string]otherRow{}, routing.KeyMember.Path()
 	reader := rowReader{conn: k.conn, extra: 1}
 	err = reader.each(ctx, func(row event.Event, extra [][]byte) error {
-		others[string(extra[0])] = otherRow{event.HashKey(row.Values[0]), event.PayloadChecksum(row.Values[0], row.Values[1])}
+		rowKey := keyOf(row, path)
+		others[string(extra[0])] = otherRow{event.HashKey(rowKey), event.PayloadChecksum(rowKey, row.Values[1])}
 		return nil
 	}, fmt.Sprintf("SELECT o.%s AS key, %s AS payload, %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
 		sqltext.Identifier(routing.KeyColumn), payload, outbox.idTextSQL(), outbox.Table, outbox.idEqualsSQL("o"), outbox.IDType), list)
