@@ -49,13 +49,19 @@ func ParsePlacements(text string) ([]Placement, error) {
 	return placements, nil
 }
 
-// checkHeaders refuses a header that would forge an event's identity or position.
+// checkHeaders refuses a header that would forge an event's identity or position. The id may be repeated, also in
+// capitals, since Kafka tells ID from id.
 func (s Settings) checkHeaders() error {
 	for _, header := range s.Headers {
-		repeatsID := header == Placement{Name: string(idHeader), Column: s.IDColumn}
+		namesID := strings.EqualFold(header.Name, string(idHeader))
+		repeatsID := namesID && header.Reference() == Reference{Column: s.IDColumn}
 		isFree := !s.CloudEvents && strings.HasPrefix(strings.ToLower(header.Name), "ce_")
 		if !repeatsID && !isFree && indexFold(reservedHeaders, []byte(header.Name)) >= 0 {
-			return problem.New(problem.Usage, "--header: the relay sets the header %s itself", header.Name).WithFix("choose another name")
+			refusal := problem.New(problem.Usage, "--header: the relay sets the header %s itself", header.Name)
+			if namesID {
+				return refusal.WithFix("choose another name, or repeat the id column with %s=%s", header.Name, s.IDColumn)
+			}
+			return refusal.WithFix("choose another name")
 		}
 	}
 	return nil

@@ -37,4 +37,9 @@ func TestUnusableHeaderSettingsAreRefused(t *testing.T) {
 	if _, err := New(withHeaders(t, defaults, "LSN=type"), relayID); err == nil {
 		t.Error("a column may forge the position")
 	}
+	for _, pairs := range []string{"ID=type", "ID=id->>a", "ID=headers->>ID"} {
+		if _, err := New(withHeaders(t, defaults, pairs), relayID); err == nil || !strings.Contains(err.Error(), "ID=id") {
+			t.Errorf("%s gave %v", pairs, err)
+		}
+	}
 }

@@ -42,6 +42,9 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	if missing := preflight.MissingTraceColumn(d.cfg, d.Table); missing != nil {
 		d.note(Warning, missing.Cause, missing.Fix)
 	}
+	for _, overlooked := range preflight.OverlookedColumns(d.cfg, d.Table) {
+		d.note(Warning, overlooked.Cause, overlooked.Fix)
+	}
 	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.Table.Name), nil
 }
 

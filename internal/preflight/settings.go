@@ -70,6 +70,28 @@ func byFlag(routing route.Settings, exactlyOnce bool) map[string]string {
 	return values
 }
 
+// OverlookedColumns returns a warning for each optional column that the table has only in another letter case than the
+// default name. The relay ignores such a column, although a framework that writes "Headers" most likely means its headers.
+func OverlookedColumns(cfg config.Config, table *replication.Table) (warnings []*problem.Error) {
+	for _, setting := range []struct {
+		flag, name string
+		isGiven    bool
+	}{
+		{"--type-column", cfg.Routing.TypeColumn, cfg.Explicit.TypeColumn},
+		{"--headers-column", cfg.Routing.HeadersColumn, cfg.Explicit.HeadersColumn},
+		{"--order-column", cfg.OrderColumn, cfg.Explicit.OrderColumn},
+	} {
+		at := slices.IndexFunc(table.Columns, func(c replication.Column) bool { return strings.EqualFold(c.Name, setting.name) })
+		if setting.isGiven || at < 0 || table.Column(setting.name) != nil {
+			continue
+		}
+		found := table.Columns[at].Name
+		warnings = append(warnings, problem.New(problem.Setup, "the column %q of %s is not used, because %s is %q by default, and letter case counts",
+			found, table.Name, setting.flag, setting.name).WithFix("pass %[1]s %[2]s to use it, or %[1]s '' to do without it", setting.flag, found))
+	}
+	return warnings
+}
+
 // MissingTraceColumn returns a warning if --trace-column names a column that the table lacks, and otherwise nil. That is
 // no reason to refuse, because Debezium's settings name such a column whether or not the table has it.
 func MissingTraceColumn(cfg config.Config, table *replication.Table) *problem.Error {

@@ -18,6 +18,7 @@ import (
 	ceevent "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"cdcrelay/internal/inspect"
 	. "cdcrelay/test/rig"
 )
 
@@ -132,6 +133,41 @@ func TestDocumentedTablesAreRelayed(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDocumentedDailyPartitionsComeAndGoUnderARunningRelay(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	book := r.Runbook("tables.md", "Daily partitions", "Each day")
+	book.Step("Daily partitions")
+	r.MustRun("init")
+	relay := r.StartRelay()
+	book.Step("Daily partitions")
+	r.WaitPublished(1)
+	dropped := r.Outbox()
+
+	book.Run("Each day")
+	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload, created_at) VALUES ('payment', '42', 'Refunded', '{}', '2030-01-02 12:00Z')`)
+	r.WaitPublished(2)
+	r.Verify(0)
+	relay.Stop()
+	r.Delivered(append(dropped, r.Outbox()...))
+}
+
+func TestDoctorPointsOutAColumnThatDiffersFromADefaultInCase(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Exec(`CREATE TABLE outbox (id bigserial PRIMARY KEY, aggregatetype text, aggregateid text, payload text, "Headers" text, type text, "Type" text)`)
+	findings := r.DoctorFindings()
+	if found := r.WantFindingAmong(findings, "table", inspect.Warning, `"Headers"`); !strings.Contains(found.Fix, "--headers-column Headers") {
+		t.Errorf("the fix is %q", found.Fix)
+	}
+	if found, warned := FindingAmong(findings, "table", inspect.Warning, `"Type"`); warned {
+		t.Errorf("the table has the default column too, but doctor says %q", found.What)
+	}
+	for _, choice := range []string{"Headers", ""} {
+		r.WantFinding("table", inspect.Passed, "", "--headers-column", choice)
 	}
 }
 
