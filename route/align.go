@@ -114,7 +114,7 @@ func (c ColumnHistory) costOfMatch(name string, at event.Position) int {
 	case slices.Contains(c.Names, name):
 		return 0
 	case c.isGenerated():
-		// Only a row that was read from the table has generated columns, and then under a name that was seen.
+		// Few publications send generated columns, so only a name that was seen counts as one.
 		return impossible
 	}
 	return unseenName

@@ -35,12 +35,12 @@ type History struct {
 type ColumnHistory struct {
 	// Names ends with the latest. It is empty if the column was dropped before the relay saw it.
 	Names []string `json:"names,omitempty"`
-	// PresentBy is when the column was first seen as one that the stream carries, which a generated one is not.
+	// PresentBy is when the column was first seen as one that the stream always carries, which a generated one is not.
 	// Every row from then on has it, until it is dropped.
 	PresentBy *event.Position `json:"present_by,omitempty"`
 	// DroppedBy is when the column was first seen to be dropped. No row from then on has it.
 	DroppedBy *event.Position `json:"dropped_by,omitempty"`
-	// WasGenerated is set if the column has been seen as a generated one, which the stream leaves out.
+	// WasGenerated is set if the column has been seen as a generated one, which the stream may leave out.
 	WasGenerated bool `json:"was_generated,omitempty"`
 	// HadDefault is set if a value in the column need not have come from the service.
 	HadDefault bool `json:"had_default,omitempty"`

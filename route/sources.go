@@ -200,8 +200,13 @@ func (r *Router) layoutFault(p *plan, indexes []int, ambiguous int) *event.Fault
 			"and it is not certain which of its values is that of column %s, which %s names; ", r.uses[ambiguous])
 	}
 	for i, use := range r.uses {
-		switch {
-		case indexes[i] >= 0 || use.Optional:
+		switch number := r.history.Number(use.Name); {
+		case indexes[i] >= 0:
+		case number > 0 && r.history.Columns[number-1].isGenerated():
+			// The row may well have had a value there, which the publication of that time did not send.
+			return fault("the stream did not have the generated column %s, which %s names, for this row; "+
+				"discard this copy if `cdcrelay recover` has published the row from the table, or else ", use)
+		case use.Optional:
 		case p.byName:
 			return fault("the row has no column %s, which %s names; ", use)
 		case use.Flag == payloadFlag:

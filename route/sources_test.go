@@ -111,3 +111,12 @@ func TestRowsOfAnotherTableGoByName(t *testing.T) {
 
 	wantRouted(t, table.router(t, modelSettings), "a=1 missing_column", reordered, lacking)
 }
+
+func TestRowThatLacksAGeneratedColumnIsParked(t *testing.T) {
+	table := newModelTable("id", "key", "payload")
+	sent := table.write("key=a payload=1")
+	table.column("key").Generated = true
+	leftOut := table.write("payload=2")
+
+	wantRouted(t, table.router(t, modelSettings), "a=1 missing_column", sent, leftOut)
+}

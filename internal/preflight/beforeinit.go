@@ -13,13 +13,16 @@ import (
 // This file holds the checks of a relay that does not exist yet. `init` refuses with their errors, and `doctor` prints them.
 
 // CheckNewTable refuses a table, nil if there is none, that is unfit to be the outbox under these settings.
-func CheckNewTable(cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
+func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
 	if table == nil {
 		return store.OutboxTable{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
 			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
 	}
 	if unfit := table.CheckStreamable(); unfit != nil {
 		return store.OutboxTable{}, unfit
+	}
+	if err := checkGenerated(ctx, db, cfg, nil, table); err != nil {
+		return store.OutboxTable{}, err
 	}
 	return MapColumns(cfg, table)
 }

@@ -110,6 +110,9 @@ func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox,
 	if o.Rows, err = MapColumns(cfg, table); err != nil {
 		return nil, err
 	}
+	if err := checkGenerated(ctx, ledger.Conn(), cfg, head, table); err != nil {
+		return nil, err
+	}
 	if o.Declared, err = Declarations(ctx, ledger.Conn(), cfg); err != nil {
 		return nil, err
 	}
@@ -134,7 +137,7 @@ func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Tabl
 	return nil
 }
 
-// MapColumns refuses a table that lacks a column that the settings name, or whose stream would lack it.
+// MapColumns refuses a table that lacks a column that the settings name, or whose type cannot have the member that they name.
 func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
 	routing := cfg.Routing
 	var uses []columnUse
@@ -144,8 +147,7 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable,
 	// The optional columns are used where present, unless the user named them.
 	uses = append(uses,
 		columnUse{routing.TypeColumn, "type-column", cfg.Explicit.TypeColumn},
-		columnUse{routing.HeadersColumn, "headers-column", cfg.Explicit.HeadersColumn},
-		columnUse{routing.TraceColumn, "trace-column", false})
+		columnUse{routing.HeadersColumn, "headers-column", cfg.Explicit.HeadersColumn})
 	for _, use := range uses {
 		if err := use.check(table); err != nil {
 			return store.OutboxTable{}, err
@@ -175,13 +177,8 @@ type columnUse struct {
 }
 
 func (u columnUse) check(table *replication.Table) error {
-	switch column := table.Column(u.name); {
-	case column == nil && u.required && u.name != "":
+	if u.required && u.name != "" && table.Column(u.name) == nil {
 		return missingColumn(table, u.name, u.flag)
-	case column != nil && column.Generated:
-		return problem.New(problem.Setup, "the column %q of %s (--%s) is generated, and Postgres leaves it out of the stream", u.name, table.Name, u.flag).
-			WithFix("point --%s at a column that is not generated: %s. Or, if this one is STORED, have a BEFORE INSERT trigger set it, "+
-				"and then make it an ordinary column: ALTER TABLE %s ALTER COLUMN %s DROP EXPRESSION;", u.flag, streamedColumns(table), table.Name, sqltext.Identifier(u.name))
 	}
 	return nil
 }
@@ -209,7 +206,7 @@ func missingColumn(table *replication.Table, name, flag string) error {
 		WithFix("set --%s to use its columns: %s%s", flag, streamedColumns(table), hint)
 }
 
-// streamedColumns lists the columns that a setting may name.
+// streamedColumns lists the columns that every publication sends.
 func streamedColumns(table *replication.Table) string {
 	var names []string
 	for _, column := range table.Columns {
