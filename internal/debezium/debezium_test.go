@@ -110,6 +110,7 @@ func TestOptionsAreTranslated(t *testing.T) {
 		{"value.converter=io.debezium.converters.BinaryDataConverter\nvalue.converter.delegate.converter.type=" + jsonConverter, "", "binary-or-json-schema\n"},
 		{">route.topic.regex=(.*)Event\n>route.topic.replacement=$1_v1", "", "topic-regex: (.*)Event\ntopic-replacement: ${1}_v1\n"},
 		{">route.by.field=Kind\n>route.topic.replacement=all", "", "topic: all\n"},
+		{">table.field.event.key=a->>b", "", `key-column: '"a->>b"'`},
 		{">table.field.event.key=null", "", "key-column: 'null'\n"},
 		{">table.expand.json.payload=true\n>table.json.payload.null.behavior=optional_bytes", "", "expand-json: true\nkeep-json-nulls: true\n"},
 		{">table.fields.additional.placement=a:Envelope:b, n : partition", "", "envelope: b=a\npartition-column: n\n"},

@@ -194,9 +194,10 @@ func (t *translation) translatePlacements(router scope) (hasEnvelope bool) {
 	return envelope != nil
 }
 
-// spellColumn writes a column's name for the settings. It needs quoting only if it begins with a double quote.
+// spellColumn writes a column's name for the settings. It needs quoting only if it begins with a double quote, or would
+// be taken for a member of a JSON column.
 func spellColumn(name string) string {
-	if strings.HasPrefix(name, `"`) {
+	if strings.HasPrefix(name, `"`) || strings.Contains(name, "->>") {
 		return sqltext.Identifier(name)
 	}
 	return name
