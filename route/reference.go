@@ -31,6 +31,7 @@ const (
 var (
 	quotedColumnAndRest = regexp.MustCompile(`(?s)^(` + doubleQuoted + `)\s*(->.*)$`)
 	firstStepAndRest    = regexp.MustCompile(`(?s)^(->>?)\s*(` + doubleQuoted + `|` + singleQuoted + `|` + unquoted + `)\s*(->.*)?$`)
+	unclosedQuote       = regexp.MustCompile(`^->>?\s*(?:"(?:[^"]|"")*|'(?:[^']|'')*)$`)
 	unquotedName        = regexp.MustCompile(`^` + unquoted + `$`)
 	integer             = regexp.MustCompile(`^-?[0-9]+$`)
 )
@@ -81,6 +82,9 @@ func parsePath(operators string) (path Path, err error) {
 	}
 	for operators != "" {
 		parts := firstStepAndRest.FindStringSubmatch(operators)
+		if parts == nil && unclosedQuote.MatchString(operators) {
+			return nil, errors.New("a member's quote is not closed; even within quotes, a comma ends an entry of a list, and a brace a placeholder")
+		}
 		if parts == nil {
 			return nil, errors.New("an arrow is not followed by a member's name")
 		}

@@ -41,7 +41,7 @@ func TestBadReferencesAreRefused(t *testing.T) {
 		`->>a`:            "a name is empty",
 		`h->>`:            "not followed by a member's name",
 		`h->>order.id`:    "needs quotes",
-		`h->>'a`:          "not followed by a member's name",
+		`h->>'a`:          "quote is not closed",
 		`h->>a::int`:      "not followed by a member's name",
 		`h->>a->>b`:       "the last arrow",
 		`h->>a->b`:        "the last arrow",
@@ -54,6 +54,15 @@ func TestBadReferencesAreRefused(t *testing.T) {
 		}
 	}
 	if err := CheckTopic("a.{h->>b.c}"); err == nil || !strings.Contains(err.Error(), "needs quotes") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAMemberThatItsSettingCutsShortIsRefusedForThat(t *testing.T) {
+	if _, err := ParsePlacements(`n=h->>'a,b'`); err == nil || !strings.Contains(err.Error(), "comma") {
+		t.Errorf("got %v", err)
+	}
+	if err := CheckTopic(`a.{h->"b}c"->>d}`); err == nil || !strings.Contains(err.Error(), "brace") {
 		t.Errorf("got %v", err)
 	}
 }
