@@ -205,7 +205,8 @@ func (r *Router) layoutFault(p *plan, indexes []int, ambiguous int) *event.Fault
 		case number > 0 && r.history.Columns[number-1].isGenerated():
 			// The row may well have had a value there, which the publication of that time did not send.
 			return fault("the stream did not have the generated column %s, which %s names, for this row; "+
-				"discard this copy if `cdcrelay recover` has published the row from the table, or else ", use)
+				"discard this copy if `cdcrelay recover` has published the row from the table; "+
+				"otherwise run the relay without that column in its settings and retry the event, or ", use)
 		case use.Optional:
 		case p.byName:
 			return fault("the row has no column %s, which %s names; ", use)

@@ -28,6 +28,7 @@ func TestStoredGeneratedKeyIsRelayedWhileItIsPublished(t *testing.T) {
 	relay.MustFail(Patience, "publish_generated_columns")
 	r.ApplyPrintedFix(r.WantFinding("table", inspect.Failure, "is generated").Fix)
 	r.WantParkedGroups("missing_column order 1+0")
+	r.MustExit(0, []string{"without that column in its settings and retry"}, "dlq", "list")
 	r.Complete()
 
 	// The column is followed through a rename, and is the same when it is read from the table.
