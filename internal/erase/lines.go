@@ -16,7 +16,7 @@ type line struct {
 	rekeyed bool
 }
 
-// linesByHash returns the lines that have the key's hash, and sets the marks aside.
+// linesByHash returns the lines that have the key's hash, and sets aside the marks and those that were keyed otherwise.
 func (s *search) linesByHash(ctx context.Context, entries store.Entries) (lines []store.FoundLine, err error) {
 	found, err := s.ledger.LinesWithKeys(ctx, entries, s.key.hashes())
 	for _, l := range found {
@@ -26,9 +26,27 @@ func (s *search) linesByHash(ctx context.Context, entries store.Entries) (lines 
 			s.marks = append(s.marks, l)
 		case s.hashedKeyColumn(l.Seq):
 			lines = append(lines, l)
+		case l.Outcome == event.Published:
+			s.keyedOtherwise = append(s.keyedOtherwise, l)
 		}
 	}
 	return lines, err
+}
+
+// leavesUndecided reports whether a line that was keyed otherwise has neither a row that says whose it is, nor a copy with the
+// key. It may well be the key's: a setting often moves from a column to the member that the column was filled from.
+func (s *search) leavesUndecided(ctx context.Context) (bool, error) {
+	var ids []string
+	for _, l := range s.keyedOtherwise {
+		if _, copied := s.copies[l.Position]; !copied && !s.hasRow[l.ID] {
+			ids = append(ids, l.ID)
+		}
+	}
+	if len(ids) == 0 {
+		return false, nil
+	}
+	otherRows, err := s.rowsOfOtherKeys(ctx, ids)
+	return slices.ContainsFunc(ids, func(id string) bool { _, other := otherRows[id]; return !other }), err
 }
 
 // chooseLines decides which lines become marks. A line is the key's if one of these holds:

@@ -31,6 +31,8 @@ type search struct {
 	// lines are those that become marks, and marks are those from a run that did not get to report.
 	lines []line
 	marks []store.FoundLine
+	// keyedOtherwise are the published lines that have the key's hash, but of another column or member.
+	keyedOtherwise []store.FoundLine
 	// unsearched says which of the key's records in Kafka the lines cannot show.
 	unsearched store.Unsearched
 
@@ -87,7 +89,11 @@ func (s *search) run(ctx context.Context, earlier *search, slot slotReader) (err
 	if err := s.findRows(ctx, ids); err != nil {
 		return err
 	}
-	return s.chooseLines(ctx, entries, byHash)
+	if err := s.chooseLines(ctx, entries, byHash); err != nil {
+		return err
+	}
+	s.unsearched.KeyedOtherwise, err = s.leavesUndecided(ctx)
+	return err
 }
 
 // findRows looks for the key's rows, among these ids unless that is nil. It refuses rows that cannot be deleted.

@@ -84,7 +84,7 @@ func (k *KeyRows) where(ctx context.Context, among []string) (where string, args
 		}
 		where += " AND " + exact
 	}
-	return where, []any{among, k.Key}, nil
+	return where, []any{among, keyArgument(k.source, k.Key)}, nil
 }
 
 // IDs returns the id of each of the key's rows, or "" for a row without one. Unless among is nil, it leaves out other ids.

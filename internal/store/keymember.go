@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,10 +20,19 @@ import (
 // Postgres's own ->> cannot do that: one row that is not JSON, or that has \u0000 anywhere, would fail the whole query, and
 // such rows stay in the outbox. So SQL only picks the rows that may have the key, and the router's code decides.
 
-// mayHaveMemberSQL holds for every row o that has a member whose text is $2. Such a text is either written out or has an escape.
+// mayHaveMemberSQL holds for every row o that has a member whose text is the key in $2. Such a text is either written out or has an escape.
 func mayHaveMemberSQL(column string) string {
-	return fmt.Sprintf(`(pg_catalog.strpos(%[1]s, $2::text) > 0 OR pg_catalog.strpos(%[1]s, %[2]s::text) > 0)`,
-		"pg_catalog.concat(o."+sqltext.Identifier(column)+`) COLLATE "C"`, sqltext.Literal(`\`))
+	return fmt.Sprintf(`(pg_catalog.strpos(%[1]s COLLATE "C", %[2]s::text) > 0 OR position(pg_catalog.decode($2::text, 'hex') IN pg_catalog.textsend(%[1]s)) > 0)`,
+		"pg_catalog.concat(o."+sqltext.Identifier(column)+")", sqltext.Literal(`\`))
+}
+
+// keyArgument returns the $2 for a condition of keyCondition. That of a member is in hex, because a JSON escape can give a
+// character that the database's encoding lacks.
+func keyArgument(source route.Reference, key string) string {
+	if source.Member == "" {
+		return key
+	}
+	return hex.EncodeToString([]byte(key))
 }
 
 // narrowToMember reads the rows o of a condition that takes the ids as $1 and the key as $2. It returns a further condition,
@@ -44,7 +54,7 @@ func narrowToMember(ctx context.Context, conn *pgx.Conn, table sqltext.TableName
 			digests[string(extra[0])] = true
 		}
 		return nil
-	}, fmt.Sprintf("SELECT %s AS key, %s AS digest FROM %s o WHERE %s", column, digestSQL, table, where), list, []byte(key))
+	}, fmt.Sprintf("SELECT %s AS key, %s AS digest FROM %s o WHERE %s", column, digestSQL, table, where), list, []byte(keyArgument(source, key)))
 	listed := sqltext.Literal("{" + strings.Join(slices.Sorted(maps.Keys(digests)), ",") + "}")
 	return digestSQL + ` COLLATE "C" = ANY (` + listed + "::text[])", err
 }

@@ -160,9 +160,9 @@ func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL st
 		sqltext.Identifier(k.head.Routing.IDColumn), order, k.table.Name, condition), nil
 }
 
-// keyCondition returns the key as Postgres prints it, and the condition on a row o that its key is $2. The condition is ""
-// if the column cannot hold the key. For a member it holds for other rows too, until narrowToMember has added to it.
-// Call it outside a transaction.
+// keyCondition returns the key as Postgres prints it, and the condition on a row o that its key is $2, as keyArgument
+// spells it. The condition is "" if the column cannot hold the key. For a member it holds for other rows too, until
+// narrowToMember has added to it. Call it outside a transaction.
 func (s *Store) keyCondition(ctx context.Context, table *replication.Table, source route.Reference, typed string) (key, condition string, err error) {
 	if source.Member != "" {
 		return typed, mayHaveMemberSQL(source.Column), nil
@@ -211,6 +211,8 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 	}
 	const parkedHasKey = ` AND coalesce(key_hash, $3) = $3 AND coalesce(
 		row_values[array_position(column_names, $4)] = convert_to($2, 'UTF8'), key_hash = $3)`
+	// A row can have the key although its event was parked without one, as when the stream lacked a generated column.
+	const parkedOfRest = ` AND event_id IN (SELECT id FROM rest) AND (key_hash IS NOT NULL OR key IS NULL)`
 	// Looking for ids reads far more of the ledger than looking for a hash, so it is done only if some rows are left over.
 	const entriesOfRest = `cdcrelay.ledger JOIN (
 		SELECT seq, array_agg(place) AS places FROM (
@@ -226,26 +228,29 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 		),
 		by_hash AS MATERIALIZED (TABLE settled UNION ALL `+tracedSpooledSQL("array_positions(key_hashes, $3)", "$3 = ANY (key_hashes)")+`),
 		rest AS MATERIALIZED (SELECT * FROM keyed WHERE NOT EXISTS (SELECT FROM by_hash WHERE by_hash.id = keyed.id)),
-		by_id AS MATERIALIZED (`+tracedLinesSQL("places", entriesOfRest)+`),
+		by_id AS MATERIALIZED (`+tracedLinesSQL("places", entriesOfRest)+` UNION ALL `+tracedParkedSQL+parkedOfRest+`),
 		found AS (
 			SELECT by_hash.*, o.id IS NOT NULL AS has_row, NULL::bigint AS rank, NULL::text AS remark
 			FROM by_hash LEFT JOIN (SELECT DISTINCT id FROM keyed) o USING (id)
 			UNION ALL
 			SELECT l.*, true, o.rank, CASE WHEN status = 'published' AND age(o.xmin) BETWEEN 0 AND age(l.recorded_by::xid) - 1
 				THEN 'found through its row, which has been written since; the event may have had another key' END
-			FROM by_id l JOIN rest o USING (id) WHERE key_hash IS NULL
+			FROM by_id l JOIN rest o USING (id) WHERE coalesce(key_hash, 0) = 0
 			UNION ALL
 			SELECT id, CASE WHEN listed.id IS NULL THEN 'pending' ELSE 'unknown' END, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
 				true, rank, CASE
+					WHEN listed.parked THEN 'this row has the key, but the event that is parked under its id has another'
 					WHEN listed.id IS NOT NULL THEN 'this row has the key, but the event that was published under its id had another'
 					WHEN NOT $5 OR NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND wal_status <> 'lost' AND confirmed_flush_lsn IS NOT NULL)
 					THEN 'the slot cannot deliver it; it waits for cdcrelay recover' END
-			FROM rest LEFT JOIN (SELECT id, bool_or(key_hash IS NULL) AS unhashed FROM by_id GROUP BY id) listed USING (id) WHERE unhashed IS NOT TRUE
+			FROM rest LEFT JOIN (
+				SELECT id, bool_or(coalesce(key_hash, 0) = 0) AS unhashed, bool_or(status = 'parked') AS parked FROM by_id GROUP BY id
+			) listed USING (id) WHERE unhashed IS NOT TRUE
 		)
 		SELECT `+traceColumnsSQL+`, CASE WHEN has_row AND doubt.event_id IS NOT NULL THEN $6 ELSE remark END, has_row, payload_checksum
 		FROM found LEFT JOIN (SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = $1) doubt ON doubt.event_id = id
 		ORDER BY status = 'skipped', epoch DESC NULLS FIRST, lsn DESC, index DESC, rank DESC LIMIT $7`,
-		pgx.QueryExecModeDescribeExec, k.slot, key, event.HashKey([]byte(key)), wholeColumn,
+		pgx.QueryExecModeDescribeExec, k.slot, keyArgument(k.head.Routing.Key(), key), event.HashKey([]byte(key)), wholeColumn,
 		k.head.State == StateReady && k.table != nil && k.table.OID == k.head.TableOID, inDoubtDetail, limit)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (e KeyEvent, err error) {
 		var remark *string

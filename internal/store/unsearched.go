@@ -14,6 +14,9 @@ type Unsearched struct {
 	ForgottenUpTo *time.Time `json:"forgotten_up_to"`
 	// InSlot is set if the relay is not up to date, and the search has not read the slot.
 	InSlot bool `json:"in_slot"`
+	// KeyedOtherwise is set by erase if it leaves events that were published with the key's text, but from another column
+	// or member than today's, and that have no row or copy to show that they are the key's.
+	KeyedOtherwise bool `json:"keyed_otherwise,omitempty"`
 }
 
 // Unsearched finds out what a search of the history and the outbox would miss now.
@@ -37,6 +40,10 @@ func (u Unsearched) Sentences() (sentences []string) {
 	}
 	if u.Unhashed {
 		sentences = append(sentences, "Events from before the upgrade have no key hash, so those whose rows were deleted could not be searched.")
+	}
+	if u.KeyedOtherwise {
+		sentences = append(sentences, "Some events were published with this text as their key, but from another column or member. "+
+			"Their rows are gone and they may be somebody else's, so they are left. cdcrelay trace --key lists them.")
 	}
 	if u.ForgottenUpTo != nil {
 		sentences = append(sentences, fmt.Sprintf("Events committed up to %s may have left the ledger with their rows, and could not be searched.",

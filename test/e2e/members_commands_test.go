@@ -223,3 +223,58 @@ func TestAsyncAPISamplesMembersAndShowsNoKey(t *testing.T) {
 		}
 	}
 }
+
+func TestEraseSaysWhenItLeavesEventsFromBeforeTheKeyWasAMember(t *testing.T) {
+	t.Parallel()
+	r := newMemberRig(t)
+	r.Exec(`ALTER TABLE outbox ADD customer text DEFAULT '` + alice + `'`)
+	r.MustRun("init")
+	relay := r.StartRelay("--key-column", "customer")
+	insertDocument(r, orderOf(`"`+alice+`"`))
+	insertDocument(r, orderOf(`"`+alice+`"`))
+	insertDocument(r, orderOf(`"bob"`))
+	r.WaitPublished(3)
+	relay.Stop()
+	r.StartRelay()
+	insertDocument(r, orderOf(`"carol"`))
+	r.WaitPublished(4)
+
+	// While the rows are there, they say whose each event is.
+	const left = "another column or member"
+	if output := r.MustRun("erase", "--key", alice, "--dry-run").Stdout; strings.Contains(output, left) {
+		t.Errorf("got %s", output)
+	}
+	r.Exec(`DELETE FROM outbox WHERE id = 1`)
+	r.MustExit(0, []string{"1 row of", left}, "erase", "--key", alice, "--yes")
+	r.MustExit(0, []string{"published"}, "trace", "1")
+}
+
+func TestTraceByKeyKnowsThatARowsEventIsParked(t *testing.T) {
+	t.Parallel()
+	r := newMemberRig(t)
+	r.MustRun("init")
+	r.StartRelay()
+	insertDocument(r, `not JSON`)
+	insertDocument(r, `{"kind": "no topic", "order": {"id": "bob"}}`)
+	r.WaitParked(2)
+	r.Exec(`UPDATE outbox SET meta = $1`, orderOf(`42`))
+
+	wantTraced(r, "42", "1 parked, 2 unknown")
+}
+
+func TestTraceAndEraseFindAMemberThatTheEncodingCanOnlyEscape(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{Database: "ENCODING 'LATIN1'"})
+	r.Exec(`CREATE TABLE outbox (id bigserial PRIMARY KEY, meta text, payload jsonb)`)
+	nameMembersOf(r, "meta")
+	r.MustRun("init")
+	r.StartRelay()
+	insertDocument(r, orderOf(`"\u0141ukasz"`))
+	r.Exec(`INSERT INTO outbox VALUES (DEFAULT, replace($1, '?', chr(233)), '{}')`, orderOf(`"Ren?"`))
+	r.WaitPublished(2)
+
+	for i, key := range []string{"Łukasz", "René"} {
+		wantTraced(r, key, fmt.Sprint(i+1, " published"))
+		wantErased(r, mustErase(r, key), "1 rows, 1 marked, 1 in Kafka")
+	}
+}
