@@ -39,8 +39,8 @@ type keyQueue struct {
 	id     queueID
 	topic  unique.Handle[string]
 	events []*parkedEvent
-	// sent counts the events at the front that the publisher has.
-	sent int
+	// sent counts the events at the front that the publisher has. It is narrow because there can be a queue for each parked event.
+	sent int32
 	// scheduled is set while the queue is in ready or probes, or in its unavailable topic's waiting list.
 	scheduled bool
 }
@@ -102,7 +102,7 @@ func (p *parking) holdFor(record *event.Record) *event.Fault {
 		return unavailable.fault
 	}
 	// Once the publisher has all the parked events of a key, a new one can safely follow them there.
-	if ahead := p.queues[p.queueOf(record)]; ahead != nil && ahead.sent < len(ahead.events) {
+	if ahead := p.queues[p.queueOf(record)]; ahead != nil && int(ahead.sent) < len(ahead.events) {
 		return heldFault
 	}
 	return nil
@@ -145,7 +145,7 @@ func (p *parking) remove(gone *parkedEvent) {
 
 // canRetry reports whether the queue's next event needs nothing but a working topic.
 func (q *keyQueue) canRetry() bool {
-	return q.sent < len(q.events) && !q.events[q.sent].refused
+	return int(q.sent) < len(q.events) && !q.events[q.sent].refused
 }
 
 // schedule lists a queue for a retry, if its next event can have one.

@@ -35,7 +35,15 @@ func TestArchivesExpiryKeepsPaceWithADrainAndItsSpaceIsUsedAgain(t *testing.T) {
 			t.Error("expiry fell behind, or the relay took too much memory")
 		}
 	}
-	Within(t, 2*time.Minute, "autovacuum gives the space back", func() bool { return size() < largest/4 })
+	// Autovacuum leaves a few dead rows alone, and one of those at the table's end keeps the file from shrinking.
+	Within(t, 2*time.Minute, "autovacuum frees the space for new blocks", func() bool {
+		return Value[bool](r, `SELECT n_tup_del > 10000 AND n_dead_tup < n_tup_del / 100 FROM pg_stat_all_tables
+			WHERE relid = (SELECT reltoastrelid FROM pg_class WHERE oid = 'cdcrelay.archive'::regclass)`)
+	})
+	r.Exec(`VACUUM cdcrelay.archive`)
+	if left := size(); left > largest/4 {
+		t.Errorf("the empty archive takes %d KiB", left>>10)
+	}
 }
 
 func TestLargeReplayFromTheArchiveStaysWithinItsMemory(t *testing.T) {
