@@ -39,7 +39,7 @@ type keyQueue struct {
 	id     queueID
 	topic  unique.Handle[string]
 	events []*parkedEvent
-	// sent counts the events at the front that the publisher has. It is narrow because there can be a queue for each parked event.
+	// sent counts the events at the front that the publisher has. An int32 saves memory, since each parked event can have a queue.
 	sent int32
 	// scheduled is set while the queue is in ready or probes, or in its unavailable topic's waiting list.
 	scheduled bool

@@ -13,7 +13,7 @@ const (
 	IllegalTopic Cause = "illegal_topic"
 	// BadHeaders events have something other than a usable JSON object in their headers column.
 	BadHeaders Cause = "bad_headers"
-	// BadJSON events have a column from which a setting reads a member, and that holds no JSON which gives one.
+	// BadJSON events have unreadable JSON in a column from which a setting takes a member.
 	BadJSON Cause = "bad_json"
 	// NoID events have a NULL or empty id.
 	NoID Cause = "no_id"

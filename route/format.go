@@ -30,7 +30,8 @@ const (
 
 func (f Format) isJSON() bool { return strings.Contains(string(f), string(JSON)) }
 
-func (f Format) hasSchema() bool { return strings.HasSuffix(string(f), string(JSONSchema)) }
+// HasSchema reports whether the format writes a schema beside each value.
+func (f Format) HasSchema() bool { return strings.HasSuffix(string(f), string(JSONSchema)) }
 
 // forKeyOrValue is the format that applies to a column of this type.
 func (f Format) forKeyOrValue(columnType uint32, modes connectfmt.Modes) Format {
@@ -131,7 +132,7 @@ func (f *formatted) write(values [][]byte) ([]byte, *event.Fault) {
 		return value.Text, fault
 	}
 	document := value.AppendJSON(nil)
-	if f.format.hasSchema() {
+	if f.format.HasSchema() {
 		document = f.schemaOf(value).Wrap(document)
 	}
 	return document, fault

@@ -16,7 +16,7 @@ func (s Settings) KeyInColumn(printed string, isBytea bool) (string, bool) {
 		return "", false
 	}
 	value := gjson.Parse(printed)
-	if s.KeyFormat.hasSchema() && value.IsObject() {
+	if s.KeyFormat.HasSchema() && value.IsObject() {
 		value = value.Get(envelopePayload)
 	}
 	switch {

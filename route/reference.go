@@ -110,9 +110,11 @@ func parsePath(operators string) (path Path, err error) {
 func (p Path) member() Member {
 	var text strings.Builder
 	for i, step := range p {
-		if text.WriteString("->"); i == len(p)-1 {
-			text.WriteString(">")
+		arrow := "->"
+		if i == len(p)-1 {
+			arrow = "->>"
 		}
+		text.WriteString(arrow)
 		switch {
 		case step.inArray:
 			text.WriteString(strconv.Itoa(step.index))

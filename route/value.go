@@ -35,7 +35,7 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 		document = append(document, '}')
 		schema = &connectfmt.Schema{Type: "struct", Name: fill(r.envelopeName, columns.envelopeName, values), Fields: fields}
 	}
-	if r.settings.ValueFormat.hasSchema() {
+	if r.settings.ValueFormat.HasSchema() {
 		document = schema.Wrap(document)
 	}
 	return document, fault
@@ -56,7 +56,7 @@ func (r *Router) payloadJSON(payload formatted, values [][]byte) ([]byte, *conne
 	value, fault := payload.convert(values)
 	if r.settings.ExpandJSON {
 		var schemaName string
-		if payload.format.hasSchema() {
+		if payload.format.HasSchema() {
 			schemaName = payload.Name
 		}
 		expansion := connectfmt.Expansion{KeepNulls: r.settings.KeepJSONNulls, KeepEmptyArrays: r.settings.KeepEmptyArrays}

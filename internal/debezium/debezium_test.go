@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 )
 
 const (
@@ -182,9 +183,9 @@ func TestSpellingsOfDebezium1(t *testing.T) {
 }
 
 func TestSlotOfAnotherPluginIsNotAdopted(t *testing.T) {
-	long := strings.Repeat("s", maxSlotName)
+	long := strings.Repeat("s", sqltext.MaxNameLength)
 	for lines, slot := range map[string]string{
-		"plugin.name=": "cdcrelay_debezium", "plugin.name=wal2json_rds\npublication.name=unused\nslot.name=" + long: ("cdcrelay_" + long)[:maxSlotName],
+		"plugin.name=": "cdcrelay_debezium", "plugin.name=wal2json_rds\npublication.name=unused\nslot.name=" + long: ("cdcrelay_" + long)[:sqltext.MaxNameLength],
 	} {
 		file, err := importWith(t, lines, "")
 		if !strings.Contains(file, "\nslot: "+slot+"\nkey-format") || !strings.Contains(file, "new.slot_name = '"+slot+"'") {

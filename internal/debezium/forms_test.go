@@ -172,6 +172,7 @@ func TestOnlyTheServersOwnPropertiesAreListed(t *testing.T) {
 	}
 }
 
+// importWith and importServer fail the test if their output has the secret.
 func TestSecretsInOddPlacesAreNotPrinted(t *testing.T) {
 	const oauth = "producer.sasl.mechanism=OAUTHBEARER\nproducer.sasl.oauthbearer.token.endpoint.url="
 	for _, test := range []struct{ connector, worker string }{

@@ -57,7 +57,7 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 			router.refuse("table.expand.json.payload", reason)
 		}
 	}
-	if hasEnvelope && strings.HasSuffix(string(valueFormat), string(route.JSONSchema)) {
+	if hasEnvelope && valueFormat.HasSchema() {
 		t.connector.get(t.logicalNameOption(), "")
 		t.requireKnownTableTopic()
 		t.checkSchemaName(tableTopic)

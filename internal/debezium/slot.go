@@ -7,9 +7,6 @@ import (
 	"cdcrelay/internal/sqltext"
 )
 
-// maxSlotName is the length to which Postgres limits a name.
-const maxSlotName = 63
-
 var slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 
 // translateSlot has the relay adopt a pgoutput slot. It cannot read another plug-in's, and then gets a slot of its own.
@@ -41,7 +38,7 @@ func (t *translation) translateSlot() {
 // while Debezium runs, and has every event from then on. Debezium may stop once it has confirmed all before that.
 func (t *translation) handOverToNewSlot(old string) {
 	slot := "cdcrelay_" + old
-	slot = slot[:min(len(slot), maxSlotName)]
+	slot = slot[:min(len(slot), sqltext.MaxNameLength)]
 	t.set("slot", slot)
 	t.connector.ignoreRest("publication.*", "only pgoutput uses a publication")
 	t.remind("Switch over in this order, because the relay cannot take over a slot that is not pgoutput's:")

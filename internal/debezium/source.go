@@ -68,8 +68,11 @@ func (s scope) get(name, byDefault string) string {
 func (s scope) choose(name string, choices ...string) string {
 	value := strings.ToLower(s.get(name, choices[0]))
 	if !slices.Contains(choices, value) {
-		last := len(choices) - 1
-		s.refuse(name, "the relay supports only "+strings.TrimPrefix(strings.Join(choices[:last], ", ")+" and "+choices[last], " and "))
+		supported := choices[0]
+		if last := len(choices) - 1; last > 0 {
+			supported = strings.Join(choices[:last], ", ") + " and " + choices[last]
+		}
+		s.refuse(name, "the relay supports only "+supported)
 		return choices[0]
 	}
 	return value

@@ -2,7 +2,6 @@ package debezium
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"cdcrelay/internal/sqltext"
@@ -39,7 +38,7 @@ func (t *translation) checkColumnOptions(table sqltext.TableName, routing route.
 		excludeList = "column.blacklist"
 	}
 	changing := excludeList + " column.mask.* column.truncate.*"
-	if hasSchemas(routing) {
+	if routing.KeyFormat.HasSchema() || routing.ValueFormat.HasSchema() || routing.HeaderFormat.HasSchema() {
 		changing += " column.propagate.source.type"
 		c.refuseRest("datatype.propagate.source.type", "it can add to the records' schemas; remove it if it names no routed column's type")
 	}
@@ -67,10 +66,4 @@ func splitPatterns(list string) []string {
 		patterns[i] = strings.ReplaceAll(strings.TrimSpace(pattern), `\,`, ",")
 	}
 	return patterns
-}
-
-func hasSchemas(routing route.Settings) bool {
-	return slices.ContainsFunc([]route.Format{routing.KeyFormat, routing.ValueFormat, routing.HeaderFormat}, func(format route.Format) bool {
-		return strings.HasSuffix(string(format), string(route.JSONSchema))
-	})
 }

@@ -23,9 +23,7 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	} else if grant != "" {
 		return "", problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
 	}
-	cfg := d.cfg
 	if d.Head != nil {
-		cfg.Publication = d.Head.Publication
 		opened, err := preflight.Open(ctx, d.ledger, d.cfg)
 		if err != nil {
 			return "", err
@@ -38,7 +36,7 @@ func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
 	if d.Table == nil && !d.cfg.Explicit.Table {
 		return fmt.Sprintf("init will make the table %s", d.cfg.Table), nil
 	}
-	if d.Rows, err = preflight.CheckNewTable(ctx, d.db, cfg, d.Table); err != nil {
+	if d.Rows, err = preflight.CheckNewTable(ctx, d.db, d.cfg, d.Head, d.Table); err != nil {
 		return "", err
 	}
 	if missing := preflight.MissingTraceColumn(d.cfg, d.Table); missing != nil {

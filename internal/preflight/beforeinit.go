@@ -13,7 +13,8 @@ import (
 // This file holds the checks of a relay that does not exist yet. `init` refuses with their errors, and `doctor` prints them.
 
 // CheckNewTable refuses a table, nil if there is none, that is unfit to be the outbox under these settings.
-func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) (store.OutboxTable, error) {
+// head is nil before `init`.
+func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Config, head *store.Head, table *replication.Table) (store.OutboxTable, error) {
 	if table == nil {
 		return store.OutboxTable{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
 			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
@@ -21,7 +22,7 @@ func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Confi
 	if unfit := table.CheckStreamable(); unfit != nil {
 		return store.OutboxTable{}, unfit
 	}
-	if err := checkGenerated(ctx, db, cfg, nil, table); err != nil {
+	if err := checkGenerated(ctx, db, cfg, head, table); err != nil {
 		return store.OutboxTable{}, err
 	}
 	return MapColumns(cfg, table)

@@ -275,7 +275,7 @@ func (i *initializer) explainTableCreation(err error) error {
 }
 
 func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, table *replication.Table) error {
-	rows, err := preflight.CheckNewTable(ctx, tx, i.cfg, table)
+	rows, err := preflight.CheckNewTable(ctx, tx, i.cfg, nil, table)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ type KeyRows struct {
 	conn   *pgx.Conn
 	rows   OutboxTable
 	source route.Reference
-	// condition is that of keyCondition.
+	// condition holds for a row o whose key is $2, or, if the key is a member, may be. It is "" if the column cannot hold the key.
 	condition string
 }
 
