@@ -20,6 +20,7 @@ import (
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/publish/kafka"
 	"cdcrelay/route"
 )
 
@@ -49,6 +50,8 @@ type Config struct {
 	// Compression is none, gzip, snappy, lz4 or zstd.
 	Compression string
 	ExactlyOnce bool
+	// CreateTopics is nil when missing topics are left to the brokers.
+	CreateTopics kafka.TopicRules
 	// Archive is how long a copy of each published event is kept, or nil if none is made.
 	Archive *time.Duration
 	// Retention is nil when rows are never deleted.

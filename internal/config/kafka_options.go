@@ -16,6 +16,6 @@ var kafkaAdmitted atomic.Bool
 func (c Config) KafkaOptions(log *slog.Logger, clusterID string) kafka.Options {
 	return kafka.Options{
 		Brokers: c.Brokers, Security: c.Kafka, Admitted: cmp.Or(c.kafkaAdmitted, &kafkaAdmitted),
-		Compression: c.Compression, Log: log, ClusterID: clusterID,
+		Compression: c.Compression, CreateTopics: c.CreateTopics, Log: log, ClusterID: clusterID,
 	}
 }

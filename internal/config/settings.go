@@ -89,6 +89,7 @@ var kafkaSettings = []setting{
 			c.Compression, err = oneOf(text, "none", "gzip", "snappy", "lz4", "zstd")
 			return err
 		}},
+	createTopicsSetting,
 	{name: "delivery", byDefault: "at-least-once", usage: "the delivery `mode`: at-least-once or exactly-once",
 		apply: store(either("at-least-once", "exactly-once"), func(c *Config) *bool { return &c.ExactlyOnce })},
 }

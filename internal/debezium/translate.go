@@ -63,6 +63,7 @@ func Translate(connector, worker Options) ([]byte, error) {
 	t.connector.take("connector.class")
 	t.translateDatabase()
 	t.translateKafka()
+	t.translateTopicCreation()
 	table := t.translateTable()
 	t.translateSlot()
 	t.translateRouter(table, t.translateConverters())

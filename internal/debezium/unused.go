@@ -43,7 +43,7 @@ var harmless = []struct{ patterns, reason string }{
 		"column.whitelist column.blacklist", onlyRelease1},
 	{"field.name.adjustment.mode sanitize.field.names", "they only rename columns, and init names a column that the table lacks"},
 	{"include.unknown.datatypes interval.handling.mode hstore.handling.mode money.fraction.digits", "init refuses a routed column of such a type"},
-	{"topic.creation.* admin.override.* consumer.override.*", "the relay neither creates nor reads your topics"},
+	{"admin.override.* consumer.override.*", "the relay has one login for all that it asks of Kafka"},
 	{"transforms.* predicates predicates.*", "the outbox router does not use them"},
 	{"database.* driver.*", "Debezium only hands them to its JDBC driver"},
 }
@@ -69,9 +69,6 @@ func (t *translation) ignoreTheRest() {
 		t.remind("Compare a few records with Debezium's: this connector is for Debezium 1, and the relay writes what 3.7 does.")
 	} else if c.choose("extended.headers.enabled", "true", "false") == "true" {
 		t.remind("Check that no consumer reads the __debezium.context.* headers, which the relay does not send.")
-	}
-	if c.has("topic.creation.default.partitions") {
-		t.remind("Create each new topic yourself: the relay leaves that to the broker, whose partition count may differ.")
 	}
 	for _, name := range c.unhandled("database.ssl* database.socketFactory* database.authenticationPluginClassName driver.*") {
 		t.remind("Give database-url the equivalent of the JDBC option %s, if the connection needs it.", c.spell(name))

@@ -141,7 +141,7 @@ func (k *kafkaDoctor) checkTopics(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var existing, missing []string
+	var existing, missing, toCreate []string
 	for _, info := range infos {
 		switch {
 		case info.Exists:
@@ -149,6 +149,9 @@ func (k *kafkaDoctor) checkTopics(ctx context.Context) (string, error) {
 			k.checkCompaction(info)
 		case lookalikes[info.Name] != "":
 			k.note(Failure, fmt.Sprintf("the topic %s is missing, and cannot be made", info.Name), kafka.LookalikeFault(info.Name, lookalikes[info.Name]).Detail)
+		case info.Rule != nil && info.Fault != nil && info.Fault.Cause == event.TopicMissing:
+			toCreate = append(toCreate, info.Name)
+			k.checkCompaction(info)
 		case info.Fault == nil || info.Fault.Cause == event.TopicMissing:
 			missing = append(missing, info.Name)
 		default:
@@ -156,10 +159,17 @@ func (k *kafkaDoctor) checkTopics(ctx context.Context) (string, error) {
 		}
 	}
 	k.noteMissingTopics(missing)
-	if len(existing) == 0 {
-		return "no topic matches " + k.cfg.Routing.Topic + " yet, and Kafka makes each on first use", nil
+	refused, err := k.cluster.CheckCreation(ctx, toCreate)
+	for _, name := range slices.Sorted(maps.Keys(refused)) {
+		k.note(Failure, fmt.Sprintf("the topic %s is missing, and Kafka would refuse to create it", name), refused[name].Detail)
 	}
-	return "the relay's topics exist: " + listed(existing), nil
+	switch {
+	case len(toCreate) > 0:
+		return "the relay's topics exist, except these, which it can create: " + listed(toCreate), err
+	case len(existing) == 0:
+		return "no topic matches " + k.cfg.Routing.Topic + " yet, and each is made on first use", err
+	}
+	return "the relay's topics exist: " + listed(existing), err
 }
 
 func (k *kafkaDoctor) noteMissingTopics(missing []string) {
@@ -173,7 +183,7 @@ func (k *kafkaDoctor) noteMissingTopics(missing []string) {
 	case len(missing) > 0:
 		k.note(Warning, "these topics are missing, and Kafka will make them with its default partitions and replicas: "+listed(missing),
 			forEach(create+missing[0], missing))
-	case len(k.topics) == 0 && !creates:
+	case len(k.topics) == 0 && !creates && k.cfg.CreateTopics == nil:
 		k.note(Warning, "no topic matches "+k.cfg.Routing.Topic+", and Kafka may not make one on first use", "for each: "+create+k.cfg.Routing.Topic)
 	}
 }
@@ -188,6 +198,10 @@ func forEach(fix string, topics []string) string {
 
 func (k *kafkaDoctor) checkCompaction(topic kafka.TopicInfo) {
 	keyless := k.cfg.Routing.KeyColumn == "" || k.needs[topic.Name].keyless
+	if keyless && !topic.Exists && topic.Rule.Compacts() {
+		k.note(Failure, fmt.Sprintf("the topic %s will be compacted, and refuse events without a key", topic.Name),
+			"give every event a key (--key-column), or change cleanup.policy in --create-topics")
+	}
 	if keyless && topic.Config != nil && strings.Contains(topic.Config.CleanupPolicy, "compact") {
 		k.note(Failure, fmt.Sprintf("the topic %s is compacted, and refuses events without a key", topic.Name),
 			"give every event a key (--key-column); or: "+k.alterTopic(topic.Name, "cleanup.policy=delete"))

@@ -155,7 +155,7 @@ func (r *replay) checkRows() error {
 		WithFix("%s", strings.Join(fixes, "; and "))
 }
 
-// checkTopics refuses topics that are unavailable or compacted. A missing one is accepted, since the broker may create it
+// checkTopics refuses topics that are unavailable or compacted. A missing one is accepted, since it may be created
 // on first use.
 func (r *replay) checkTopics(ctx context.Context) error {
 	cluster, err := r.dial(ctx)
@@ -176,6 +176,8 @@ func checkDestinations(topics []kafka.TopicInfo, options Options) error {
 		switch {
 		case topic.Fault != nil && topic.Fault.Cause != event.TopicMissing:
 			return problem.New(problem.Setup, "nothing was sent: %s", topic.Fault.Detail)
+		case !topic.Exists && topic.Rule.Compacts() && options.Into == "": // The running relay may write newer values first.
+			risks = append(risks, topic.Name+" would be created as a compacted topic")
 		case !topic.Exists:
 		case topic.Config == nil:
 			risks = append(risks, "Kafka does not say whether "+topic.Name+" is compacted (that takes the DescribeConfigs ACL)")

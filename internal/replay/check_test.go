@@ -16,11 +16,12 @@ func TestDestinationsThatCouldBuryNewValuesNeedForce(t *testing.T) {
 		topic          kafka.TopicInfo
 		passes, forced bool
 	}{
-		"plain":       {policy("delete"), true, true},
-		"both":        {policy("delete,compact"), false, true},
-		"not told":    {kafka.TopicInfo{Exists: true}, false, true},
-		"not created": {kafka.TopicInfo{Fault: &event.Fault{Cause: event.TopicMissing}}, true, true},
-		"denied":      {kafka.TopicInfo{Fault: &event.Fault{Cause: event.TopicDenied}}, false, false},
+		"plain":           {policy("delete"), true, true},
+		"both":            {policy("delete,compact"), false, true},
+		"not told":        {kafka.TopicInfo{Exists: true}, false, true},
+		"not created":     {kafka.TopicInfo{Fault: &event.Fault{Cause: event.TopicMissing}}, true, true},
+		"to be compacted": {kafka.TopicInfo{Rule: &kafka.TopicRule{Config: map[string]string{"cleanup.policy": "compact"}}}, false, true},
+		"denied":          {kafka.TopicInfo{Fault: &event.Fault{Cause: event.TopicDenied}}, false, false},
 	} {
 		topics := []kafka.TopicInfo{c.topic}
 		if plain, forced := checkDestinations(topics, Options{}), checkDestinations(topics, Options{Force: true}); (plain == nil) != c.passes || (forced == nil) != c.forced {

@@ -2,7 +2,10 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -24,10 +27,10 @@ var (
 
 // Risks lists the topic's risky settings, as far as Kafka has told them.
 func (t TopicInfo) Risks() []Risk {
+	risks := t.earlyDeletion()
 	if t.ReplicationFactor == 1 {
-		return []Risk{oneReplica} // the other two concern a second replica
+		return append(risks, oneReplica) // the other two concern a second replica
 	}
-	var risks []Risk
 	if t.Config != nil && t.Config.MinInSyncReplicas == 1 {
 		risks = append(risks, oneInSync)
 	}
@@ -35,6 +38,28 @@ func (t TopicInfo) Risks() []Risk {
 		risks = append(risks, uncleanLeader)
 	}
 	return risks
+}
+
+// earlyDeletion returns the setting, if any, by which a topic deletes events sooner than its rule says. That happens when
+// a consumer has made the brokers create the topic before the relay could.
+func (t TopicInfo) earlyDeletion() []Risk {
+	if t.Rule == nil || t.Config == nil || !strings.Contains(t.Config.CleanupPolicy, "delete") || t.Config.RetentionMillis <= 0 {
+		return nil
+	}
+	differs := func(setting, found string) []Risk {
+		wanted := setting + "=" + t.Rule.Config[setting]
+		return []Risk{{
+			fmt.Sprintf("%s=%s (--create-topics has %s)", setting, found, wanted),
+			"run kafka-configs.sh --alter --topic TOPIC --add-config " + wanted,
+		}}
+	}
+	if t.Rule.Config[cleanupPolicy] == "compact" {
+		return differs(cleanupPolicy, t.Config.CleanupPolicy)
+	}
+	if wanted, err := strconv.ParseInt(t.Rule.Config[retentionMillis], 10, 64); err == nil && (wanted < 0 || wanted > t.Config.RetentionMillis) {
+		return differs(retentionMillis, strconv.FormatInt(t.Config.RetentionMillis, 10))
+	}
+	return nil
 }
 
 const (

@@ -30,6 +30,8 @@ type TopicInfo struct {
 	Leaderless, InSync int
 	// Config is nil when Kafka does not tell, as without the right to describe configs.
 	Config *TopicConfig
+	// Rule is the one by which the relay creates the topic, or nil.
+	Rule *TopicRule
 }
 
 // TopicConfig holds the settings that bear on delivery. One that the broker leaves out is zero.
@@ -38,6 +40,8 @@ type TopicConfig struct {
 	MinInSyncReplicas int
 	UncleanElection   bool
 	MaxMessageBytes   int
+	// RetentionMillis is negative for no limit.
+	RetentionMillis int64
 }
 
 const (
@@ -45,6 +49,7 @@ const (
 	minInSyncReplicas = "min.insync.replicas"
 	uncleanElection   = "unclean.leader.election.enable"
 	maxMessageBytes   = "max.message.bytes"
+	retentionMillis   = "retention.ms"
 )
 
 // Dial connects to the first broker that answers, trying each once. An error that is not a *problem.Error means that none
@@ -118,7 +123,7 @@ func (c *Cluster) Topics(ctx context.Context, names []string) ([]TopicInfo, erro
 	infos := make([]TopicInfo, len(names))
 	for i, name := range names {
 		infos[i] = known[name]
-		infos[i].Name, infos[i].Config = name, configs[name]
+		infos[i].Name, infos[i].Config, infos[i].Rule = name, configs[name], c.client.CreateTopics.For(name)
 	}
 	return infos, nil
 }
@@ -132,7 +137,7 @@ func (c *Cluster) configs(ctx context.Context, names []string) (map[string]*Topi
 	for _, name := range names {
 		request.Resources = append(request.Resources, &sarama.ConfigResource{
 			Type: sarama.TopicResource, Name: name,
-			ConfigNames: []string{cleanupPolicy, minInSyncReplicas, uncleanElection, maxMessageBytes},
+			ConfigNames: []string{cleanupPolicy, minInSyncReplicas, uncleanElection, maxMessageBytes, retentionMillis},
 		})
 	}
 	err := c.client.ask(ctx, func(conn *connection) error {
@@ -166,6 +171,8 @@ func parseConfig(entries []*sarama.ConfigEntry) *TopicConfig {
 			config.UncleanElection, _ = strconv.ParseBool(entry.Value)
 		case maxMessageBytes:
 			config.MaxMessageBytes, _ = strconv.Atoi(entry.Value)
+		case retentionMillis:
+			config.RetentionMillis, _ = strconv.ParseInt(entry.Value, 10, 64)
 		}
 	}
 	return config

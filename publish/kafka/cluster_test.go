@@ -18,7 +18,7 @@ import (
 func TestClusterDescribesTopicsWithoutCreatingThem(t *testing.T) {
 	f := newFake(t, kfake.NumBrokers(3), kfake.AllowAutoTopicCreation(), kfake.SeedTopics(1, payments))
 	must(t, f.CreateTopic(orders, 4, map[string]string{
-		cleanupPolicy: "compact", minInSyncReplicas: "2", uncleanElection: "true", maxMessageBytes: "5000"}))
+		cleanupPolicy: "compact", minInSyncReplicas: "2", uncleanElection: "true", maxMessageBytes: "5000", retentionMillis: "-1"}))
 	f.Fault(kfake.Fault{
 		Keys: []kmsg.Key{kmsg.DescribeConfigs}, Resource: payments, Err: kerr.TopicAuthorizationFailed, Count: always})
 	cluster, err := Dial(t.Context(), Options{Brokers: f.ListenAddrs()})
@@ -31,7 +31,7 @@ func TestClusterDescribesTopicsWithoutCreatingThem(t *testing.T) {
 	equal(t, "topic", infos[0],
 		TopicInfo{Name: orders, Exists: true, Partitions: 4, ReplicationFactor: 3, InSync: 3, Config: infos[0].Config})
 	equal(t, "config", *infos[0].Config,
-		TopicConfig{CleanupPolicy: "compact", MinInSyncReplicas: 2, UncleanElection: true, MaxMessageBytes: 5000})
+		TopicConfig{CleanupPolicy: "compact", MinInSyncReplicas: 2, UncleanElection: true, MaxMessageBytes: 5000, RetentionMillis: -1})
 	equal(t, "absent topic exists", infos[1].Exists || f.TopicInfo("absent") != nil, false)
 	equal(t, "cause", infos[1].Fault.Cause, event.TopicMissing)
 	equal(t, "topic without the right to its config", infos[2],

@@ -155,37 +155,12 @@ func (c *Cluster) createTopic(ctx context.Context, name string, config map[strin
 	if err != nil {
 		return err
 	}
-	detail := &sarama.TopicDetail{
-		NumPartitions: 1, ReplicationFactor: int16(min(len(cluster.Brokers), wantedReplicas)), ConfigEntries: map[string]*string{},
+	rule := TopicRule{Partitions: 1, ReplicationFactor: int16(min(len(cluster.Brokers), wantedReplicas)), Config: config}
+	answers, err := c.client.createTopics(ctx, map[string]*sarama.TopicDetail{name: rule.detail()}, false)
+	if err == nil && isRefusal(answers[name]) {
+		return answers[name]
 	}
-	for setting, value := range config {
-		detail.ConfigEntries[setting] = &value
-	}
-	// With ZooKeeper, only the broker that is the controller makes topics, so each gets its turn.
-	var answer *sarama.TopicError
-	for range c.client.addresses {
-		err := c.client.ask(ctx, func(conn *connection) error {
-			request := &sarama.CreateTopicsRequest{
-				Version: 2, Timeout: conn.timing.lookup, TopicDetails: map[string]*sarama.TopicDetail{name: detail},
-			}
-			if conn.version().IsAtLeast(sarama.V2_4_0_0) {
-				request.Version = 4
-			}
-			response, err := call(ctx, conn, conn.broker.CreateTopics, request)
-			if err == nil {
-				answer = response.TopicErrors[name]
-			}
-			return err
-		})
-		if err != nil || answer == nil || answer.Err == sarama.ErrNoError || answer.Err == sarama.ErrTopicAlreadyExists {
-			return err
-		}
-		if answer.Err != sarama.ErrNotController {
-			break
-		}
-		c.client.rotate()
-	}
-	return answer
+	return err
 }
 
 // CheckTransactions finds what would keep exactly-once delivery from working, without fencing a running relay. It

@@ -34,8 +34,9 @@ type lookups struct {
 	reconnect bool
 	// silent is passed on to the next lookupRequest.
 	silent []string
-	// lookalikes are those of the last answer.
+	// lookalikes and notCreated are those of the last answer.
 	lookalikes map[string]string
+	notCreated map[string]*event.Fault
 	// After a failed look-up, the next waits until notBefore.
 	lookupRetry *backoff.ExponentialBackOff
 	notBefore   time.Time
@@ -47,8 +48,8 @@ type lookups struct {
 
 // lookupRequest asks for the metadata of some topics and perhaps for a producer id, and then holds the answer.
 type lookupRequest struct {
-	// Kafka may create the written topics, which have records, but not the watched ones. A topic that was deleted while it
-	// was idle thus stays deleted.
+	// The written topics, which have records, are created if they are missing, but not the watched ones. A topic that was deleted
+	// while it was idle thus stays deleted.
 	written, watched        []string
 	wantProducer, reconnect bool
 	// rotate asks for another broker than the last, because some topic is failing on what that one said.
@@ -59,6 +60,8 @@ type lookupRequest struct {
 	staysMissing bool
 
 	lookalikes map[string]string
+	// notCreated has the faults of the missing topics that Kafka has refused to create by their rules.
+	notCreated map[string]*event.Fault
 	clusterID  string
 	brokers    []*sarama.Broker
 	topics     map[string]*sarama.TopicMetadata
@@ -90,14 +93,25 @@ func (m *metadataClient) serve(ctx context.Context, request *lookupRequest) {
 		m.rotate()
 	}
 	request.topics = map[string]*sarama.TopicMetadata{}
-	request.metadataErr = request.fetch(ctx, m, request.written, true)
+	// Merely asking for a topic can make a broker create it, which it must not do with one that has a rule.
+	var brokersMayCreate []string
+	others := slices.Clone(request.watched)
+	for _, name := range request.written {
+		if m.CreateTopics.For(name) == nil {
+			brokersMayCreate = append(brokersMayCreate, name)
+		} else {
+			others = append(others, name)
+		}
+	}
+	request.metadataErr = request.fetch(ctx, m, brokersMayCreate, true)
 	if request.metadataErr == nil {
-		request.metadataErr = request.fetch(ctx, m, request.watched, false)
+		request.metadataErr = request.fetch(ctx, m, others, false)
 	}
 	if request.metadataErr == nil && request.wantProducer {
 		request.producer, request.producerErr = m.newProducerID(ctx)
 	}
 	if request.metadataErr == nil {
+		m.createMissing(ctx, request)
 		m.findLookalikes(ctx, request)
 	}
 	request.clusterID = m.clusterID
@@ -240,7 +254,7 @@ func (p *Publisher) handleLookup(answer *lookupRequest, now time.Time) {
 			t.failure = nil
 		}
 	}
-	p.lookalikes = answer.lookalikes
+	p.lookalikes, p.notCreated = answer.lookalikes, answer.notCreated
 	leaders := p.updateBrokers(answer.brokers)
 	for _, name := range slices.Concat(answer.written, answer.watched) {
 		switch t := p.topics[name]; {
@@ -277,6 +291,7 @@ func (p *Publisher) updateTopic(t *topic, found *sarama.TopicMetadata, brokers m
 		if t.empty() {
 			p.forget(t)
 		} else if fault := topicFault(t.name, code); fault != nil {
+			fault = cmp.Or(p.notCreated[t.name], fault)
 			if other := p.lookalikes[t.name]; other != "" && fault.Cause == event.TopicMissing {
 				fault = LookalikeFault(t.name, other)
 			}

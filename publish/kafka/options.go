@@ -41,6 +41,8 @@ type Options struct {
 	// Audit, when set, turns on warnings about risky topic settings. The topics that it matches are checked at start, and
 	// all others when they are first used.
 	Audit interface{ MatchString(topic string) bool }
+	// CreateTopics are the rules by which a publisher creates a missing topic.
+	CreateTopics TopicRules
 	// Transactions, when set, makes delivery exactly-once for read_committed consumers.
 	Transactions *Transactions
 

@@ -25,6 +25,7 @@ func TestSecuredKafka(t *testing.T) {
 		"a wrong advertised address is named":       k.advertisedAddressIsNamed,
 		"doctor names logins and ACLs":              k.doctorNamesLoginsAndACLs,
 		"doctor and status name a missing topic":    k.doctorAndStatusNameAMissingTopic,
+		"a topic is created once the ACL allows it": k.topicIsCreatedOnceAllowed,
 		"a password rotates":                        k.passwordRotates,
 		"certificates rotate":                       k.certificatesRotate,
 		"a denied topic is parked and drains":       k.deniedTopicDrains,

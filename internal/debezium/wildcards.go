@@ -1,0 +1,102 @@
+package debezium
+
+import (
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+)
+
+// This file turns Debezium's regular expressions for names into the relay's patterns, in which * stands for any characters.
+
+const (
+	maxPatterns = 100
+	// ordinaryName has the characters of a name that needs no quotes.
+	ordinaryName = "abcdefghijklmnopqrstuvwxyz0123456789_"
+)
+
+// wildcardsOf returns patterns that together match what an expression matches whole, or nil if there are none.
+//
+// It reads the expression as its author meant it: a lone dot is a dot, and a run of word characters is any text.
+func wildcardsOf(expression string) []string {
+	parsed, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil || javaOnly.MatchString(expression) {
+		return nil
+	}
+	return expand(parsed)
+}
+
+func expand(node *syntax.Regexp) []string {
+	switch node.Op {
+	case syntax.OpEmptyMatch, syntax.OpBeginText, syntax.OpEndText:
+		return []string{""}
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return []string{"."}
+	case syntax.OpLiteral:
+		if text := string(node.Rune); node.Flags&syntax.FoldCase == 0 && !strings.Contains(text, "*") {
+			return []string{text}
+		}
+	case syntax.OpCharClass:
+		return membersOf(node.Rune)
+	case syntax.OpStar, syntax.OpPlus:
+		if class := regexp.MustCompile("^(?:" + node.Sub[0].String() + ")*$"); class.MatchString(ordinaryName) {
+			return []string{"*"}
+		}
+	case syntax.OpCapture:
+		return expand(node.Sub[0])
+	case syntax.OpQuest:
+		return combine([]string{""}, node.Sub, func(a, b []string) []string { return append(a, b...) })
+	case syntax.OpAlternate:
+		return combine(nil, node.Sub, func(a, b []string) []string { return append(a, b...) })
+	case syntax.OpConcat:
+		return combine([]string{""}, node.Sub, eachPair)
+	}
+	return nil
+}
+
+// combine joins the patterns of each node to those so far. It returns nil if a node has none, or the result too many.
+func combine(patterns []string, nodes []*syntax.Regexp, join func(a, b []string) []string) []string {
+	for _, node := range nodes {
+		more := expand(node)
+		if patterns = join(patterns, more); more == nil || len(patterns) > maxPatterns {
+			return nil
+		}
+	}
+	return patterns
+}
+
+func eachPair(starts, ends []string) (joined []string) {
+	for _, start := range starts {
+		for _, end := range ends {
+			joined = append(joined, strings.ReplaceAll(start+end, "**", "*"))
+		}
+	}
+	return joined
+}
+
+// membersOf lists the characters of a class, which is given as the bounds of its ranges.
+func membersOf(bounds []rune) (members []string) {
+	for pair := range slices.Chunk(bounds, 2) {
+		for member := pair[0]; member <= pair[1]; member++ {
+			if members = append(members, string(member)); member == '*' || len(members) > maxPatterns {
+				return nil
+			}
+		}
+	}
+	return members
+}
+
+// wildcards reads an option that is a list of regular expressions, and refuses it unless each can be written with *.
+func (s scope) wildcards(name string) (patterns []string) {
+	for _, expression := range splitPatterns(s.get(name, "")) {
+		if expression == "" {
+			continue
+		}
+		found := wildcardsOf(expression)
+		if found == nil {
+			s.refuse(name, "the relay's patterns have only * for any characters, so write it with names, (a|b) and .*")
+		}
+		patterns = append(patterns, found...)
+	}
+	return patterns
+}
