@@ -21,7 +21,7 @@ func (f *field) tooLarge(values [][]byte) *event.Fault {
 		}
 	}
 	return f.fault(event.TooLarge, fmt.Sprintf(
-		"holds %d bytes, and a request to Kafka holds at most %d; discard it, and have the service send a reference to the data", size, event.MaxRecordBytes))
+		"holds %d bytes, and a record holds at most %d; discard it, and have the service send a reference to the data", size, event.MaxRecordBytes))
 }
 
 // derivedBytes computes Record.Derived. The values are the row's, and then its members.

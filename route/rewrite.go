@@ -39,7 +39,7 @@ func newRewrite(s Settings) (*rewrite, error) {
 		}
 	}
 	if strings.ContainsFunc(groupReference.ReplaceAllString(s.TopicReplacement, ""), illegalInTopic) {
-		return nil, problem.New(problem.Usage, "--topic-replacement has a character that Kafka does not allow in a topic").
+		return nil, problem.New(problem.Usage, "--topic-replacement has a character that is not allowed in a topic").
 			WithFix("use letters, digits, '.', '_' and '-', and write groups as ${1} or ${name}")
 	}
 	return &rewrite{whole: whole, first: first, replacement: s.TopicReplacement}, nil

@@ -36,7 +36,7 @@ func parseTemplate(template string) ([]templatePart, error) {
 		text, placeholder, opened := strings.Cut(rest, "{")
 		if at := strings.IndexFunc(text, illegalInTopic); at >= 0 {
 			character, _ := utf8.DecodeRuneInString(text[at:])
-			return refuse(fmt.Sprintf("has %q outside braces, which Kafka does not allow in a topic", character))
+			return refuse(fmt.Sprintf("has %q outside braces, which is not allowed in a topic", character))
 		}
 		if text != "" {
 			parts = append(parts, templatePart{text: text})
@@ -78,11 +78,11 @@ func topicFlaw(name string) string {
 	case name == "":
 		return "is empty"
 	case name == "." || name == "..":
-		return "is . or .., which Kafka does not allow"
+		return "is . or .., which is not allowed"
 	case strings.ContainsFunc(name, illegalInTopic):
 		return "has a character other than ASCII letters, digits, '.', '_' and '-'"
 	case len(name) > maxTopicLength:
-		return fmt.Sprintf("is longer than the %d characters that Kafka allows", maxTopicLength)
+		return fmt.Sprintf("is longer than %d characters", maxTopicLength)
 	case slices.Contains(internalTopics, withoutDots(name)):
 		return "is one of Kafka's internal topics"
 	case matches(ledgerTopics, withoutDots(name)):

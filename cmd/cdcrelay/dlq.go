@@ -17,8 +17,8 @@ func newDLQCommand(app *app) *cobra.Command {
 		Use:         "dlq",
 		Short:       "List, retry and discard parked events",
 		Annotations: showSettings("config", "database-url", "slot"),
-		Long: `An event that Kafka will not take is parked in Postgres. Later events with the same topic and key
-are held behind it, in order, and all others flow. These commands need no Kafka: the running relay
+		Long: `An event that the broker will not take is parked in Postgres. Later events with the same topic and key
+are held behind it, in order, and all others flow. These commands need no broker: the running relay
 does the sending.`,
 		Example: `  cdcrelay dlq list
   cdcrelay dlq retry --only-topic outbox.event.order`,

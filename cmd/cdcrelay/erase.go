@@ -26,7 +26,7 @@ func newEraseCommand(app *app) *cobra.Command {
 Its events that have not been sent yet never will be. The ledger marks them all as erased, so that verify,
 replay and recover do not miss them. This is done for every relay of the table; running ones pause briefly.
 
-It needs no Kafka, and changes nothing there. It prints the partitions and offsets that remain: keep that list,
+It needs no broker, and changes nothing there. It prints the partitions and offsets that remain: keep that list,
 because afterwards the ledger no longer knows which events had the key.`,
 		Example: "  cdcrelay erase --key 42 --dry-run\n  cdcrelay erase --key 42 --yes --json",
 		// Cobra's own check would repeat the argument, which is most likely the key.
@@ -112,7 +112,7 @@ func printRemains(w io.Writer, relay erase.RelayResult, dryRun bool) {
 		fmt.Fprintf(w, "\nThe slot %s still holds %s of this key. What is erased is never sent.\n", relay.Slot, display.Count(*relay.InSlot, "event", "events"))
 	case *relay.InSlot > 0:
 		fmt.Fprintf(w, "\nThe slot %[1]s still holds %[2]s of this key. What is erased is never sent, but stays in the WAL until the slot has\n"+
-			"passed it. Let the relay catch up, or if Kafka is down run: cdcrelay spool --slot %[1]s\n", relay.Slot, display.Count(*relay.InSlot, "event", "events"))
+			"passed it. Let the relay catch up, or if the broker is down run: cdcrelay spool --slot %[1]s\n", relay.Slot, display.Count(*relay.InSlot, "event", "events"))
 	}
 	var standing, stale []erase.Record
 	for _, record := range relay.Kafka {
@@ -123,7 +123,7 @@ func printRemains(w io.Writer, relay erase.RelayResult, dryRun bool) {
 		}
 	}
 	if len(standing) > 0 {
-		fmt.Fprintf(w, "\nThe relay %s published these records, which are yours to remove from Kafka:\n", relay.Slot)
+		fmt.Fprintf(w, "\nThe relay %s published these records, which are yours to remove from the broker:\n", relay.Slot)
 		printRecords(w, standing)
 		fmt.Fprintln(w, "Check a record's id before you remove it: if its topic has been made anew, the offset is another's.")
 	}
@@ -136,7 +136,7 @@ func printRemains(w io.Writer, relay erase.RelayResult, dryRun bool) {
 		fmt.Fprintf(w, "\nThe relay %s may have had more events of this key, so look for it in the topics too.\n%s\n", relay.Slot, strings.Join(limits, "\n"))
 	}
 	if relay.Unsent > 0 {
-		fmt.Fprintf(w, "\nThe relay %s has no record of publishing %d of the events. Kafka can still have one whose acknowledgement was lost.\n",
+		fmt.Fprintf(w, "\nThe relay %s has no record of publishing %d of the events. The broker can still have one whose acknowledgement was lost.\n",
 			relay.Slot, relay.Unsent)
 	}
 }

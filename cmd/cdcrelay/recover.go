@@ -86,8 +86,8 @@ func printRecovery(w io.Writer, result repair.Recovery) {
 	if result.SkippedDoubts > 0 {
 		fmt.Fprintf(w, "Rows in doubt that were skipped: %d.\n", result.SkippedDoubts)
 	}
-	if result.NewKafkaCluster != "" {
-		fmt.Fprintf(w, "The relay now publishes to the Kafka cluster %s, which lacks the earlier events. To fill it:\n", printable(result.NewKafkaCluster))
+	if result.NewCluster != "" {
+		fmt.Fprintf(w, "The relay now publishes to the cluster %s, which lacks the earlier events. To fill it:\n", printable(result.NewCluster))
 		fmt.Fprintln(w, "  "+repair.FillCommand)
 	}
 	fmt.Fprintln(w, "Next: cdcrelay run. An instance that is standing by resumes by itself.")

@@ -18,9 +18,9 @@ func newReleaseCommand(app *app) *cobra.Command {
 		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Idle every instance, store the slot's unsent events in the spool, and drop the slot.
 
-Use it before a major upgrade of Postgres. To free WAL while Kafka is down, use "cdcrelay spool" instead.
+Use it before a major upgrade of Postgres. To free WAL while the broker is down, use "cdcrelay spool" instead.
 Services can keep writing. Nothing is relayed until "cdcrelay recover" publishes the spool, and then their
-rows from the table. It needs no Kafka.
+rows from the table. It needs no broker.
 
 An event whose row is deleted while there is no slot is lost. So if services delete rows, it needs --allow-missing.`,
 		Example: "  cdcrelay release --config relay.yaml",

@@ -14,7 +14,7 @@ func newRunCommand(app *app) *cobra.Command {
 		Annotations: showSettings("config", "database-url", "brokers", "table", "slot", "topic", "delivery", "retention", "on-slot-loss", "listen", "log-level"),
 		Long: `Relay outbox inserts to Kafka until stopped.
 
-Outages of Postgres or Kafka are waited out. An event that Kafka will not take is parked: see
+Outages of Postgres or the broker are waited out. An event that the broker will not take is parked: see
 "cdcrelay dlq". A second instance on the same slot stands by, and takes over when the first ends.
 SIGTERM settles what is in flight and exits 0 within 10 seconds; a second signal exits at once.
 

@@ -21,7 +21,7 @@ func newVerifyCommand(app *app) *cobra.Command {
 
 It exits 0 only if every event that had committed when it began is published, skipped, discarded or erased. It exits 1
 if a row was missed or is in doubt, an event is parked or not sent yet, or the slot cannot be trusted.
-It is safe under load, and needs no Kafka.
+It is safe under load, and needs no broker.
 
 With --kafka it checks the next step instead: that the record at each offset in the ledger is that event. It exits 1
 if Kafka has lost any, or cannot be read. Events that retention or compaction has removed are no failure.`,

@@ -67,7 +67,7 @@ func (v *verifyKafka) run(cmd *cobra.Command, app *app, output *output) error {
 	if err != nil {
 		return err
 	}
-	if err := app.config.RequireBrokers(); err != nil {
+	if err := app.config.RequireOffsets("verify --kafka"); err != nil {
 		return err
 	}
 	var verdict kafkaVerdict

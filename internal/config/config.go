@@ -63,8 +63,8 @@ type Config struct {
 	LogLevel slog.Level
 	Explicit Explicit
 
-	// kafkaAdmitted is set for a relay of a fleet, which must not share the process's with the others.
-	kafkaAdmitted *atomic.Bool
+	// admitted is set for a relay of a fleet, which must not share the process's with the others.
+	admitted *atomic.Bool
 }
 
 // Explicit says which settings the user gave, for those whose default is treated differently from
@@ -87,16 +87,6 @@ func (c Config) NewRouter(relayID string, declared ...event.ColumnDef) (*route.R
 		router.AllowOnly(c.AllowTopics)
 	}
 	return router, err
-}
-
-// RequireBrokers returns a problem.Usage if no broker was given, or if Kafka's security settings do not fit
-// together. Load leaves these checks out, so that commands which never reach Kafka run without its password.
-func (c Config) RequireBrokers() error {
-	if len(c.Brokers) == 0 {
-		return problem.New(problem.Usage, "no Kafka brokers are set").
-			WithFix("pass --brokers host:9092, or set CDCRELAY_BROKERS, or brokers in the --config file")
-	}
-	return checkKafkaSecurity(c.Kafka)
 }
 
 // Load reads the settings from parsed flags that AddFlags declared, from environ (as os.Environ gives

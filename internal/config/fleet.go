@@ -153,6 +153,6 @@ func loadMember(path string, shared values) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	config.kafkaAdmitted = new(atomic.Bool)
+	config.admitted = new(atomic.Bool)
 	return config, nil
 }

@@ -13,9 +13,11 @@ import (
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
+	"cdcrelay/publish"
 	"cdcrelay/replication"
 )
 
@@ -23,21 +25,18 @@ const (
 	// checkLimit ends a check whose connection has gone silent. The server ends a slow statement sooner.
 	checkLimit = 30 * time.Second
 	// namedThings is the most slots, topics or causes that one check spells out.
-	namedThings = 5
+	namedThings = display.ListedNames
 )
 
 // Severity says how a check came out.
-type Severity string
+type Severity = publish.Severity
 
+// The severities, which the destination's own checks share.
 const (
-	// Passed means that nothing needs to be done.
-	Passed Severity = "ok"
-	// Skipped means that the check could not be made.
-	Skipped Severity = "skipped"
-	// Warning is a risk, or a step that is still to be taken.
-	Warning Severity = "warning"
-	// Failure keeps events from being delivered, or a setting from being obeyed.
-	Failure Severity = "failure"
+	Passed  = publish.Passed
+	Skipped = publish.Skipped
+	Warning = publish.Warning
+	Failure = publish.Failure
 )
 
 // Finding is one result of a check. A check has one that passed, or one for each thing that is wrong.
@@ -64,18 +63,18 @@ type doctor struct {
 	// Outbox is filled in step by step: Slot and Head, then Table, then Rows once the table fits the settings.
 	preflight.Outbox
 	// needs is what recent and parked events ask of each topic.
-	needs map[string]topicNeed
+	needs map[string]publish.TopicNeed
 	// published are the topics in the ledger's latest entries.
 	published []string
 }
 
-// Doctor checks Postgres and Kafka, each whether or not the other answers. It changes nothing, and works before `init`.
+// Doctor checks Postgres and the destination, each whether or not the other answers. It changes nothing, and works before `init`.
 func Doctor(ctx context.Context, cfg config.Config, log *slog.Logger) []Finding {
-	d := &doctor{cfg: cfg, log: log, needs: map[string]topicNeed{}}
+	d := &doctor{cfg: cfg, log: log, needs: map[string]publish.TopicNeed{}}
 	dialled := make(chan dialResult, 1)
-	go func() { dialled <- dialKafka(ctx, cfg, log, "") }()
+	go func() { dialled <- dialDestination(ctx, cfg, log, "") }()
 	d.checkPostgres(ctx)
-	d.checkKafka(ctx, <-dialled)
+	d.checkDestination(ctx, <-dialled)
 	return d.findings
 }
 
@@ -213,16 +212,11 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 func (d *doctor) tableFits() bool { return d.Rows.IDColumn != "" }
 
 // listed joins the first few names, and says how many more there are.
-func listed(names []string) string {
-	if more := len(names) - namedThings; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:namedThings], ", "), more)
-	}
-	return strings.Join(names, ", ")
-}
+func listed(names []string) string { return display.List(names) }
 
 // needTopic records that a topic must exist. It keeps what is already known of the topic's events.
 func (d *doctor) needTopic(topic string) {
 	if _, asked := d.needs[topic]; !asked {
-		d.needs[topic] = topicNeed{}
+		d.needs[topic] = publish.TopicNeed{}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/store"
+	"cdcrelay/publish"
 	"cdcrelay/replication"
 )
 
@@ -222,7 +223,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 			keyed++
 		}
 		need := d.needs[record.Topic]
-		d.needs[record.Topic] = topicNeed{largest: max(need.largest, record.WireSize()), keyless: need.keyless || record.Key == nil}
+		d.needs[record.Topic] = publish.TopicNeed{Largest: max(need.Largest, record.WireSize()), Keyless: need.Keyless || record.Key == nil}
 		return nil
 	}
 	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {

@@ -46,7 +46,7 @@ func (d *doctor) checkFreeSlots(ctx context.Context) (string, error) {
 func (d *doctor) checkWALLimit(ctx context.Context) (string, error) {
 	limit, err := replication.Setting(ctx, d.db, "max_slot_wal_keep_size")
 	if limit == "-1" {
-		d.note(Warning, "max_slot_wal_keep_size is not set, so a long outage of the relay or Kafka can fill the database's disk",
+		d.note(Warning, "max_slot_wal_keep_size is not set, so a long outage of the relay or the broker can fill the database's disk",
 			"choose a size that the disk can spare: "+sqltext.SetAndReload("max_slot_wal_keep_size", "10GB"))
 	}
 	if err != nil {
@@ -136,7 +136,7 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 		return "a failover leaves the slot behind, and the relay then recovers by itself", nil
 	}
 	if len(awaited) == 0 {
-		risk := "Kafka can get events that a promoted standby lacks"
+		risk := "the broker can get events that a promoted standby lacks"
 		if synchronous != "" {
 			risk = "a promoted standby's copy of the slot can be unusable, which then takes a recovery"
 		}
@@ -171,7 +171,7 @@ func (d *doctor) checkIDs(ctx context.Context) (string, error) {
 	standbys, err := replication.StreamingStandbys(ctx, d.db)
 	if i := slices.IndexFunc(standbys, func(s replication.Standby) bool { return !settings.IsSynchronous(s.Name) }); i >= 0 {
 		d.note(Warning, fmt.Sprintf("the sequence %s gives the events' ids, and the standby %s is asynchronous: "+
-			"if that is promoted, new events can get ids that Kafka already holds", sequence.Name, standbys[i].Name),
+			"if that is promoted, new events can get ids that were already published", sequence.Name, standbys[i].Name),
 			"make it synchronous, or use UUIDs as ids; or have the failover run this before services write: "+sequence.LeapSQL())
 	}
 	return fmt.Sprintf("the sequence %s gives the ids, and must be moved on after a restore", sequence.Name), err

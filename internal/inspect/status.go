@@ -40,7 +40,7 @@ const (
 
 // Wait is what delivery is waiting for.
 type Wait struct {
-	// For is kafka, topic, backlog, parking, ledger, standby, postgres, frozen_relay, relay or recover.
+	// For is kafka, rabbitmq, topic, backlog, parking, ledger, standby, postgres, frozen_relay, relay or recover.
 	For string `json:"for"`
 	// Cause says more exactly why, where there is more to say. The metric cdcrelay_waiting has the same two names.
 	Cause  event.WaitCause `json:"cause,omitempty"`
@@ -119,7 +119,7 @@ func (s Status) Problem() error {
 // Loss puts the Losses into words, or is nil if there are none.
 func (s Status) Loss() *problem.Error { return kafkacheck.LossProblem(s.Losses) }
 
-// ReadStatus reports how delivery stands. It needs only SELECT on the cdcrelay schema, and reads neither Kafka nor the
+// ReadStatus reports how delivery stands. It needs only SELECT on the cdcrelay schema, and reads neither the broker nor the
 // outbox. It measures the WAL's rate since an earlier Status. Given none, it takes a second to do that.
 func ReadStatus(ctx context.Context, cfg config.Config, earlier *Status) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)

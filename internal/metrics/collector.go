@@ -12,7 +12,9 @@ import (
 
 // collector makes the series at each scrape, from snapshots.
 type collector struct {
-	version  string
+	version string
+	// broker is the destination's label.
+	broker   string
 	activity func() relay.Activity
 	latest   func() sample
 }
@@ -28,20 +30,24 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if now.Cause == event.LedgerSlow && last.holderWait != "" {
 		now.WaitingFor, now.Cause = last.holderWait, last.holderCause
 	}
-	page.instance(now)
+	page.instance(now, c.broker)
 	page.topics(now.Topics)
 	page.server(last, now.Role)
 }
 
 type page chan<- prometheus.Metric
 
-func (p page) instance(now relay.Activity) {
+func (p page) instance(now relay.Activity, broker string) {
 	p.gauge("active", "1 on the instance that streams, and 0 on every other.", flag(now.Role == relay.Active))
 	oneOf(p, "state", "1 for what this instance is doing.", "state", relay.Roles, now.Role)
-	oneOf(p, "blocked", "1 for where the problem lies that blocks this instance.", "cause", relay.BlockReasons, now.Block)
-	p.waiting(now.WaitingFor, now.Cause)
+	var reasons []string
+	for _, reason := range relay.BlockReasons {
+		reasons = append(reasons, reason.Label(broker))
+	}
+	oneOf(p, "blocked", "1 for where the problem lies that blocks this instance.", "cause", reasons, now.Block.Label(broker))
+	p.waiting(now.WaitingFor, now.Cause, broker)
 
-	p.counter("events_published_total", "Events that Kafka has acknowledged.", now.Published)
+	p.counter("events_published_total", "Events that the broker has acknowledged.", now.Published)
 	p.counter("events_parked_total", "Events that have become dead letters.", now.Parked)
 	p.counter("events_discarded_total", "Dead letters that an operator has given up.", now.Discarded)
 	p.counter("interruptions_total", "Sessions with Postgres that broke or could not start.", now.Interruptions)
@@ -57,7 +63,7 @@ func (p page) instance(now relay.Activity) {
 }
 
 func (p page) topics(counts []pipeline.TopicCount) {
-	published := describe("topic_events_published_total", "Events that Kafka has acknowledged, by topic.", "topic")
+	published := describe("topic_events_published_total", "Events that the broker has acknowledged, by topic.", "topic")
 	parked := describe("topic_events_parked_total", "Events that have become dead letters, by topic.", "topic")
 	for _, count := range counts {
 		p <- prometheus.MustNewConstMetric(published, prometheus.CounterValue, float64(count.Published), count.Topic)
@@ -66,21 +72,21 @@ func (p page) topics(counts []pipeline.TopicCount) {
 }
 
 // waiting exports one series for each kind of wait. Only the one that is 1 has a cause.
-func (p page) waiting(on pipeline.Wait, cause event.WaitCause) {
+func (p page) waiting(on pipeline.Wait, cause event.WaitCause, broker string) {
 	description := describe("waiting", "1 for what delivery has been waiting for.", "on", "cause")
 	for _, wait := range pipeline.Waits {
 		if wait == on {
-			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 1, string(wait), string(cause))
+			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 1, wait.Label(broker), string(cause))
 		} else {
-			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 0, string(wait), "")
+			p <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, 0, wait.Label(broker), "")
 		}
 	}
 }
 
-// newLatency returns the one metric that the relay updates itself, for each event that Kafka acknowledges.
+// newLatency returns the one metric that the relay updates itself, for each event that the broker acknowledges.
 func newLatency() prometheus.Histogram {
 	return prometheus.NewHistogram(prometheus.HistogramOpts{
-		Name: "cdcrelay_commit_to_ack_seconds", Help: "Time from an event's commit to Kafka's acknowledgement.",
+		Name: "cdcrelay_commit_to_ack_seconds", Help: "Time from an event's commit to the broker's acknowledgement.",
 		Buckets: []float64{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600},
 	})
 }

@@ -110,9 +110,9 @@ func TestHealthAndReadiness(t *testing.T) {
 		{relay.Activity{Role: relay.StandingBy}, passes, passes},
 		{relay.Activity{Role: relay.Recovering}, passes, passes},
 		{relay.Activity{Role: relay.Blocked, Block: relay.ByGap}, passes, passes},
-		{relay.Activity{Role: relay.Blocked, Block: relay.ByKafka}, passes, fails},
+		{relay.Activity{Role: relay.Blocked, Block: relay.ByBroker}, passes, fails},
 		{relay.Activity{Role: relay.Blocked, Block: relay.ByPostgres}, passes, fails},
-		{relay.Activity{Role: relay.Active, Delivery: pipeline.Delivery{At: time.Now(), WaitingFor: pipeline.ForKafka}}, passes, passes},
+		{relay.Activity{Role: relay.Active, Delivery: pipeline.Delivery{At: time.Now(), WaitingFor: pipeline.ForBroker}}, passes, passes},
 		{relay.Activity{Role: relay.Active, Delivery: pipeline.Delivery{At: time.Now().Add(-2 * wedgedAfter)}}, fails, passes},
 	} {
 		healthy, ready := get(t, "/healthz", c.now, sample{}).Code, get(t, "/readyz", c.now, sample{}).Code

@@ -64,7 +64,7 @@ func newHandler(cfg config.Config, version string, activity func() relay.Activit
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	names := prometheus.Labels{"database": strings.ToValidUTF8(cfg.Database, "?"), "slot": cfg.Slot}
-	prometheus.WrapRegistererWith(names, registry).MustRegister(collector{version, activity, latest}, latency)
+	prometheus.WrapRegistererWith(names, registry).MustRegister(collector{version, cfg.Destination().Traits().Label(), activity, latest}, latency)
 
 	mux := http.NewServeMux()
 	// A compressor takes more memory than the page.

@@ -69,7 +69,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 		w.db = &fakePostgres{turn: turn, stream: w.stream, standbys: replication.Standbys{Flushed: 1000, Replicated: 1000}}
 		w.job = Job{Mode: Live, Monitor: new(Monitor), Reader: &Reader{stream: w.stream, decoder: decode.New(1, outboxOID)}}
 		w.pipeline = Pipeline{
-			Ledger: w.db, Server: w.db, Head: &store.Head{ClusterID: "cluster"}, Publisher: w.broker,
+			Ledger: w.db, Server: w.db, Head: &store.Head{ClusterID: "cluster"}, Broker: string(ForBroker), Publisher: w.broker,
 			Limits: checkpoint.DefaultLimits(), Timeouts: DefaultTimeouts(),
 			Log: slog.New(slog.NewTextHandler(&w.logged, &slog.HandlerOptions{Level: &w.level})),
 			NewRouter: func() (*route.Router, error) {

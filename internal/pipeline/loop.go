@@ -67,6 +67,7 @@ func newLoop(p Pipeline, job Job, barrier *barrierStatus) *loop {
 		monitor: job.Monitor, onCommit: job.OnCommit, onRequest: job.OnRequest, spoolOnly: job.SpoolOnly, onSpoolDamage: job.OnSpoolDamage,
 		batches: make(chan event.Batch), sourceEnded: make(chan error, 1), barrier: barrier,
 		requests: make(chan request, 1), responses: make(chan response), clusterID: p.Head.ClusterID,
+		stalls: stallTracker{brokerLabel: p.Broker},
 	}
 	if job.Mode != Backfill {
 		l.committed = p.Head.Progress

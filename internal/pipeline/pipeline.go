@@ -110,6 +110,8 @@ type Pipeline struct {
 	Head *store.Head
 	// Publisher is closed by Run.
 	Publisher publish.Publisher
+	// Broker is the label of its destination.
+	Broker string
 	// NewRouter is called once for each goroutine that routes, because a router is not safe to share.
 	NewRouter func() (*route.Router, error)
 	// ConnectBarrier is called only if events have to wait for a standby.

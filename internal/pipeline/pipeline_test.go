@@ -256,10 +256,10 @@ func TestWaitsReachTheMonitorAndTheHead(t *testing.T) {
 		}
 		w.start()
 		w.transaction(100, "a1")
-		wantWaits(ForKafka, ForKafka)
+		wantWaits(ForBroker, ForBroker)
 		w.db.outcome = make(chan error)
 		w.acknowledge("a1")
-		wantWaits(ForLedger, ForKafka)
+		wantWaits(ForLedger, ForBroker)
 		close(w.db.outcome)
 		wantWaits("", "")
 	})

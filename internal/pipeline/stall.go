@@ -14,25 +14,33 @@ import (
 type Wait string
 
 const (
-	// ForKafka means that events are not acknowledged yet.
-	ForKafka Wait = "kafka"
-	// ForLedger means that Postgres is slow to record what Kafka has acknowledged.
+	// ForBroker means that events are not acknowledged yet.
+	ForBroker Wait = "broker"
+	// ForLedger means that Postgres is slow to record what the broker has acknowledged.
 	ForLedger Wait = "ledger"
 	// ForParking means that the dead-letter table is at its cap.
 	ForParking Wait = "parking"
 	// ForStandby means that a synchronous standby, or one in synchronized_standby_slots, is behind.
 	ForStandby Wait = "standby"
-	// ForTopic means that Kafka answers, and says that a topic is missing or forbidden.
+	// ForTopic means that the broker answers, and says that a topic is missing or forbidden.
 	ForTopic Wait = "topic"
 	// ForBacklog means that events flow, but are old.
 	ForBacklog Wait = "backlog"
 )
 
+// Label is the word that users see for the wait. ForBroker goes by the destination's label.
+func (w Wait) Label(broker string) string {
+	if w == ForBroker {
+		return broker
+	}
+	return string(w)
+}
+
 // Waits lists every Wait.
-var Waits = []Wait{ForKafka, ForLedger, ForParking, ForStandby, ForTopic, ForBacklog}
+var Waits = []Wait{ForBroker, ForLedger, ForParking, ForStandby, ForTopic, ForBacklog}
 
 const (
-	// noteAfter is how long Kafka must be silent before the head says so. A slow answer should not cost two writes.
+	// noteAfter is how long the broker must be silent before the head says so. A slow answer should not cost two writes.
 	noteAfter = 2 * time.Second
 	// backlogAge is how old flowing events must be before the head says so.
 	backlogAge = 5 * time.Second
@@ -43,6 +51,7 @@ const (
 // stallTracker decides at each tick what delivery is waiting for. Whatever is the same at two ticks in a row has waited.
 // The metrics get the answer every time. The head gets it only when it changes, because that takes a write.
 type stallTracker struct {
+	brokerLabel string
 	// The loop keeps these up to date. atBarrier is nil unless events have waited there for a tick.
 	parkingFull, standbyBehind, ledgerBehind bool
 	atBarrier                                *barrierWait
@@ -52,7 +61,7 @@ type stallTracker struct {
 	// oldest is the first unsettled position at the last tick, and movedAt is when that last changed.
 	oldest  event.Position
 	movedAt time.Time
-	// acknowledged is the commit time of an event that Kafka has taken since the last tick, or zero.
+	// acknowledged is the commit time of an event that the broker has taken since the last tick, or zero.
 	acknowledged  time.Time
 	unavailable   publish.UnavailableTopic
 	unavailableAt time.Time
@@ -102,20 +111,20 @@ func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait, 
 	case unanswered && now.At.Sub(t.unavailableAt) <= unavailableLife:
 		wait, why, tellHead = ForTopic, unavailableTopic(t.unavailable.Fault), now.At.Sub(t.movedAt) >= noteAfter
 	case unanswered:
-		wait, why = ForKafka, t.broker.explain(now.At)
+		wait, why = ForBroker, t.broker.explain(now.At)
 		tellHead = now.At.Sub(t.movedAt) >= noteAfter || behind && why != noAnswer
 	case t.standbyBehind:
 		wait, why, tellHead = ForStandby, standbyBehind("synchronized_standby_slots"), false
 	case t.ledgerBehind:
 		wait, why, tellHead = ForLedger, slowLedger, false
 	case behind && t.broker.slows(now.At):
-		wait, why = ForKafka, t.broker.slowdown
+		wait, why = ForBroker, t.broker.slowdown
 	case behind:
 		wait, why = ForBacklog, backlog
 	}
 	var delay store.Delay
 	if wait != "" && tellHead {
-		delay = store.Delay{For: string(wait), Obstacle: why, Oldest: committed}
+		delay = store.Delay{For: wait.Label(t.brokerLabel), Obstacle: why, Oldest: committed}
 	} else if behind {
 		delay = store.Delay{For: string(ForBacklog), Obstacle: backlog, Oldest: committed}
 	}
@@ -168,7 +177,7 @@ func (l *loop) report() {
 	t.ledgerBehind = l.writerBusy && t.sameRequest || l.backpressure == checkpoint.LedgerBehind
 	t.parkingFull, t.atBarrier, t.sameRequest = full, atBarrier, true
 	wait, why := t.observe(now, oldest)
-	t.log.note(l.log, wait, why, now.At)
+	t.log.note(l.log, t.brokerLabel, wait, why, now.At)
 	now.WaitingFor, now.Cause = wait, why.Cause
 	l.monitor.setDelivery(now)
 }

@@ -43,7 +43,7 @@ func TestDelayIsWrittenOnlyWhenItChanges(t *testing.T) {
 			return
 		}, []string{"backlog", "backlog", ""}},
 	} {
-		note := stallTracker{upToDate: true}
+		note := stallTracker{brokerLabel: "kafka", upToDate: true}
 		var writes []string
 		for second := range 10 {
 			now := start.Add(time.Duration(second) * time.Second)

@@ -14,14 +14,14 @@ import (
 // The obstacles that the pipeline sees for itself. The publisher and the store have the words for the others.
 var (
 	noAnswer = event.Obstacle{
-		Cause: event.NoAnswer, Detail: "events wait for Kafka to acknowledge them",
-		Fix: "see the relay's log, and `cdcrelay doctor` with its Kafka settings",
+		Cause: event.NoAnswer, Detail: "events wait for the broker to acknowledge them",
+		Fix: "see the relay's log, and `cdcrelay doctor` with its settings",
 	}
 	parkingFull = event.Obstacle{
 		Cause: event.ParkingFull, Detail: "parking is full, so the relay reads no further", Fix: "see `cdcrelay dlq list`, then retry or discard",
 	}
 	slowLedger = event.Obstacle{
-		Cause: event.LedgerSlow, Detail: "Postgres is slow to record what Kafka has acknowledged",
+		Cause: event.LedgerSlow, Detail: "Postgres is slow to record what the broker has acknowledged",
 		Fix: "look for a lock, a trigger, or a slow disk or link; `cdcrelay status` names the holder of a lock",
 	}
 	backlog = event.Obstacle{Detail: "the relay is working through older events", Fix: "none is needed while the lag falls"}
@@ -119,7 +119,7 @@ type waitLog struct {
 	loggedAt map[event.WaitCause]time.Time
 }
 
-func (w *waitLog) note(log *slog.Logger, wait Wait, obstacle event.Obstacle, now time.Time) {
+func (w *waitLog) note(log *slog.Logger, broker string, wait Wait, obstacle event.Obstacle, now time.Time) {
 	if obstacle.Cause != w.cause {
 		w.cause, w.since = obstacle.Cause, now
 	}
@@ -127,12 +127,12 @@ func (w *waitLog) note(log *slog.Logger, wait Wait, obstacle event.Obstacle, now
 	if obstacle == noAnswer || obstacle == slowLedger {
 		patience = vagueAfter
 	}
-	if wait != ForKafka && wait != ForTopic && wait != ForLedger || now.Sub(w.since) < patience || now.Sub(w.loggedAt[w.cause]) < waitLogInterval {
+	if wait != ForBroker && wait != ForTopic && wait != ForLedger || now.Sub(w.since) < patience || now.Sub(w.loggedAt[w.cause]) < waitLogInterval {
 		return
 	}
 	if w.loggedAt == nil {
 		w.loggedAt = map[event.WaitCause]time.Time{}
 	}
 	w.loggedAt[w.cause] = now
-	log.Warn("delivery is waiting", "for", wait, "cause", obstacle.Cause, "detail", obstacle.Detail, "fix", obstacle.Fix)
+	log.Warn("delivery is waiting", "for", wait.Label(broker), "cause", obstacle.Cause, "detail", obstacle.Detail, "fix", obstacle.Fix)
 }

@@ -42,6 +42,6 @@ func (o *Outbox) RepeatedIDsRisk(ctx context.Context, ledger *store.Store, serve
 	}
 	return problem.New(problem.Setup,
 		"the database was promoted or restored, and the sequence %s gives the events' ids: if any commit was lost, "+
-			"new events get ids that Kafka already holds, and consumers drop them as duplicates", sequence.Name).
+			"new events get ids that were already published, and consumers drop them as duplicates", sequence.Name).
 		WithFix("unless a synchronous standby was promoted, move the sequence on at once, as its owner: %s", sequence.LeapSQL()), nil
 }

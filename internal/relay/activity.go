@@ -34,12 +34,20 @@ const (
 	ByGap BlockReason = "gap"
 	// ByPostgres is the server's settings, the role's rights, the table, or a missing `init`.
 	ByPostgres BlockReason = "postgres"
-	// ByKafka is another cluster, or one that refuses the relay's requests.
-	ByKafka BlockReason = "kafka"
+	// ByBroker is another cluster, or one that refuses the relay's requests.
+	ByBroker BlockReason = "broker"
 )
 
+// Label is the word that users see for the reason. ByBroker goes by the destination's label.
+func (r BlockReason) Label(broker string) string {
+	if r == ByBroker {
+		return broker
+	}
+	return string(r)
+}
+
 // BlockReasons lists every BlockReason.
-var BlockReasons = []BlockReason{ByGap, ByPostgres, ByKafka}
+var BlockReasons = []BlockReason{ByGap, ByPostgres, ByBroker}
 
 // Activity is a snapshot of one instance. Its counts start with the process, and leave recoveries out.
 type Activity struct {

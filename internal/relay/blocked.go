@@ -42,7 +42,7 @@ func reasonOf(err error) BlockReason {
 		return found.reason
 	}
 	if _, ok := errors.AsType[pipeline.PublisherError](err); ok {
-		return ByKafka
+		return ByBroker
 	}
 	if problem.KindOf(err) == problem.Gap {
 		return ByGap
@@ -90,7 +90,7 @@ func (r *Relay) block(ctx context.Context, found *problem.Error, reason BlockRea
 	if reason != r.blocked.reason || found.Fix != r.blocked.fix {
 		r.blocked.reason, r.blocked.fix = reason, found.Fix
 		r.repeats.Store(nil)
-		r.Log.Error("blocked", "block", reason, "cause", found.Cause, "fix", found.Fix)
+		r.Log.Error("blocked", "block", reason.Label(r.Config.Destination().Traits().Label()), "cause", found.Cause, "fix", found.Fix)
 		r.repeats.Store(new(sync.Map))
 		r.reportBlock(ctx, store.Block{IsGap: reason == ByGap, Cause: found.Cause, Fix: found.Fix})
 	}
@@ -119,7 +119,7 @@ func (r *Relay) unblockOnceWorking(ctx context.Context) {
 		if poll.Sleep(ctx, time.Second) != nil {
 			return
 		}
-		if wait := r.Monitor.Activity().WaitingFor; wait == pipeline.ForKafka || wait == pipeline.ForTopic {
+		if wait := r.Monitor.Activity().WaitingFor; wait == pipeline.ForBroker || wait == pipeline.ForTopic {
 			worked = 0
 		}
 	}

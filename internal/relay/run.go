@@ -52,7 +52,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
 	failures := failureLog{log: r.Log}
 	if r.Config.Routing.StartsWithColumn() && r.Config.AllowTopics == nil {
-		r.Log.Warn("rows can choose any topic that Kafka lets the relay write to", "fix", "list the intended ones in --allow-topics")
+		r.Log.Warn("rows can choose any topic that the broker lets the relay write to", "fix", "list the intended ones in --allow-topics")
 	}
 	r.Log = slog.New(repeatFilter{r.Log.Handler(), &r.repeats})
 	defer r.withdrawBlock()

@@ -11,7 +11,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish/kafka"
+	"cdcrelay/publish"
 )
 
 const (
@@ -53,7 +53,7 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 			return err
 		}
 		if announced == "" {
-			loginCheck.Go(func() { r.checkKafkaLogin(checking, refused) })
+			loginCheck.Go(func() { r.checkLogin(checking, refused) })
 		}
 		if waitingFor != announced {
 			announced = waitingFor
@@ -71,7 +71,7 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 				return err
 			}
 		case err := <-refused:
-			return causeError{err, ByKafka}
+			return causeError{err, ByBroker}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -101,11 +101,11 @@ func (r *Relay) checkShutdown(ctx context.Context, ledger *store.Store) error {
 	return database.CheckShutdown(ctx, r.Config, ledger.Conn())
 }
 
-// checkKafkaLogin has a standby find out now whether Kafka takes its credentials, and sends the problem if not.
+// checkLogin has a standby find out now whether the destination takes its credentials, and sends the problem if not.
 // It runs in the background, so that a slow broker cannot delay a takeover. Outages are the active instance's to report.
-func (r *Relay) checkKafkaLogin(ctx context.Context, refused chan<- error) {
-	for options := r.Config.KafkaOptions(r.Log, ""); !options.Admitted.Load(); {
-		cluster, err := kafka.Dial(ctx, options)
+func (r *Relay) checkLogin(ctx context.Context, refused chan<- error) {
+	for !r.Config.Admitted() {
+		cluster, err := r.Config.Destination().Dial(ctx, publish.Access{Log: r.Log})
 		switch {
 		case err == nil:
 			cluster.Close()

@@ -44,8 +44,8 @@ type Recovery struct {
 	InDoubt       store.Listed `json:"in_doubt"`
 	Resent        int64        `json:"resent,omitempty"`
 	SkippedDoubts int64        `json:"skipped_in_doubt,omitempty"`
-	// NewKafkaCluster is set if Kafka is another cluster now, which lacks all that was published before.
-	NewKafkaCluster string `json:"new_cluster,omitempty"`
+	// NewCluster is set if the destination is another cluster now, which lacks all that was published before.
+	NewCluster string `json:"new_cluster,omitempty"`
 }
 
 // recovery is one run of Recover.
@@ -108,7 +108,7 @@ func (r *recovery) run(ctx context.Context) error {
 	if err != nil || r.DryRun {
 		return err
 	}
-	if err := r.reachKafka(ctx); err != nil {
+	if err := r.reachDestination(ctx); err != nil {
 		return err
 	}
 	// The remedy is chosen first without the lock, so that a refusal disturbs no running relay. It is chosen again with
@@ -164,7 +164,7 @@ func (r *recovery) chooseRemedy(ctx context.Context) (remedy, error) {
 		return doNothing, err
 	case r.Unattended && (len(r.gaps) == 0 || r.Head.State == store.StateReleased):
 		return doNothing, nil
-	case len(r.gaps) == 0 && r.result.NewKafkaCluster == "":
+	case len(r.gaps) == 0 && r.result.NewCluster == "":
 		return reconcileOutbox, nil
 	case len(r.gaps) == 0:
 		return acceptCluster, nil

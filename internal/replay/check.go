@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +12,6 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/problem"
-	"cdcrelay/publish/kafka"
 )
 
 // listedInResult bounds Result.Omitted. The log lists the others.
@@ -155,36 +155,23 @@ func (r *replay) checkRows() error {
 		WithFix("%s", strings.Join(fixes, "; and "))
 }
 
-// checkTopics refuses topics that are unavailable or compacted. A missing one is accepted, since it may be created
-// on first use.
+// checkTopics refuses topics that take no events, or in which old values could replace newer ones.
 func (r *replay) checkTopics(ctx context.Context) error {
 	cluster, err := r.dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	topics, err := cluster.Topics(ctx, slices.Sorted(maps.Keys(r.result.Topics)))
-	if err != nil {
+	risks, err := cluster.CheckReplay(ctx, slices.Sorted(maps.Keys(r.result.Topics)), r.Into != "")
+	if fault, refused := errors.AsType[*event.Fault](err); refused {
+		return problem.New(problem.Setup, "nothing was sent: %s", fault.Detail)
+	} else if err != nil {
 		return err
 	}
-	return checkDestinations(topics, r.Options)
+	return acceptRisks(risks, r.Options)
 }
 
-func checkDestinations(topics []kafka.TopicInfo, options Options) error {
-	var risks []string
-	for _, topic := range topics {
-		switch {
-		case topic.Fault != nil && topic.Fault.Cause != event.TopicMissing:
-			return problem.New(problem.Setup, "nothing was sent: %s", topic.Fault.Detail)
-		case !topic.Exists && topic.Rule.Compacts() && options.Into == "": // The running relay may write newer values first.
-			risks = append(risks, topic.Name+" would be created as a compacted topic")
-		case !topic.Exists:
-		case topic.Config == nil:
-			risks = append(risks, "Kafka does not say whether "+topic.Name+" is compacted (that takes the DescribeConfigs ACL)")
-		case strings.Contains(topic.Config.CleanupPolicy, "compact"):
-			risks = append(risks, topic.Name+" is compacted")
-		}
-	}
+func acceptRisks(risks []string, options Options) error {
 	if len(risks) == 0 || options.Force {
 		return nil
 	}

@@ -49,7 +49,7 @@ type lostChunk struct {
 // beginMending is part of begin. It adds the lines whose rows are gone to the walk, so that a lost event which cannot be sent
 // is named, and one that Kafka still has stands in nobody's way.
 func (r *replay) beginMending(ctx context.Context, ledger *store.Store) error {
-	checker, err := kafkacheck.NewChecker(ctx, ledger, r.kafkaOptions())
+	checker, err := kafkacheck.NewChecker(ctx, ledger, r.cfg.KafkaOptions(r.log, r.access().ClusterID))
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
-	"cdcrelay/publish/kafka"
+	"cdcrelay/publish"
 )
 
 // Options say what to replay, where to, and what may be accepted.
@@ -124,11 +124,13 @@ type replay struct {
 // Run checks the whole range, and then sends it. Once the check is through, there is a Result even beside an error.
 func Run(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (result *Result, err error) {
 	r := &replay{Options: options, cfg: cfg, log: log}
+	if r.OnlyMissing {
+		if err := cfg.RequireOffsets("--only-missing"); err != nil {
+			return nil, err
+		}
+	}
 	if !r.OnlyMissing || r.DryRun {
 		return r.run(ctx)
-	}
-	if err := cfg.RequireBrokers(); err != nil {
-		return nil, err
 	}
 	// The lock covers the check too, which must see the offsets that an earlier run has recorded.
 	err = database.WithStore(ctx, cfg, func(ledger *store.Store) error {
@@ -148,9 +150,9 @@ func (r *replay) run(ctx context.Context) (*Result, error) {
 		r.From = Bound{} // The check goes back further than the rows do.
 	}
 	defer func() { r.mending.close() }()
-	usesKafka := !r.DryRun || r.OnlyMissing || len(r.cfg.Brokers) > 0
-	if usesKafka {
-		if err := r.reachKafka(ctx); err != nil {
+	usesBroker := !r.DryRun || r.OnlyMissing || r.cfg.HasBrokers()
+	if usesBroker {
+		if err := r.reachDestination(ctx); err != nil {
 			return nil, beforeSending(ctx, err)
 		}
 	}
@@ -163,7 +165,7 @@ func (r *replay) run(ctx context.Context) (*Result, error) {
 	if r.mending != nil {
 		r.result.Kafka, err = r.mending.report, cmp.Or(r.mending.report.Unfinished(), err)
 	}
-	if err == nil && usesKafka {
+	if err == nil && usesBroker {
 		err = r.checkTopics(ctx)
 	}
 	if err != nil || r.DryRun {
@@ -196,25 +198,26 @@ func beforeSending(ctx context.Context, err error) error {
 	return database.Explain(err)
 }
 
-// kafkaOptions returns options that accept any cluster, since filling another one is a use of replay. But the ledger's
-// offsets are those of the relay's own cluster, so OnlyMissing accepts no other.
-func (r *replay) kafkaOptions() kafka.Options {
+// access accepts any cluster, since filling another one is a use of replay. But the ledger's offsets are those of the
+// relay's own cluster, so OnlyMissing accepts no other.
+func (r *replay) access() publish.Access {
 	if r.OnlyMissing && r.head != nil {
-		return r.cfg.KafkaOptions(r.log, r.head.ClusterID)
+		return publish.Access{Log: r.log, ClusterID: r.head.ClusterID}
 	}
-	return r.cfg.KafkaOptions(r.log, "")
+	return publish.Access{Log: r.log}
 }
 
-func (r *replay) dial(ctx context.Context) (*kafka.Cluster, error) {
-	cluster, err := kafka.Dial(ctx, r.kafkaOptions())
+func (r *replay) dial(ctx context.Context) (publish.Cluster, error) {
+	destination := r.cfg.Destination()
+	cluster, err := destination.Dial(ctx, r.access())
 	if err != nil {
-		return nil, fmt.Errorf("nothing was sent, because Kafka must answer first: %w", err)
+		return nil, fmt.Errorf("nothing was sent, because %s must answer first: %w", destination.Traits().Name, err)
 	}
 	return cluster, nil
 }
 
-// reachKafka makes sure that Kafka answers, before a long check of the range that could otherwise only end in failure.
-func (r *replay) reachKafka(ctx context.Context) error {
+// reachDestination makes sure that the destination answers, before a long check of the range that could otherwise only end in failure.
+func (r *replay) reachDestination(ctx context.Context) error {
 	if err := r.cfg.RequireBrokers(); err != nil {
 		return err
 	}

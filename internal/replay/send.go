@@ -17,10 +17,9 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/timescale"
 	"cdcrelay/publish"
-	"cdcrelay/publish/kafka"
 )
 
-// silenceLimit is how long Kafka may acknowledge nothing. Somebody is waiting for a replay, so unlike the relay it does not wait for ever.
+// silenceLimit is how long the broker may acknowledge nothing. Somebody is waiting for a replay, so unlike the relay it does not wait for ever.
 var silenceLimit = timescale.Of(30 * time.Second)
 
 const (
@@ -37,7 +36,7 @@ const (
 
 var replayHeader = []byte(kafkacheck.ReplayHeader)
 
-// costOf is the memory that a staged record takes until Kafka acknowledges it: its bytes, its structs and its places in queues.
+// costOf is the memory that a staged record takes until the broker acknowledges it: its bytes, its structs and its places in queues.
 func costOf(record *event.Record) int {
 	const recordOverhead, headerOverhead = 384, 48
 	return record.WireSize() + recordOverhead + headerOverhead*len(record.Headers)
@@ -51,7 +50,7 @@ type batch struct {
 
 // send reads the staged records in one goroutine while it publishes in another. If it fails, the result says where to resume.
 func (r *replay) send(ctx context.Context) error {
-	publisher, err := kafka.New(r.kafkaOptions())
+	publisher, err := r.cfg.Destination().Open(r.access())
 	if err != nil {
 		return err
 	}
@@ -71,7 +70,7 @@ func (r *replay) send(ctx context.Context) error {
 	})
 
 	s := &sender{
-		publisher: publisher, budget: checkpoint.NewBudget(budgetBytes), rate: r.Rate,
+		publisher: publisher, broker: r.cfg.Destination().Traits().Name, budget: checkpoint.NewBudget(budgetBytes), rate: r.Rate,
 		pending: map[*event.Record]struct{}{}, unread: r.staged.first(),
 		onAcknowledged: func(records []*event.Record) error {
 			r.result.Sent += int64(len(records))
@@ -128,9 +127,10 @@ func (r *replay) read(ctx context.Context, out chan<- batch) error {
 	return flush()
 }
 
-// sender drives the publisher, and knows what Kafka has not acknowledged.
+// sender drives the publisher, and knows what the broker has not acknowledged.
 type sender struct {
 	publisher      publish.Publisher
+	broker         string
 	budget         checkpoint.Budget
 	rate           int
 	onAcknowledged func([]*event.Record) error
@@ -170,7 +170,7 @@ func (s *sender) run(ctx context.Context, batches <-chan batch) error {
 				silence.Reset(silenceLimit)
 			}
 		case <-silent:
-			return problem.New(problem.Setup, "Kafka has acknowledged nothing for %s", silenceLimit).WithFix("wait until it takes records again")
+			return problem.New(problem.Setup, "%s has acknowledged nothing for %s", s.broker, silenceLimit).WithFix("wait until it takes records again")
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -188,7 +188,7 @@ func (s *sender) enqueue(next batch) {
 	s.unread = next.unread
 }
 
-// handle takes in one reply. It fails at the first record that Kafka refuses: to go on would put its key out of order.
+// handle takes in one reply. It fails at the first record that the broker refuses: to go on would put its key out of order.
 func (s *sender) handle(reply publish.Reply) error {
 	report, err := s.publisher.Handle(reply)
 	for _, record := range report.Acknowledged {
@@ -200,7 +200,7 @@ func (s *sender) handle(reply publish.Reply) error {
 	}
 	if len(report.Refused) > 0 {
 		refusal := report.Refused[0]
-		return problem.New(problem.Setup, "Kafka refuses the event %s (%s)", refusal.Record.ID, refusal.Fault.Cause).WithFix("%s", refusal.Fault.Detail)
+		return problem.New(problem.Setup, "%s refuses the event %s (%s)", s.broker, refusal.Record.ID, refusal.Fault.Cause).WithFix("%s", refusal.Fault.Detail)
 	}
 	for _, stuck := range report.Unavailable {
 		if stuck.For >= stuckLimit {

@@ -191,15 +191,18 @@ func appendRecord(to []byte, record *event.Record) []byte {
 	for _, number := range []uint64{uint64(record.Position.Epoch)<<32 | uint64(record.Position.Index), uint64(record.Position.LSN), uint64(len(record.Headers))} {
 		to = binary.LittleEndian.AppendUint64(to, number)
 	}
-	var partition, timestamp []byte
+	var partition, timestamp, committed []byte
 	if record.Partition != nil {
 		partition = binary.LittleEndian.AppendUint32(nil, uint32(*record.Partition))
 	}
 	if record.Timestamp != nil {
 		timestamp = binary.LittleEndian.AppendUint64(nil, uint64(record.Timestamp.UnixMilli()))
 	}
+	if !record.CommitTime.IsZero() {
+		committed = binary.LittleEndian.AppendUint64(nil, uint64(record.CommitTime.UnixMicro()))
+	}
 	to = appendText(appendText(to, record.ID), record.Topic)
-	for _, field := range [][]byte{record.Key, record.Value, partition, timestamp} {
+	for _, field := range [][]byte{record.Key, record.Value, partition, timestamp, committed} {
 		to = appendField(to, field)
 	}
 	for _, header := range record.Headers {
@@ -232,6 +235,9 @@ func parseRecord(fields stagedFields, mark event.Header) *event.Record {
 	}
 	if timestamp := fields.next(); timestamp != nil {
 		record.Timestamp = new(time.UnixMilli(int64(binary.LittleEndian.Uint64(timestamp))))
+	}
+	if committed := fields.next(); committed != nil {
+		record.CommitTime = time.UnixMicro(int64(binary.LittleEndian.Uint64(committed)))
 	}
 	record.Headers = make([]event.Header, 0, headers+1)
 	for range headers {

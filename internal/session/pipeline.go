@@ -12,12 +12,11 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
-	"cdcrelay/publish/kafka"
 	"cdcrelay/replication"
 	"cdcrelay/route"
 )
 
-// RunPipeline runs a job on the real Postgres and Kafka. The ledger is locked and claimed, and box was read after that.
+// RunPipeline runs a job on the real Postgres and destination. The ledger is locked and claimed, and box was read after that.
 func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, job pipeline.Job) error {
 	limits := checkpoint.DefaultLimits()
 	if cfg.ExactlyOnce {
@@ -37,7 +36,7 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 		return err
 	}
 	return pipeline.Pipeline{
-		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher,
+		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher, Broker: cfg.Destination().Traits().Label(),
 		Limits: limits, SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
 		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
 		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {
@@ -64,7 +63,7 @@ func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledg
 	if job.SpoolOnly {
 		return pipeline.NoBroker{}, nil
 	}
-	options := cfg.KafkaOptions(log, head.ClusterID)
+	access := publish.Access{Log: log, ClusterID: head.ClusterID}
 	if job.Mode == pipeline.Live {
 		ctx, cancel := context.WithTimeout(ctx, StatementLimit)
 		defer cancel()
@@ -72,12 +71,12 @@ func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledg
 		if err != nil {
 			return nil, err
 		}
-		options.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics, used...)
+		access.Audit = cfg.Routing.OwnTopics(cfg.AllowTopics, used...)
 	}
-	if options.Transactions, err = PrepareTransactions(ctx, cfg, log, ledger, head.ClusterID); err != nil {
+	if access.TransactionsID, err = PrepareTransactions(ctx, cfg, log, ledger, head.ClusterID); err != nil {
 		return nil, err
 	}
-	return kafka.New(options)
+	return cfg.Destination().Open(access)
 }
 
 // connection makes a Store's connection a pipeline.Server and a pipeline.BarrierConn.

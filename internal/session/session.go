@@ -146,8 +146,10 @@ func (s *Session) stream(ctx context.Context) error {
 		cleaner := cleanup.New(s.Config, s.Log, s.Ledger, s.Outbox)
 		background.Go(func() { cleaner.Run(ctx) })
 		job.OnCommit = cleaner.Note
-		topics := &kafkacheck.Watch{Config: s.Config, Log: s.Log, Ledger: claim, ClusterID: head.ClusterID}
-		background.Go(func() { topics.Run(ctx) })
+		if s.Config.Destination().Traits().Offsets {
+			topics := &kafkacheck.Watch{Config: s.Config, Log: s.Log, Ledger: claim, ClusterID: head.ClusterID}
+			background.Go(func() { topics.Run(ctx) })
+		}
 	}
 	job.Source = pipeline.FromStream(reader, pipeline.Forever, hooks)
 	return RunPipeline(ctx, s.Config, s.Log, s.Ledger, s.Outbox, job)

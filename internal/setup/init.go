@@ -88,7 +88,7 @@ type initializer struct {
 // Init makes the table, the schema, the publication and the slot, as far as they are missing, and deals with existing
 // rows. It is safe to repeat, also beside a running relay, and after it was killed.
 func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Options) (Result, error) {
-	if err := cfg.RequireBrokers(); err != nil && cfg.ExactlyOnce && (!options.NoSlot || len(cfg.Brokers) > 0) {
+	if err := cfg.RequireBrokers(); err != nil && cfg.ExactlyOnce && (!options.NoSlot || cfg.HasBrokers()) {
 		return Result{}, err
 	}
 	i := &initializer{script: newScript(cfg, options), log: log}
@@ -98,7 +98,7 @@ func Init(ctx context.Context, cfg config.Config, log *slog.Logger, options Opti
 		}
 		return i.prepare(ctx)
 	})
-	if err != nil || !i.adopting && (!i.result.BackfillPending || len(cfg.Brokers) == 0) {
+	if err != nil || !i.adopting && (!i.result.BackfillPending || !cfg.HasBrokers()) {
 		return i.result, err
 	}
 	// The first connection is closed by now, so the recovery can take the relay's lock on one of its own.
@@ -163,7 +163,7 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 		i.log.Warn("the table has no order column, so the first run will refuse to publish rows that are written before it",
 			"fix", "name one with --order-column, or repeat init with --unordered to accept that they may be out of order")
 	}
-	if len(i.cfg.Brokers) == 0 {
+	if !i.cfg.HasBrokers() {
 		return nil
 	}
 	return i.makeLedgerTopic(ctx, box.Head)
@@ -298,7 +298,7 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 	switch {
 	case i.Existing == Refuse:
 		return problem.New(problem.Setup, "the table %s has rows already", table.Name).
-			WithFix("add --existing publish to send them to Kafka, or --existing skip to send only later ones")
+			WithFix("add --existing publish to send them, or --existing skip to send only later ones")
 	case i.Existing == Publish && rows.OrderColumn == "" && !i.Unordered:
 		return problem.New(problem.Setup, "the table %s has no order column, so a key's existing rows may be published in the wrong order", table.Name).
 			WithFix("name one with --order-column, or accept that with --unordered")

@@ -21,8 +21,8 @@ func (i *initializer) makeSlot(ctx context.Context, server *replication.Conn) er
 	if err != nil || box.Head.State != store.StateNew {
 		return err
 	}
-	// Leave the slot to the backfill, which keeps one that exists, and otherwise makes one only once Kafka answers.
-	if box.Slot != nil || i.Existing == Publish && len(i.cfg.Brokers) > 0 {
+	// Leave the slot to the backfill, which keeps one that exists, and otherwise makes one only once the broker answers.
+	if box.Slot != nil || i.Existing == Publish && i.cfg.HasBrokers() {
 		i.result.BackfillPending = true
 		return nil
 	}

@@ -31,8 +31,8 @@ type overview struct {
 	// Pruned is set if cleanup takes events off the ledger within the Span.
 	Pruned bool
 	Report report
-	// ChecksKafka is false for a console that was given no brokers.
-	ChecksKafka bool
+	// Broker is the destination's name, or empty for a console that was given none.
+	Broker string
 }
 
 // toneOf returns the class that colours a state.
@@ -51,7 +51,7 @@ type alarm struct{ Title, Cause, Fix string }
 
 // Alarm returns a loss of events, or a check that fails although delivery seems well.
 // An idle relay waits for nothing even
-// when Kafka is down, so its state alone does not justify a green banner.
+// when the broker is down, so its state alone does not justify a green banner.
 func (o overview) Alarm() *alarm {
 	if loss := o.Status.Loss(); loss != nil {
 		return &alarm{"Kafka has lost events", loss.Cause, loss.Fix}
@@ -68,7 +68,10 @@ func (o overview) SinceProgress() float64 {
 }
 
 func (c *console) showOverview(w http.ResponseWriter, r *http.Request) error {
-	page := overview{Span: spanNamed(r.FormValue("span")), Spans: spans, ChecksKafka: len(c.cfg.Brokers) > 0}
+	page := overview{Span: spanNamed(r.FormValue("span")), Spans: spans}
+	if c.cfg.HasBrokers() {
+		page.Broker = c.cfg.Destination().Traits().Name
+	}
 	page.Pruned = c.cfg.Retention != nil && *c.cfg.Retention < page.Span.length
 	var err error
 	if page.Status, page.Chart, err = c.readings.take(r.Context(), c.cfg, page.Span); err != nil {

@@ -100,7 +100,7 @@ func (j *replayJob) run(ctx context.Context, cfg config.Config, log *slog.Logger
 	j.update(func(s *replayState) {
 		s.Stage, s.Result = replayEnded, result
 		if err != nil {
-			s.Failure = problem.From(err, "check that Postgres and Kafka are up, and check the range again")
+			s.Failure = problem.From(err, "check that Postgres and the broker are up, and check the range again")
 		}
 	})
 }

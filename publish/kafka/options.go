@@ -16,6 +16,7 @@ import (
 
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/problem"
+	"cdcrelay/publish"
 )
 
 func init() {
@@ -40,7 +41,7 @@ type Options struct {
 	ClusterID string
 	// Audit, when set, turns on warnings about risky topic settings. The topics that it matches are checked at start, and
 	// all others when they are first used.
-	Audit interface{ MatchString(topic string) bool }
+	Audit publish.TopicSet
 	// CreateTopics are the rules by which a publisher creates a missing topic.
 	CreateTopics TopicRules
 	// Transactions, when set, makes delivery exactly-once for read_committed consumers.

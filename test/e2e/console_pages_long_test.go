@@ -62,7 +62,7 @@ func TestConsoleCancelsAReplayAndSendsTheRest(t *testing.T) {
 	b.click("Check the range")
 	b.see("events again?")
 	b.click("Send ")
-	b.see("Kafka has acknowledged them")
+	b.see("The broker has acknowledged them")
 	if copies, total := replayedIDs(r); len(copies) != events || total != events {
 		t.Errorf("after %s and the rest, %d events were replayed, in %d records", sent, len(copies), total)
 	}

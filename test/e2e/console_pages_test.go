@@ -131,7 +131,7 @@ func TestConsoleRetriesAndDiscardsInABrowser(t *testing.T) {
 	b.see("Done", "Published 2")
 	r.Delivered(r.OutboxWithout(append(bad, marked, late)...))
 	b.lookUp(published)
-	b.see("Published Kafka has acknowledged it", topic)
+	b.see("Published The broker has acknowledged it", topic)
 	b.lookUp(marked)
 	b.see("Discarded It was parked")
 	b.wantNone(injected)

@@ -37,7 +37,7 @@ func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
 	for _, record := range r.Records() {
 		if Header(record, "id") == ids[7] {
 			b.click(ids[7])
-			b.see("Committed", "Acknowledged", fmt.Sprintf("Written to Kafka %s partition %d, offset %d", topic, record.Partition, record.Offset))
+			b.see("Committed", "Acknowledged", fmt.Sprintf("Written to the broker %s partition %d, offset %d", topic, record.Partition, record.Offset))
 		}
 	}
 	lsn := Value[string](r, `SELECT lsn::text FROM cdcrelay.trace($1)`, ids[7])
@@ -47,8 +47,8 @@ func TestConsoleFindsEventsByIDKeyOrLSN(t *testing.T) {
 	b.lookUp(ids[3][:30])
 	b.see("This is not an id")
 	for typed, shown := range map[string]string{
-		`"` + ids[3] + `",`:                    "Written to Kafka",
-		" “" + strings.ToUpper(ids[3]) + "”":   "Written to Kafka",
+		`"` + ids[3] + `",`:                    "Written to the broker",
+		" “" + strings.ToUpper(ids[3]) + "”":   "Written to the broker",
 		"'" + parked + "'":                     "Parked: bad headers",
 		`'42'`:                                 "13 events, oldest first",
 		strings.ToLower(lsn) + " ":             "Committed at this LSN",

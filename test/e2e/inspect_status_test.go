@@ -78,8 +78,8 @@ func TestStatusTellsAnIdleRelayFromOneStuckOnKafka(t *testing.T) {
 	}
 	const versionSQL = `SELECT xmin::text FROM cdcrelay.head`
 	version := Value[string](r, versionSQL)
-	t.Log("\n" + r.MustExit(1, []string{"stalled", "Kafka"}, "status").Stdout)
-	r.WantFinding("delivery", inspect.Failure, "Kafka", "--brokers", "")
+	t.Log("\n" + r.MustExit(1, []string{"stalled", "kafka"}, "status").Stdout)
+	r.WantFinding("delivery", inspect.Failure, "broker", "--brokers", "")
 	Throughout(t, 2*time.Second, "a wait that lasts is not written again", func() bool { return Value[string](r, versionSQL) == version })
 
 	watcher := r.Start("status", "--watch")

@@ -76,6 +76,21 @@ func TestOnlyTheKafkaPublisherImportsAKafkaLibrary(t *testing.T) {
 	}
 }
 
+// Exactly-once delivery and the reading back of records exist only with Kafka. All else goes through publish.Destination.
+func TestOnlyTheSettingsAndKafkasOwnFeaturesNameADestination(t *testing.T) {
+	allowed := []string{
+		"cdcrelay/internal/config", "cdcrelay/internal/kafkacheck",
+		"cdcrelay/internal/session/transactions.go", "cdcrelay/internal/setup/ledgertopic.go", "cdcrelay/internal/repair/cluster.go",
+	}
+	for _, file := range productPackages(t, `{{range .GoFiles}}{{$.ImportPath}}/{{.}} {{end}}`) {
+		for _, text := range textsIn(t, filepath.Join(root, strings.TrimPrefix(file, "cdcrelay/"))) {
+			if strings.HasPrefix(text, `"cdcrelay/publish/`) && !within(file, allowed...) {
+				t.Errorf("%s imports %s", file, text)
+			}
+		}
+	}
+}
+
 func TestBinaryHasNothingFromExamplesOrTests(t *testing.T) {
 	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go", "github.com/cloudevents")
 }
