@@ -3,6 +3,7 @@ module cdcrelay
 go 1.26.0
 
 require (
+	github.com/Azure/go-amqp v1.7.0
 	github.com/IBM/sarama v1.62.0
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/aws/aws-msk-iam-sasl-signer-go v1.0.4
@@ -22,6 +23,7 @@ require (
 	github.com/klauspost/compress v1.20.5
 	github.com/magiconair/properties v1.8.10
 	github.com/prometheus/client_golang v1.25.0
+	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/rcrowley/go-metrics v0.0.0-20250401214520-65e299d6c5c9
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/schollz/progressbar/v3 v3.19.1

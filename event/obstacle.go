@@ -3,7 +3,7 @@ package event
 // WaitCause names the reason why delivery waits. `status` prints it, and it is a label in the metrics.
 type WaitCause string
 
-// The causes of a wait for Kafka.
+// The causes of a wait for the broker.
 const (
 	NoAnswer          WaitCause = "no_answer"
 	Unreachable       WaitCause = "unreachable"
@@ -18,6 +18,8 @@ const (
 	HangUps           WaitCause = "hang_ups"
 	TransactionFails  WaitCause = "transaction_fails"
 	BrokerError       WaitCause = "broker_error"
+	QueueFull         WaitCause = "queue_full"
+	Alarm             WaitCause = "alarm"
 )
 
 // The causes of a wait for the ledger.

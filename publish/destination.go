@@ -23,6 +23,8 @@ type Traits struct {
 	Name, Setting string
 	// Offsets is set if a published record has a Location, at which it can be read back.
 	Offsets bool
+	// Transactions is set if Open can give a Transactional publisher.
+	Transactions bool
 }
 
 // Label is the destination's word in `status`, `doctor` and the metrics.

@@ -59,6 +59,20 @@ install_asyncapi() {
     echo "$asyncapi_parser" >"$asyncapi_dir/installed"
 }
 
+# test/stack looks here too.
+rabbitmq_dir=${XDG_CACHE_HOME:-$HOME/.cache}/cdcrelay/rabbitmq
+rabbitmq_package=rabbitmq-server=4.2.5
+
+# Debian's package is too old, and would start a service.
+install_rabbitmq() {
+  [[ -f $rabbitmq_dir/installed && $(<"$rabbitmq_dir/installed") == "$rabbitmq_package" ]] && return
+  has micromamba || return
+  echo "Fetching $rabbitmq_package into $rabbitmq_dir" >&2
+  rm -rf "$rabbitmq_dir" &&
+    micromamba create --yes --quiet --prefix "$rabbitmq_dir" --override-channels --channel conda-forge "$rabbitmq_package" >&2 &&
+    echo "$rabbitmq_package" >"$rabbitmq_dir/installed"
+}
+
 check() {
   missing=() packages=()
   for need in "$@"; do
@@ -70,6 +84,7 @@ check() {
       chromium) has chromium || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] || lacks "Chromium or Chrome, to test the console" chromium ;;
       prometheus) has_prometheus || unpack_prometheus || lacks "prometheus and promtool (https://prometheus.io/download)" ;;
       micromamba) has micromamba || lacks "micromamba (https://mamba.readthedocs.io), to fetch from conda-forge" ;;
+      rabbitmq) install_rabbitmq || lacks "micromamba (https://mamba.readthedocs.io), and with it $rabbitmq_package from conda-forge" ;;
       systemd) has systemd-analyze || lacks "systemd-analyze, to check the unit" systemd ;;
       asyncapi)
         if has node && has npm; then

@@ -21,6 +21,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/publish/kafka"
+	"cdcrelay/publish/rabbitmq"
 	"cdcrelay/route"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	Kafka                                 credentials.Kafka
 	// Brokers are host:port. Commands that need them call RequireBrokers.
 	Brokers []string
+	// RabbitMQ takes the place of Brokers and Kafka, if UsesRabbitMQ says so.
+	RabbitMQ rabbitmq.Destination
 	// Database is the name of the database that the connection settings lead to.
 	Database    string
 	Table       sqltext.TableName
@@ -127,7 +130,7 @@ func fromValues(given values) (Config, error) {
 			return Config{}, badValue(setting, chosen.origin, err)
 		}
 	}
-	return config, config.Routing.Check()
+	return config, cmp.Or(config.checkRabbitMQ(given), config.Routing.Check())
 }
 
 // badValue reports where a bad value was written. Without a fix of its own, it quotes the setting's usage.

@@ -16,18 +16,28 @@ var admitted atomic.Bool
 
 // Destination returns the broker that the settings choose. It is Kafka if they name none.
 func (c Config) Destination() publish.Destination {
+	if c.UsesRabbitMQ() {
+		destination := c.RabbitMQ
+		destination.Admitted = c.admission()
+		return destination
+	}
 	return kafka.Destination{Options: c.KafkaOptions(nil, "")}
 }
 
 // HasBrokers reports whether the settings say where the destination is.
-func (c Config) HasBrokers() bool { return len(c.Brokers) > 0 }
+func (c Config) HasBrokers() bool {
+	return len(c.Brokers) > 0 || c.RabbitMQ.URL != "" || c.RabbitMQ.URLFile.IsSet()
+}
 
 // RequireBrokers returns a problem.Usage if no broker was given, or if the destination's security settings do not fit
 // together. Load leaves these checks out, so that commands which never reach the destination run without its password.
 func (c Config) RequireBrokers() error {
+	if c.UsesRabbitMQ() {
+		return c.requireRabbitMQ()
+	}
 	if !c.HasBrokers() {
-		return problem.New(problem.Usage, "no Kafka brokers are set").
-			WithFix("pass --brokers host:9092, or set CDCRELAY_BROKERS, or brokers in the --config file")
+		return problem.New(problem.Usage, "no brokers are set").
+			WithFix("pass --brokers host:9092, or set CDCRELAY_BROKERS, or brokers in the --config file; or give --rabbitmq-url and --exchange")
 	}
 	return checkKafkaSecurity(c.Kafka)
 }

@@ -143,11 +143,7 @@ func loadMember(path string, shared values) (Config, error) {
 		return Config{}, problem.New(problem.Usage, "%s names no database", path).
 			WithFix("add database-url or database-url-file to it: in a fleet, the environment does not supply them")
 	}
-	// The brokers and their login come from the same place, so that no password is sent to a cluster that it was not given for.
-	given, login := maps.Clone(shared), namesOf(kafkaSecuritySettings)
-	if inFile("brokers") && own["brokers"].text != shared["brokers"].text || slices.ContainsFunc(login, inFile) {
-		maps.DeleteFunc(given, func(name string, _ value) bool { return slices.Contains(login, name) })
-	}
+	given := sharedFor(own, shared)
 	maps.Copy(given, own)
 	config, err := fromValues(given)
 	if err != nil {
@@ -155,4 +151,32 @@ func loadMember(path string, shared values) (Config, error) {
 	}
 	config.admitted = new(atomic.Bool)
 	return config, nil
+}
+
+// sharedFor returns the shared settings that apply to a relay with these of its own. The brokers and their login come from
+// the same place, so that no password is sent to a cluster that it was not given for. And a relay that names one kind of
+// destination gets no settings of the other.
+func sharedFor(own, shared values) values {
+	given := maps.Clone(shared)
+	inFile := func(name string) bool { return own[name] != value{} }
+	differs := func(name string) bool { return inFile(name) && own[name].text != shared[name].text }
+	drop := func(names ...string) {
+		maps.DeleteFunc(given, func(name string, _ value) bool { return slices.Contains(names, name) })
+	}
+	kafkaLogin, rabbitMQLogin, rabbitMQAddress := namesOf(kafkaSecuritySettings), namesOf(rabbitMQSecuritySettings), namesOf(rabbitMQAddressSettings)
+	if differs("brokers") || slices.ContainsFunc(kafkaLogin, inFile) {
+		drop(kafkaLogin...)
+	}
+	if slices.ContainsFunc(rabbitMQAddress, differs) || slices.ContainsFunc(rabbitMQLogin, inFile) {
+		drop(rabbitMQLogin...)
+	}
+	if slices.ContainsFunc(rabbitMQAddress, inFile) {
+		drop(rabbitMQAddress...)
+	}
+	if inFile("brokers") {
+		drop(namesOf(rabbitMQSettings)...)
+	} else if slices.ContainsFunc(namesOf(rabbitMQSettings), inFile) {
+		drop(slices.Concat(namesOf(kafkaSettings), kafkaLogin)...)
+	}
+	return given
 }

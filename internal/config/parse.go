@@ -113,7 +113,7 @@ func oneOf(text string, choices ...string) (string, error) {
 // NearMiss returns the name that the user probably meant, or "". It prefers the closest name within a typo
 // or two. Failing that, it takes a name that contains what was typed or is contained in it, unless many do.
 func NearMiss(typed string, names []string) string {
-	const shortestPart, few = 3, 3
+	const shortestPart, few = 3, 6
 	closest, distance := "", min(3, 1+len(typed)/2)
 	var related []string
 	for _, name := range names {

@@ -24,6 +24,7 @@ var groups = []struct {
 	{"The outbox and its slot", outboxSettings},
 	{"Sending to Kafka", kafkaSettings},
 	{"Kafka security", kafkaSecuritySettings},
+	{"Sending to RabbitMQ", rabbitMQSettings},
 	{"From a row to a record", routingSettings},
 	{"Matching another producer's records", recordSettings},
 }

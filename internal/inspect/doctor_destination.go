@@ -57,7 +57,7 @@ func (d *doctor) checkDestination(ctx context.Context, dialled dialResult) {
 		return
 	}
 	if dialled.cluster == nil {
-		d.note(Skipped, traits.Name+" was not checked, because no brokers are set", "pass --brokers host:9092")
+		d.note(Skipped, traits.Name+" was not checked, because no brokers are set", "pass "+traits.Setting)
 		return
 	}
 	defer dialled.cluster.Close()

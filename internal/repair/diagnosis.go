@@ -43,7 +43,7 @@ func (r *recovery) examine(ctx context.Context) error {
 	}
 	r.Unordered = r.Unordered || box.Head.State == store.StateNew && box.Head.UnorderedBackfill
 	// A forgotten flag must not repeat what the relay committed just before it was killed.
-	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery
+	r.cfg.ExactlyOnce = r.cfg.ExactlyOnce || box.Head.ExactlyOnce && !r.cfg.Explicit.Delivery && r.cfg.Destination().Traits().Transactions
 	// Nor must it leave a hole in the archive.
 	if !r.cfg.Explicit.Archive {
 		if r.cfg.Archive, err = r.ledger.ArchiveSetting(ctx); err != nil {

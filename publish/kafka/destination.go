@@ -12,7 +12,7 @@ import (
 type Destination struct{ Options Options }
 
 func (Destination) Traits() publish.Traits {
-	return publish.Traits{Name: "Kafka", Setting: "--brokers", Offsets: true}
+	return publish.Traits{Name: "Kafka", Setting: "--brokers", Offsets: true, Transactions: true}
 }
 
 func (d Destination) Open(access publish.Access) (publish.Publisher, error) {

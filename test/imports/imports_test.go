@@ -60,8 +60,8 @@ func TestStagesKnowNeitherEachOtherNorTheSettings(t *testing.T) {
 	}
 }
 
-func TestPublishContractKnowsNoKafkaLibrary(t *testing.T) {
-	forbid(t, "cdcrelay/publish", append([]string{"cdcrelay/publish/kafka"}, kafkaLibraries...)...)
+func TestPublishContractKnowsNoBrokersLibrary(t *testing.T) {
+	forbid(t, "cdcrelay/publish", append([]string{"cdcrelay/publish/kafka", "github.com/rabbitmq"}, kafkaLibraries...)...)
 }
 
 func TestPipelineKnowsNeitherTheSettingsNorKafkaNorItsSupervisor(t *testing.T) {
@@ -92,7 +92,7 @@ func TestOnlyTheSettingsAndKafkasOwnFeaturesNameADestination(t *testing.T) {
 }
 
 func TestBinaryHasNothingFromExamplesOrTests(t *testing.T) {
-	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go", "github.com/cloudevents")
+	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go", "github.com/cloudevents", "github.com/Azure/go-amqp")
 }
 
 // The checker judges the relay, so it must not share any of the relay's mistakes.

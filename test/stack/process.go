@@ -1,4 +1,4 @@
-// Package stack runs real Postgres and Kafka servers for the demo, the tests and the benchmark.
+// Package stack runs real Postgres, Kafka and RabbitMQ servers for the demo, the tests and the benchmark.
 //
 // Servers listen on free loopback ports and keep their data in temporary folders. Close removes a
 // server at once; whatever is left is removed when this process ends, however it ends.

@@ -223,7 +223,7 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 	go p.read(from, chunks)
 	for c := range chunks {
 		time.Sleep(time.Until(c.due))
-		if !response && isProduce(c.data) {
+		if !response && (isProduce(c.data) || isPublish(c.data)) {
 			p.noteProduce()
 		}
 		if !p.passes(f, response) {
@@ -265,6 +265,12 @@ func isEndTxn(data []byte) bool {
 func isProduce(data []byte) bool {
 	const clientID = "\x00\x08cdcrelay"
 	return len(data) >= 12 && binary.BigEndian.Uint16(data[4:]) == 0 && bytes.HasPrefix(data[12:], []byte(clientID))
+}
+
+// isPublish recognises the start of an AMQP method frame: its type, a channel, a size, and then basic.publish.
+func isPublish(data []byte) bool {
+	const methodFrame, basicPublish = 1, "\x00\x3c\x00\x28"
+	return len(data) >= 7 && data[0] == methodFrame && bytes.HasPrefix(data[7:], []byte(basicPublish))
 }
 
 func (p *Proxy) noteProduce() {
