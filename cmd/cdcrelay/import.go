@@ -23,7 +23,8 @@ func newImportDebeziumCommand() *cobra.Command {
 		Long: `Print a YAML file for --config, under which the relay takes over from a Debezium connector and
 writes the records that it wrote. CONNECTOR is a file, or - for standard input, with the connector's
 JSON or properties, a curl command that sends the JSON, a Strimzi KafkaConnector, or the properties
-of a Debezium Server that writes to Kafka.
+of a Debezium Server that writes to Kafka. They are also found inside a ConfigMap, a Compose file,
+an .http file or Markdown.
 
 The file's comments account for every option. An option that the relay cannot match is refused.
 Secrets are not printed, and nothing is contacted.`,
@@ -32,8 +33,9 @@ Secrets are not printed, and nothing is contacted.`,
 		Args: cobra.ExactArgs(1),
 	}
 	workerPath := cmd.Flags().String("worker", "", "the `file` with the worker's properties, or its Strimzi KafkaConnect")
+	number := cmd.Flags().Int("connector", 0, "which outbox connector to import from a file with several, as its `number` from 1")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		connector, err := readImported(args[0], debezium.ReadConnector)
+		connector, err := readImported(args[0], func(content []byte) (debezium.Options, error) { return debezium.ReadConnector(content, *number) })
 		if err != nil {
 			return err
 		}

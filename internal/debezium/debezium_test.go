@@ -32,7 +32,7 @@ func sample(t testing.TB, name string) []byte {
 }
 
 func importFiles(connectorFile, workerFile []byte) (string, error) {
-	connector, err := ReadConnector(connectorFile)
+	connector, err := ReadConnector(connectorFile, 0)
 	if err != nil {
 		return "", err
 	}
@@ -222,7 +222,6 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{"table.include.list=public.outbox,public.orders", "", "exactly one"},
 		{"table.include.list=public.outbox.*", "", "exactly one"},
 		{"plugin.name=test_decoding", "", "plugin.name"},
-		{"slot.drop.on.stop=true", "", "destroy"},
 		{"column.mask.with.3.chars=public.outbox.PAYLOAD", "", `column.mask.with.3.chars (it changes or leaves out the routed column "payload"`},
 		{"column.mask.hash.SHA-256.with.salt.hunter2=a,.*tenant", "", "column.mask.hash.SHA-256.with.salt ("},
 		{"column.include.list=public.outbox.(id|aggregate.*|payload|type)", "", `routed column "tenant"`},
@@ -246,11 +245,12 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 
 func TestUnreadableFilesSayWhy(t *testing.T) {
 	for content, mention := range map[string]string{
-		" \n": "empty", "// ours\n" + string(sample(t, "connector.json")): "not valid JSON near line 1",
-		`connector.class="a"`: "quotes", "kind: Secret\nspec: [a]": "0 resources", "kind: [": "not valid YAML",
-		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a.json: |\n    {\n    \"config\": {\n    }}": "such as a ConfigMap",
+		" \n": "empty", "{\n/* ours\n*/ \"a\": 1 \"b\": 2}": "not valid JSON near line 3",
+		`connector.class="a"`: "quotes", "kind: Secret\nspec: [a]": "holds no connector", "kind: [": "not valid YAML",
+		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a.json: |\n    {\n    \"connector.class\": a}": "not valid JSON near line 6",
+		"services:connector.class=a": "holds no connector", "CREATE SOURCE CONNECTOR a WITH (\n'a' = 1,\nb)": "not valid SQL near line 2",
 	} {
-		if _, err := ReadConnector([]byte(content)); err == nil || !strings.Contains(err.Error(), mention) {
+		if _, err := ReadConnector([]byte(content), 0); err == nil || !strings.Contains(err.Error(), mention) {
 			t.Errorf("%.30q gave %v", content, err)
 		}
 	}
@@ -260,14 +260,17 @@ func FuzzImport(f *testing.F) {
 	for _, name := range []string{"connector.json", "connector.properties", "strimzi.yaml", "server.properties", "register.sh"} {
 		f.Add(sample(f, name), sample(f, "worker.properties"))
 	}
+	for _, file := range filesAround(string(sample(f, "connector.json"))) {
+		f.Add([]byte(file), sample(f, "worker.properties"))
+	}
 	f.Add(sample(f, "strimzi.yaml"), sample(f, "strimzi.yaml"))
 	f.Fuzz(func(t *testing.T, connector, worker []byte) {
 		file, err := importFiles(connector, worker)
 		if err != nil && problem.KindOf(err) != problem.Usage {
 			t.Fatalf("not a usage problem: %v", err)
 		}
-		var settings struct{ Slot string }
-		if err == nil && (yaml.Unmarshal([]byte(file), &settings) != nil || settings.Slot == "") {
+		var settings struct{ Topic string }
+		if err == nil && (yaml.Unmarshal([]byte(file), &settings) != nil || settings.Topic == "") {
 			t.Fatalf("unusable file:\n%s", file)
 		}
 	})

@@ -43,7 +43,6 @@ func TestFlawedFormsAreNamedWithTheirLine(t *testing.T) {
 	body := string(sample(t, "connector.json"))
 	for _, test := range []struct{ content, mention string }{
 		{"curl -d @outbox.json localhost:8083/connectors", "curl command or a shell script that holds the JSON of 0"},
-		{"curl -d '" + body + "'\ncurl -d '" + body + "'", "of 2 connectors"},
 		{"\ncurl -d '" + body, "not a valid shell script near line 2"},
 		{"\n\ncurl -d '" + strings.Replace(body, `"cdc",`, `"cdc"`, 1) + "'", "curl command: not valid JSON near line 11"},
 		{strings.Replace(string(sample(t, "strimzi.yaml")), "topic.prefix:", `topic.prefix":`, 1), "line 33 has a quote"},
@@ -51,7 +50,7 @@ func TestFlawedFormsAreNamedWithTheirLine(t *testing.T) {
 		{"name=outbox\n'database.password'=hunter2", "line 2 has a quote"},
 		{"name=outbox\n\u200bslot.name=shop", "line 2 has a quote or another stray character"},
 	} {
-		_, err := ReadConnector([]byte(test.content))
+		_, err := ReadConnector([]byte(test.content), 0)
 		if problem.KindOf(err) != problem.Usage || !strings.Contains(err.Error(), test.mention) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%.40q gave %v, want %q", test.content, err, test.mention)
 		}
@@ -61,7 +60,7 @@ func TestFlawedFormsAreNamedWithTheirLine(t *testing.T) {
 // importServer adds lines to the sample server, with > for the router's prefix.
 func importServer(t *testing.T, lines string) (string, error) {
 	t.Helper()
-	properties, err := ReadConnector(append(sample(t, "server.properties"), strings.ReplaceAll(lines, ">", "debezium.transforms.outbox.")...))
+	properties, err := ReadConnector(append(sample(t, "server.properties"), strings.ReplaceAll(lines, ">", "debezium.transforms.outbox.")...), 0)
 	if err != nil {
 		return "", err
 	}
@@ -87,6 +86,8 @@ func TestDebeziumServerIsImported(t *testing.T) {
 		{"debezium.source.value.converter.schemas.enable=false", "value-format: json\nheader-format: json-schema\n"},
 		{"debezium.format.key=simplestring\ndebezium.format.header.class=SimpleHeaderConverter", "key-format: string\nvalue-format: json-schema\nheader-format: string\n"},
 		{"debezium.source.exactly.once.support=required\ndebezium.source.producer.override.compression.type=lz4", "brokers: kafka-1:9092\ntable"},
+		{"debezium.source.slot.name=${SLOT:shop}", "slot: shop\n"},
+		{"debezium.source.slot.name=${SLOT:shop}", "the variable SLOT was not set"},
 		{"debezium.sink.kafka.producer.security.protocol=SSL", "kafka-tls: true\n"},
 		// The server's Kafka sink passes on neither a record's partition nor its timestamp.
 		{">table.field.event.timestamp=at\n>table.fields.additional.placement=n:partition", "payload-column: payload\ntrace-column"},
@@ -108,7 +109,7 @@ func TestDebeziumServerIsRefusedInItsOwnWords(t *testing.T) {
 		"debezium.sink.kafka.producer.serializer.encoding=UTF-16":      "debezium.sink.kafka.producer.serializer.encoding (",
 		"debezium.format.value=avro":                                   "debezium.format.value (",
 		"debezium.format.apicurio.registry.url=http://registry":        "debezium.format.key (",
-		"debezium.source.slot.name=${SLOT:shop}":                       "debezium.source.slot.name (",
+		"debezium.source.table.include.list=${TABLE}":                  "debezium.source.table.include.list (",
 		"%prod.debezium.source.slot.name=shop":                         "%prod.debezium.source.slot.name (",
 		"debezium.sink.kafka.producer.value.serializer=JsonSerializer": "debezium.sink.kafka.producer.value.serializer (",
 	} {
@@ -140,7 +141,7 @@ func TestJSONThatAScriptRewritesIsRefused(t *testing.T) {
 		"J='BODY'\necho \"$J\" | jq -c .config | curl -d @-":                    "",
 		"R=$(curl -d 'BODY')\necho \"$R\" | sed s/a/b/\nsed -i s/a/b/ other.sh": "",
 	} {
-		_, err := ReadConnector([]byte("#!/bin/bash\n" + strings.Replace(script, "BODY", body, 1) + "\n"))
+		_, err := ReadConnector([]byte("#!/bin/bash\n"+strings.Replace(script, "BODY", body, 1)+"\n"), 0)
 		if (err == nil) != (tool == "") || err != nil && !strings.Contains(err.Error(), "JSON with "+tool) {
 			t.Errorf("%q gave %v", script, err)
 		}
@@ -149,7 +150,7 @@ func TestJSONThatAScriptRewritesIsRefused(t *testing.T) {
 
 func TestAVariableInANameIsRefused(t *testing.T) {
 	script := strings.Replace(string(sample(t, "register.sh")), "transforms.outbox.route.topic", "transforms.$NAME.route.topic", 1)
-	if _, err := ReadConnector([]byte(script)); err == nil || !strings.Contains(err.Error(), "variable in an option's name") {
+	if _, err := ReadConnector([]byte(script), 0); err == nil || !strings.Contains(err.Error(), "variable in an option's name") {
 		t.Errorf("gave %v", err)
 	}
 }

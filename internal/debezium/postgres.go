@@ -3,18 +3,13 @@ package debezium
 import (
 	"path"
 	"regexp"
-	"slices"
 	"strings"
-
-	"cdcrelay/internal/sqltext"
 )
 
 var (
 	plainParameter = regexp.MustCompile(`^[\w./:-]+$`)
 	// directoryReference matches a reference to Kafka's DirectoryConfigProvider, under the names that it is usually given.
 	directoryReference = regexp.MustCompile(`^\$\{(?:dir|directory):([^:}]+):([^:}]+)\}$`)
-	// oneTable matches a pattern of table.include.list that is meant as the name of one table.
-	oneTable = regexp.MustCompile(`^\^?([\pL\pN_-]+)(?:\.|\\\.|\[\.\])([\pL\pN_-]+)\$?$`)
 )
 
 func (t *translation) translateDatabase() {
@@ -50,23 +45,4 @@ func (t *translation) translateDatabase() {
 	if database.take("sslpassword") != "" {
 		t.remind("Put database.sslpassword in the variable PGSSLPASSWORD.")
 	}
-}
-
-func (t *translation) translateTable() sqltext.TableName {
-	c, option := t.connector, t.tableOption()
-	isSignalTable := func(pattern string) bool {
-		return strings.ReplaceAll(pattern, `\`, "") == c.peek("signal.data.collection")
-	}
-	patterns := slices.DeleteFunc(splitList(c.get(option, "")), isSignalTable)
-	name := oneTable.FindStringSubmatch(strings.Join(patterns, ","))
-	if name == nil {
-		c.refuse(option, "a relay reads one table, so it must name exactly one, as schema.table")
-		return sqltext.TableName{}
-	}
-	table := sqltext.TableName{Schema: name[1], Name: name[2]}
-	t.set("table", table.String())
-	if name[0] != strings.ToLower(name[0]) {
-		t.remind("Check the capitals in table: Debezium matches a name in any case, and the relay does not.")
-	}
-	return table
 }

@@ -39,9 +39,10 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 
 // document is what the REST API takes or gives, or a Strimzi resource. JSON matches the names in any case.
 type document struct {
-	Kind   string
-	Config map[string]scalar
-	Spec   struct {
+	Kind, Name string
+	Metadata   struct{ Name string }
+	Config     map[string]scalar
+	Spec       struct {
 		Class            string
 		Config           map[string]scalar
 		BootstrapServers string `yaml:"bootstrapServers"`
@@ -52,12 +53,17 @@ type document struct {
 	}
 }
 
+const jsonString = `"(?:[^"\\\n]|\\.)*"`
+
 var (
 	resourceKind = regexp.MustCompile(`(?m)^\s*["']?(kind|apiVersion)["']?\s*:`)
 	// manifest recognises Kubernetes YAML, also where it has JSON inside, as a ConfigMap can.
 	manifest = regexp.MustCompile(`(?m)^apiVersion:`)
-	// jsonStart recognises JSON, also behind a comment or a code fence, where it would otherwise be read as Java properties.
+	// jsonStart recognises JSON, also behind a comment, where it would otherwise be read as Java properties.
 	jsonStart = regexp.MustCompile(`\A\s*[{[]|(?m)^\s*"(connector\.class|config)"\s*:.*[,{]\s*$`)
+	// jsonExtra matches a string, a comment, or a variable that stands for a whole value.
+	jsonExtra  = regexp.MustCompile(jsonString + `|(?://|#).*|/\*(?s:.*?)\*/|:\s*(?:\$\{[^}\n]*\}|\$\w+|\{\{[^}\n]*\}\})`)
+	finalComma = regexp.MustCompile("(" + jsonString + `)|,(\s*[}\]])`)
 	// strayCharacter matches quotes, straight or curly, and spaces, visible or not.
 	strayCharacter = regexp.MustCompile("[\"'`\\p{Pi}\\p{Pf}\\pZ\\pC]")
 	// environmentLine matches a line that sets Debezium Server's or a worker's variable, as a shell, Docker or Compose has it.
@@ -65,32 +71,68 @@ var (
 	errorLine       = regexp.MustCompile(`(?i)\bline \d+`)
 )
 
-// ReadConnector reads JSON, a curl command that sends it, Java properties, Debezium Server's properties or a Strimzi KafkaConnector.
-func ReadConnector(content []byte) (Options, error) { return read(content, "KafkaConnector") }
+// ReadConnector reads a file's outbox connector. If it has several, number chooses one, counted from 1; otherwise it is 0.
+// docs/debezium.md lists the forms of file.
+func ReadConnector(content []byte, number int) (Options, error) {
+	connectors, err := read(content, "KafkaConnector")
+	if err != nil {
+		return nil, err
+	}
+	return pickConnector(connectors, number)
+}
 
 // ReadWorker reads Java properties, flat JSON or a Strimzi KafkaConnect.
-func ReadWorker(content []byte) (Options, error) { return read(content, "KafkaConnect") }
+func ReadWorker(content []byte) (Options, error) {
+	workers, err := read(content, "KafkaConnect")
+	if err != nil {
+		return nil, err
+	}
+	if len(workers) != 1 {
+		return nil, problem.New(problem.Usage, "holds %d workers' configurations", len(workers)).
+			WithFix("give a file with the worker's properties, or with exactly one resource of the kind KafkaConnect")
+	}
+	return workers[0].options, nil
+}
 
-func read(content []byte, kind string) (options Options, err error) {
+func read(content []byte, kind string) (configurations []found, err error) {
 	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
 		return nil, unreadable("text", err)
 	}
-	switch {
-	case len(bytes.TrimSpace(content)) == 0:
+	if len(bytes.TrimSpace(content)) == 0 {
 		return nil, problem.New(problem.Usage, "the file is empty").WithFix("check the command that wrote it")
-	case shellScript.Match(content) && !bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) && !resourceKind.Match(content):
-		options, err = readShell(content, kind)
-	case jsonStart.Match(content) && !manifest.Match(content):
-		options, err = readJSON(content, kind)
+	}
+	configurations, err = readAll(content, kind)
+	for _, one := range configurations {
+		for name, value := range one.options {
+			one.options[name] = strings.TrimSpace(value)
+		}
+		err = cmp.Or(err, checkNames(one.options, content))
+	}
+	return configurations, err
+}
+
+// readAll tells the form of a file, or of a part of one, and reads every configuration in it.
+func readAll(content []byte, kind string) ([]found, error) {
+	start := bytes.TrimSpace(content)
+	isScript, isJSON := bytes.HasPrefix(start, []byte("#!")), bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("["))
+	switch {
+	case codeBlock.Match(content) && !isScript:
+		return readMatches(codeBlock, content, kind)
+	case httpRequest.Match(content) && !isJSON:
+		return readMatches(httpBody, content, kind)
+	case sqlStatement.Match(content) && !isScript:
+		return readSQL(content)
+	case (manifest.Match(content) || composeFile.Match(content)) && !isScript:
+		return readYAML(content, kind)
+	case isScript, shellScript.Match(content) && !isJSON && !resourceKind.Match(content):
+		return readShell(content, kind)
+	case jsonStart.Match(content):
+		return readJSON(content, kind)
 	case resourceKind.Match(content):
-		options, err = readYAML(content, kind)
-	default:
-		options, err = readProperties(content)
+		return readYAML(content, kind)
 	}
-	for name, value := range options {
-		options[name] = strings.TrimSpace(value)
-	}
-	return options, cmp.Or(err, checkNames(options, content))
+	options, err := readProperties(content)
+	return []found{{name: options["name"], options: options}}, err
 }
 
 // checkNames refuses an option's name with a stray character. Debezium ignores such an option, but the flaw may have come with
@@ -128,7 +170,7 @@ func unreadable(format string, err error) error {
 
 func readProperties(content []byte) (Options, error) {
 	if at := environmentLine.FindIndex(content); at != nil {
-		return nil, problem.New(problem.Usage, "line %d sets an environment variable, not a property", 1+bytes.Count(content[:at[0]], []byte("\n"))).
+		return nil, problem.New(problem.Usage, "line %d sets an environment variable, not a property", lineAt(content, at[0])).
 			WithFix("write the property that it stands for, such as debezium.format.key for DEBEZIUM_FORMAT_KEY, or key.converter for CONNECT_KEY_CONVERTER")
 	}
 	// The library joins a continued line only at LF.
@@ -144,52 +186,83 @@ func readProperties(content []byte) (Options, error) {
 	return options, nil
 }
 
-func readJSON(content []byte, kind string) (Options, error) {
-	var wrapped document
-	var flat map[string]scalar
-	if err := errors.Join(json.Unmarshal(content, &flat), json.Unmarshal(content, &wrapped)); err != nil {
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, unreadable("JSON", fmt.Errorf("line %d", 1+bytes.Count(content[:syntax.Offset], []byte("\n"))))
+// plainJSON removes comments and final commas, and puts quotes around a template's variables. It keeps every line.
+func plainJSON(content []byte) []byte {
+	content = jsonExtra.ReplaceAllFunc(content, func(match []byte) []byte {
+		switch match[0] {
+		case '"':
+			return match
+		case ':':
+			at := bytes.IndexAny(match, "${")
+			return fmt.Appendf(nil, "%s%q", match[:at], variables(nil).reference(string(match[at:])))
 		}
-		return nil, unreadable("as a configuration", err)
-	}
-	switch {
-	case wrapped.Kind != "":
-		return pickResource([]document{wrapped}, kind)
-	case wrapped.Config != nil:
-		return optionsOf(wrapped.Config), nil
-	}
-	return optionsOf(flat), nil
+		return bytes.Repeat([]byte("\n"), bytes.Count(match, []byte("\n")))
+	})
+	return finalComma.ReplaceAll(content, []byte("${1}${2}"))
 }
 
-func readYAML(content []byte, kind string) (Options, error) {
-	var resources []document
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var resource document
-		err := decoder.Decode(&resource)
-		_, misshapen := errors.AsType[*yaml.TypeError](err)
+// readJSON reads one configuration, or an array of them.
+func readJSON(content []byte, kind string) (configurations []found, err error) {
+	content = plainJSON(content)
+	var items []json.RawMessage
+	err = json.Unmarshal(content, &items)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, unreadable("JSON", fmt.Errorf("line %d", lineAt(content, int(syntax.Offset))))
+	} else if err != nil {
+		items = []json.RawMessage{content}
+	}
+	for _, item := range items {
+		var wrapped document
+		var flat map[string]scalar
+		if err := errors.Join(json.Unmarshal(item, &flat), json.Unmarshal(item, &wrapped)); err != nil {
+			return nil, unreadable("as a configuration", err)
+		}
 		switch {
-		case errors.Is(err, io.EOF):
-			return pickResource(resources, kind)
-		// Other kinds of resource have shapes of their own.
-		case err != nil && (!misshapen || resource.Kind == kind || resource.Kind == ""):
+		case wrapped.Kind == kind:
+			configurations = append(configurations, found{wrapped.Metadata.Name, resourceOptions(wrapped)})
+		case wrapped.Kind != "":
+		case wrapped.Config != nil:
+			configurations = append(configurations, found{wrapped.Name, optionsOf(wrapped.Config)})
+		default:
+			configurations = append(configurations, found{wrapped.Name, optionsOf(flat)})
+		}
+	}
+	return configurations, nil
+}
+
+// readYAML reads Strimzi's resources of a kind, and the connectors in the texts of other documents.
+func readYAML(content []byte, kind string) (configurations []found, err error) {
+	isCompose := composeFile.Match(content)
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var node yaml.Node
+		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
+			return configurations, nil
+		} else if err != nil {
 			return nil, unreadable("YAML", err)
 		}
-		resources = append(resources, resource)
+		// Other kinds of resource have shapes of their own, so an error counts only for this one.
+		var resource document
+		switch err := node.Decode(&resource); {
+		case err != nil && (resource.Kind == kind || resource.Kind == "" && !isCompose):
+			return nil, unreadable("YAML", err)
+		case resource.Kind == kind:
+			configurations = append(configurations, found{resource.Metadata.Name, resourceOptions(resource)})
+		case kind == "KafkaConnector" && node.Content[0].Kind == yaml.MappingNode:
+			more, err := readTexts(&node, kind, isCompose)
+			if err != nil {
+				return nil, err
+			}
+			configurations = append(configurations, more...)
+		}
 	}
 }
 
-func pickResource(resources []document, kind string) (Options, error) {
-	found := slices.DeleteFunc(resources, func(resource document) bool { return resource.Kind != kind })
-	if len(found) != 1 {
-		return nil, problem.New(problem.Usage, "has %d resources of the kind %s", len(found), kind).
-			WithFix("give a file with exactly one; a configuration inside another resource, such as a ConfigMap, needs a file of its own")
-	}
-	spec := found[0].Spec
-	if kind == "KafkaConnector" {
+func resourceOptions(resource document) Options {
+	spec := resource.Spec
+	if resource.Kind == "KafkaConnector" {
 		options := optionsOf(spec.Config)
 		options["connector.class"] = spec.Class
-		return options, nil
+		return options
 	}
 	// These are the properties that Strimzi writes for the worker.
 	options := Options{"bootstrap.servers": spec.BootstrapServers, "key.converter": jsonConverter, "value.converter": jsonConverter}
@@ -211,7 +284,7 @@ func pickResource(resources []document, kind string) (Options, error) {
 		options["producer.sasl.jaas.config"] = `username="` + login.Username + `"`
 	}
 	options["producer.security.protocol"] = cmp.Or(options["producer.security.protocol"], protocol)
-	return options, nil
+	return options
 }
 
 func optionsOf(config map[string]scalar) Options {

@@ -24,7 +24,7 @@ func rewriterOf(script *syntax.File, body *syntax.Word) string {
 		case *syntax.ParamExp:
 			return node.Param != nil && holders["$"+node.Param.Value]
 		case *syntax.Word:
-			return node == body || holders[wordText(node.Parts, bareEscape)]
+			return node == body || holders[textOf(node)]
 		}
 		return false
 	}
@@ -58,7 +58,7 @@ func rewriterOf(script *syntax.File, body *syntax.Word) string {
 				holders["$"+call.Args[len(call.Args)-1].Lit()] = true
 			}
 			for _, redirect := range node.Redirs {
-				if file := wordText(redirect.Word.Parts, bareEscape); redirect.Op == syntax.RdrOut && file != "/dev/null" {
+				if file := textOf(redirect.Word); redirect.Op == syntax.RdrOut && file != "/dev/null" {
 					holders[file] = true
 				}
 			}
@@ -74,15 +74,17 @@ func textTool(statement *syntax.Stmt) string {
 		return ""
 	}
 	name := commandName(call)
-	computes := func(arg *syntax.Word) bool { return !selection.MatchString(wordText(arg.Parts, bareEscape)) }
+	computes := func(arg *syntax.Word) bool { return !selection.MatchString(textOf(arg)) }
 	if !slices.Contains(textTools, name) || name == "jq" && !slices.ContainsFunc(call.Args, computes) {
 		return ""
 	}
 	return name
 }
 
+func textOf(word *syntax.Word) string { return variables(nil).wordText(word.Parts, bareEscape) }
+
 func commandName(node syntax.Node) string {
-	if call, isCall := node.(*syntax.CallExpr); isCall && len(call.Args) > 0 {
+	if call, isCall := node.(*syntax.CallExpr); isCall && len(call.Args) > 0 && call.Args[0].Lit() != "" {
 		return path.Base(call.Args[0].Lit())
 	}
 	return ""

@@ -1,6 +1,7 @@
 package debezium
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 
@@ -8,29 +9,25 @@ import (
 	"cdcrelay/route"
 )
 
-const (
-	eventRouter  = "io.debezium.transforms.outbox.EventRouter"
-	defaultRegex = "(?<routedByValue>.*)"
-)
-
 var (
 	// javaGroup is an escaped character, or a group, in the replacement of a Java regular expression.
 	javaGroup = regexp.MustCompile(`\\.|\$\d|\$\{\w+\}`)
 	// javaOnly matches the syntax that RE2 accepts too, but reads differently from Java: nested and intersected classes, \v and (?U).
 	javaOnly = regexp.MustCompile(`\[[^\]]*(\[|&&)|\\v|\(\?[a-zA-Z]*U`)
-	avroName = regexp.MustCompile(`^[A-Za-z_][\w.]*$`)
+	// wholeValue matches an expression that takes all of a value as its one group, which may have a name.
+	wholeValue  = regexp.MustCompile(`^\^?\((?:\?<(\w+)>)?\.\*\)\$?$`)
+	placeholder = regexp.MustCompile(`\{[^}]*\}`)
+	avroName    = regexp.MustCompile(`^[A-Za-z_][\w.]*$`)
 )
 
-func (t *translation) translateRouter(table sqltext.TableName, valueFormat route.Format) {
-	router, found := t.findRouter()
-	if !found {
-		return
-	}
-	// Debezium's own topic for the table is what a predicate sees, and begins the names of schemas.
-	tableTopic := t.connector.peek(t.logicalNameOption()) + "." + table.Schema + "." + table.Name
-	t.checkPredicate(router, tableTopic)
+func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName, valueFormat route.Format) {
+	router := chain.router
+	t.checkBefore(chain.before, outboxes)
 	routeBy := "{" + spellColumn(router.get("route.by.field", "aggregatetype")) + "}"
-	t.translateTopic(router, routeBy)
+	routing := t.applyAfter(chain.after, readTopicRouting(router, routeBy))
+	t.set("topic", routing.template)
+	t.setUnlessEmpty("topic-regex", routing.regex)
+	t.setUnlessEmpty("topic-replacement", routing.replacement)
 
 	fields := router.under("table.field.event.")
 	t.set("id-column", spellColumn(fields.get("id", "id")))
@@ -60,8 +57,10 @@ func (t *translation) translateRouter(table sqltext.TableName, valueFormat route
 	if hasEnvelope && valueFormat.HasSchema() {
 		t.connector.get(t.logicalNameOption(), "")
 		t.requireKnownTableTopic()
-		t.checkSchemaName(tableTopic)
-		t.set("envelope-name", tableTopic+"."+routeBy+".Value")
+		for _, table := range outboxes {
+			t.checkSchemaName(t.tableTopic(table))
+			t.set("envelope-name", t.tableTopic(table)+"."+routeBy+".Value")
+		}
 		fields.refuseRest("schema.version", "the relay writes no version in an envelope's schema")
 	}
 	if expands {
@@ -99,66 +98,38 @@ func (t *translation) checkSchemaName(name string) {
 	}
 }
 
-func (t *translation) findRouter() (router scope, found bool) {
-	c := t.connector
-	for _, name := range splitList(c.get("transforms", "")) {
-		transform := c.under("transforms." + name + ".")
-		if class := transform.get("type", ""); !found && (class == eventRouter || class == "EventRouter") {
-			router, found = transform, true
-		} else {
-			transform.refuse("type", "the relay applies no transformation other than one outbox router")
+// topicRouting holds the settings topic, topic-regex and topic-replacement.
+type topicRouting struct{ template, regex, replacement string }
+
+// readTopicRouting uses a template alone where it can, which leaves the relay's one rewrite for a RegexRouter.
+func readTopicRouting(router scope, routeBy string) topicRouting {
+	regex, replacement := readRewrite(router, "route.topic.regex", "route.topic.replacement")
+	regex, replacement = cmp.Or(regex, "(?<routedByValue>.*)"), cmp.Or(replacement, "outbox.event.${routedByValue}")
+	if group := wholeValue.FindStringSubmatch(regex); group != nil {
+		template := strings.NewReplacer("${"+group[1]+"}", routeBy, "${0}", routeBy, "${1}", routeBy).Replace(replacement)
+		if !strings.Contains(template, "$") {
+			return topicRouting{template: template}
 		}
 	}
-	if !found {
-		c.refuse("transforms", "it has no "+eventRouter+", and the relay does not write Debezium's change events")
-	}
-	return router, found
+	return topicRouting{routeBy, regex, replacement}
 }
 
-func (t *translation) checkPredicate(router scope, tableTopic string) {
-	name := router.get("predicate", "")
-	if name == "" {
-		return
-	}
-	t.requireKnownTableTopic()
-	if router.isOn("negate") { // A name that is not known would fail to match, and so pass.
-		t.connector.get(t.logicalNameOption(), "")
-	}
-	t.connector.take("predicates")
-	predicate := t.connector.under("predicates." + name + ".")
-	pattern, err := regexp.Compile("^(?:" + predicate.get("pattern", "") + ")$")
-	if !strings.HasSuffix(predicate.get("type", ""), "TopicNameMatches") || err != nil || pattern.MatchString(tableTopic) == router.isOn("negate") {
-		router.refuse("predicate", "the relay routes every row, so it must be a TopicNameMatches that selects the table")
-	}
-}
-
-func (t *translation) translateTopic(router scope, routeBy string) {
-	pattern, replacement := router.take("route.topic.regex"), router.take("route.topic.replacement")
-	if pattern == "" {
-		pattern = defaultRegex
-	}
-	if replacement == "" {
-		replacement = "outbox.event.${routedByValue}"
-	}
-	replacement = javaGroup.ReplaceAllStringFunc(replacement, func(part string) string {
+// readRewrite reads the options with a Java expression and its replacement, and returns them as the relay writes them.
+func readRewrite(transform scope, regexOption, replacementOption string) (regex, replacement string) {
+	regex = transform.take(regexOption)
+	replacement = javaGroup.ReplaceAllStringFunc(transform.take(replacementOption), func(part string) string {
 		if part[0] == '\\' {
 			return part[1:]
 		}
 		return "${" + strings.Trim(part, "${}") + "}"
 	})
-	if template := strings.NewReplacer("${routedByValue}", routeBy, "${0}", routeBy, "${1}", routeBy).Replace(replacement); pattern == defaultRegex && !isReference(template) {
-		t.set("topic", template)
-		return
-	}
-	if _, err := regexp.Compile(pattern); err != nil || javaOnly.MatchString(pattern) || isReference(pattern) {
-		router.refuse("route.topic.regex", "the relay uses RE2, which has no look-around, back-references, possessive quantifiers or nested classes")
+	if _, err := regexp.Compile(regex); err != nil || javaOnly.MatchString(regex) || isReference(regex) {
+		transform.refuse(regexOption, "the relay uses RE2, which has no look-around, back-references, possessive quantifiers or nested classes")
 	}
 	if isReference(javaGroup.ReplaceAllString(replacement, "")) {
-		router.get("route.topic.replacement", "")
+		transform.get(replacementOption, "")
 	}
-	t.set("topic", routeBy)
-	t.set("topic-regex", pattern)
-	t.set("topic-replacement", replacement)
+	return regex, replacement
 }
 
 func (t *translation) translatePlacements(router scope) (hasEnvelope bool) {

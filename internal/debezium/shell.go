@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -28,11 +30,8 @@ var (
 	dollarEscape = regexp.MustCompile(`\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|[0-7]{3}|.)`)
 )
 
-// unknownToImport stands for whatever the shell would substitute. It looks like a worker's reference, and is treated as one.
-const unknownToImport = "${shell:variable}"
-
-// readShell reads the one connector that a script holds as an argument, a variable's value or a here-document.
-func readShell(content []byte, kind string) (Options, error) {
+// readShell reads the connectors that a script holds as arguments, variables' values or here-documents.
+func readShell(content []byte, kind string) ([]found, error) {
 	const fix = "save the JSON that curl sends in a file of its own, or get it from the worker with `curl -s localhost:8083/connectors/NAME`"
 	script, err := syntax.NewParser().Parse(bytes.NewReader(lineEnd.ReplaceAll(content, []byte("\n"))), "")
 	if err != nil {
@@ -42,58 +41,80 @@ func readShell(content []byte, kind string) (Options, error) {
 		}
 		return nil, problem.New(problem.Usage, "looks like a curl command, but is not a valid shell script%s", where).WithFix(fix)
 	}
-	var bodies []string
-	var body *syntax.Word
-	consider := func(word *syntax.Word, text string) {
-		// What comes before the JSON is the flag, as in --data='{…}'. Empty lines keep the line numbers those of the file.
-		if start := strings.Index(text, "{"); start >= 0 && strings.Contains(text, `"connector.class"`) {
-			body = word
-			bodies = append(bodies, strings.Repeat("\n", max(0, int(word.Pos().Line())-1)+strings.Count(text[:start], "\n"))+text[start:])
+	var connectors []found
+	for _, body := range bodiesIn(script, len(bytes.TrimSpace(content))) {
+		if tool := rewriterOf(script, body.word); tool != "" {
+			return nil, problem.New(problem.Usage, "is a script that changes the connector's JSON with %s, which import does not run", tool).WithFix(fix)
+		}
+		more, err := readPart(body.text, body.line, kind)
+		if err != nil {
+			return nil, fmt.Errorf("the connector in this curl command: %w", err)
+		}
+		if slices.ContainsFunc(more, func(one found) bool { return slices.ContainsFunc(slices.Collect(maps.Keys(one.options)), isReference) }) {
+			return nil, problem.New(problem.Usage, "is a script with a variable in an option's name").WithFix("write the name itself, or " + fix)
+		}
+		connectors = append(connectors, more...)
+	}
+	if connectors == nil {
+		return nil, problem.New(problem.Usage, "is a curl command or a shell script that holds the JSON of 0 connectors").WithFix(fix)
+	}
+	return connectors, nil
+}
+
+// body is a word of a script that holds a connector, with the line on which its text starts.
+type body struct {
+	word *syntax.Word
+	text string
+	line int
+}
+
+// bodiesIn finds the bodies in a script of the given size.
+func bodiesIn(script *syntax.File, size int) (bodies []body) {
+	// consider gets a word's text from a function, because only a word with a connector is worth finding the variables for.
+	consider := func(word *syntax.Word, textWith func(variables) string) {
+		if !classOption.MatchString(textWith(nil)) {
+			return
+		}
+		text, line := textWith(variablesBefore(script, word.Pos())), int(word.Pos().Line())
+		start := strings.Index(text, "{")
+		switch {
+		// The word is a whole file, as for `sh -c` or `kubectl apply`. It must be smaller, or a script could hold itself.
+		case shellScript.MatchString(text) && !strings.HasPrefix(strings.TrimSpace(text), "{"), manifest.MatchString(text):
+			if len(text) < size {
+				bodies = append(bodies, body{word, text, line})
+			}
+		// What comes before the JSON is the flag, as in --data='{…}'.
+		case start >= 0 && strings.Contains(text, `"connector.class"`):
+			bodies = append(bodies, body{word, text[start:], line + strings.Count(text[:start], "\n")})
 		}
 	}
 	hereDocs := map[*syntax.Word]bool{}
-	syntax.Walk(script, func(node syntax.Node) bool {
+	for node := range syntax.Preorder(script) {
 		switch node := node.(type) {
 		case *syntax.Redirect:
 			if node.Hdoc != nil {
 				hereDocs[node.Hdoc] = true
-				consider(node.Hdoc, hereDocText(node))
+				consider(node.Hdoc, func(v variables) string { return v.hereDocText(node) })
 			}
 		case *syntax.Word:
 			if !hereDocs[node] {
-				consider(node, wordText(node.Parts, bareEscape))
+				consider(node, func(v variables) string { return v.wordText(node.Parts, bareEscape) })
 			}
 		}
-		return true
-	})
-	if len(bodies) != 1 {
-		return nil, problem.New(problem.Usage, "is a curl command or a shell script that holds the JSON of %d connectors, not of one", len(bodies)).WithFix(fix)
 	}
-	if tool := rewriterOf(script, body); tool != "" {
-		return nil, problem.New(problem.Usage, "is a script that changes the connector's JSON with %s, which import does not run", tool).WithFix(fix)
-	}
-	options, err := readJSON([]byte(bodies[0]), kind)
-	if err != nil {
-		return nil, fmt.Errorf("the connector in this curl command: %w", err)
-	}
-	for name := range options {
-		if isReference(name) {
-			return nil, problem.New(problem.Usage, "is a script with a variable in an option's name").WithFix("write the name itself, or " + fix)
-		}
-	}
-	return options, nil
+	return bodies
 }
 
 // hereDocText returns a here-document's text. The shell leaves it as it is if any of its delimiter is quoted.
-func hereDocText(redirect *syntax.Redirect) string {
+func (v variables) hereDocText(redirect *syntax.Redirect) string {
 	if delimiter := redirect.Word.Lit(); delimiter == "" || strings.Contains(delimiter, `\`) {
 		return redirect.Hdoc.Lit()
 	}
-	return wordText(redirect.Hdoc.Parts, hereDocEscape)
+	return v.wordText(redirect.Hdoc.Parts, hereDocEscape)
 }
 
-// wordText removes a word's quotes and escapes.
-func wordText(parts []syntax.WordPart, escape *regexp.Regexp) string {
+// wordText removes a word's quotes and escapes, and puts in the values of its variables.
+func (v variables) wordText(parts []syntax.WordPart, escape *regexp.Regexp) string {
 	var text strings.Builder
 	for _, part := range parts {
 		switch part := part.(type) {
@@ -106,7 +127,9 @@ func wordText(parts []syntax.WordPart, escape *regexp.Regexp) string {
 				text.WriteString(part.Value)
 			}
 		case *syntax.DblQuoted:
-			text.WriteString(wordText(part.Parts, quotedEscape))
+			text.WriteString(v.wordText(part.Parts, quotedEscape))
+		case *syntax.ParamExp:
+			text.WriteString(v.valueOf(part))
 		default:
 			text.WriteString(unknownToImport)
 		}

@@ -52,7 +52,10 @@ func (s scope) take(name string) string {
 	return value
 }
 
-func isReference(value string) bool { return strings.Contains(value, "${") }
+// isReference reports whether a value has a part that a worker, a shell or a template fills in.
+func isReference(value string) bool {
+	return strings.Contains(value, "${") || strings.Contains(value, "{{")
+}
 
 // get is take for an option whose value must be known, so it refuses a ${…} reference.
 func (s scope) get(name, byDefault string) string {

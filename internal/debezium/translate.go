@@ -15,6 +15,10 @@ import (
 
 const postgresConnector = "io.debezium.connector.postgresql.PostgresConnector"
 
+func isPostgresConnector(class string) bool {
+	return class == postgresConnector || class == "PostgresConnector" || class == "Postgres"
+}
+
 // setting is one of the relay's settings. Only a list has more than one value.
 type setting struct {
 	name   string
@@ -61,16 +65,18 @@ func Translate(connector, worker Options) ([]byte, error) {
 		return nil, err
 	}
 	t.connector.take("connector.class")
+	t.assumeDefaults()
 	t.translateDatabase()
 	t.translateKafka()
 	t.translateTopicCreation()
-	table := t.translateTable()
-	t.translateSlot()
-	t.translateRouter(table, t.translateConverters())
+	chain := t.readChain()
+	outboxes, others := t.translateTables(chain.router)
+	t.translateSlot(others)
+	t.translateRouter(chain, outboxes, t.translateConverters())
 	t.translateModes()
 	t.refuseUnmatched()
 	settings, unusable := t.loadSettings()
-	t.checkColumnOptions(table, settings.Routing)
+	t.checkColumnOptions(outboxes, settings.Routing)
 	t.ignoreTheRest()
 	// A refused option is often why the settings cannot be used, so it is reported first.
 	if err := cmp.Or(t.refusal(), unusable); err != nil {
@@ -80,7 +86,7 @@ func Translate(connector, worker Options) ([]byte, error) {
 }
 
 func newTranslation(connector, worker Options) (*translation, error) {
-	t := &translation{connector: scope{source: newSource("", connector)}, isServer: connector.isServer()}
+	t := &translation{connector: scope{source: newSource("", maps.Clone(connector))}, isServer: connector.isServer()}
 	if t.isServer {
 		var err error
 		if t.connector.source, err = serverConnector(connector); err != nil {
@@ -91,7 +97,7 @@ func newTranslation(connector, worker Options) (*translation, error) {
 		}
 		worker = Options{}
 	}
-	if class := t.connector.peek("connector.class"); class != postgresConnector && class != "PostgresConnector" && class != "Postgres" {
+	if !isPostgresConnector(t.connector.peek("connector.class")) {
 		return nil, problem.New(problem.Usage, "connector.class is missing, or is not %s", postgresConnector).
 			WithFix("give the configuration of one Debezium Postgres connector, as GET /connectors/NAME returns it, or Debezium Server's properties")
 	}

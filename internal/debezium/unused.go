@@ -53,7 +53,7 @@ func (t *translation) refuseUnmatched() {
 	c := t.connector
 	c.refuseRest("converters post.processors", "it is Java code that can change values; remove it if it touches no column that reaches Kafka")
 	c.refuseRest("database.initial.statements slot.stream.params", "it can change what Postgres sends; remove it if it does not")
-	c.refuseRest("table.exclude.list", "a relay reads one table, which table.include.list must name")
+	c.refuseRest("table.exclude.list", "the relay cannot leave tables out; name the outboxes in table.include.list instead")
 	if c.isOn("provide.transaction.metadata") {
 		c.refuse("provide.transaction.metadata", "the relay writes no transaction topic; remove it if nothing reads that")
 	}

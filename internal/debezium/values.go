@@ -2,6 +2,7 @@ package debezium
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"cdcrelay/internal/sqltext"
@@ -28,7 +29,7 @@ func (t *translation) translateModes() {
 }
 
 // checkColumnOptions refuses the options that leave out, mask or cut short a column that the settings route.
-func (t *translation) checkColumnOptions(table sqltext.TableName, routing route.Settings) {
+func (t *translation) checkColumnOptions(outboxes []sqltext.TableName, routing route.Settings) {
 	c := t.connector
 	includeList, excludeList := "column.include.list", "column.exclude.list"
 	if t.release != release2OrLater && !c.has(includeList) {
@@ -47,12 +48,15 @@ func (t *translation) checkColumnOptions(table sqltext.TableName, routing route.
 			continue
 		}
 		patterns, err := regexp.Compile("(?i)^(?:" + strings.Join(splitPatterns(c.peek(option)), "|") + ")$")
-		if err != nil || javaOnly.MatchString(c.peek(option)) || isReference(c.peek(option)) {
-			c.refuse(option, "import cannot tell which columns it matches; list them by name")
+		if err != nil || javaOnly.MatchString(c.peek(option)) || isReference(c.peek(option)) || slices.ContainsFunc(outboxes, isPattern) {
+			c.refuse(option, "import cannot tell which columns it matches; list them, and the tables, by name")
 			continue
 		}
 		for _, column := range routing.RequiredColumns() {
-			if patterns.MatchString(table.Schema+"."+table.Name+"."+column) != (option == includeList) {
+			changes := func(table sqltext.TableName) bool {
+				return patterns.MatchString(table.Schema+"."+table.Name+"."+column) != (option == includeList)
+			}
+			if slices.ContainsFunc(outboxes, changes) {
 				c.refuse(option, "it changes or leaves out the routed column "+sqltext.Identifier(column)+", and the relay does not")
 			}
 		}

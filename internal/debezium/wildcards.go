@@ -1,6 +1,7 @@
 package debezium
 
 import (
+	"path"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -99,4 +100,32 @@ func (s scope) wildcards(name string) (patterns []string) {
 		patterns = append(patterns, found...)
 	}
 	return patterns
+}
+
+// covers reports whether a pattern matches all that another does, in any letter case.
+func covers(wide, narrow string) bool {
+	matched, _ := path.Match(strings.ToLower(wide), strings.ToLower(narrow)) // A bad pattern covers nothing.
+	return matched
+}
+
+// narrower returns the one of two patterns that the other covers, or "" if neither is.
+func narrower(a, b string) string {
+	switch {
+	case covers(b, a):
+		return a
+	case covers(a, b):
+		return b
+	}
+	return ""
+}
+
+// disjoint reports whether no name matches both patterns, in any letter case.
+func disjoint(a, b string) bool {
+	x, y := strings.Split(strings.ToLower(a), "*"), strings.Split(strings.ToLower(b), "*")
+	if len(x) == 1 || len(y) == 1 {
+		return narrower(a, b) == ""
+	}
+	// With a * in each, only their starts and their ends can rule each other out.
+	agree := func(has func(string, string) bool, p, q string) bool { return has(p, q) || has(q, p) }
+	return !agree(strings.HasPrefix, x[0], y[0]) || !agree(strings.HasSuffix, x[len(x)-1], y[len(y)-1])
 }

@@ -92,6 +92,23 @@ func (h handover) waitMoreRows() {
 	Eventually(h.T, "more rows are written", func() bool { return len(h.Outbox()) >= enough })
 }
 
+// switchToNewSlot follows the imported file's steps under write load, and checks that every event arrives in order.
+func (h handover) switchToNewSlot(takeOutboxFromDebezium func()) {
+	h.T.Helper()
+	caughtUp := regexp.MustCompile(`SELECT old.*;`).FindString(h.importConnector(h.connector))
+	h.startDebezium()
+	stopWriting := h.Rig.KeepServicesWriting()
+	h.WaitRecords(100)
+	h.MustRun("init", "--existing", "skip")
+	Eventually(h.T, "Debezium has passed the new slot's start", func() bool { return Value[bool](h.Rig, caughtUp) })
+	takeOutboxFromDebezium()
+	h.waitMoreRows()
+	h.StartRelay()
+	stopWriting()
+	h.AllowDuplicates("both send the events between init and the connector's stop")
+	h.Complete()
+}
+
 func (h handover) handBack() {
 	h.T.Helper()
 	h.MustRun("teardown", "--yes")
@@ -210,6 +227,37 @@ func TestHandoverFromDebeziumAndBack(t *testing.T) {
 		if relayed := h.sentByRelay(); relayed != 30 {
 			t.Errorf("%d records are from the relay, want 30", relayed)
 		}
+	})
+
+	t.Run("a connector that drops its slot when it stops loses nothing", func(t *testing.T) {
+		h := startHandover(t, worker)
+		h.connector["slot.drop.on.stop"] = "true"
+		h.switchToNewSlot(h.stopDebezium)
+		Eventually(t, "Debezium has dropped its slot", func() bool {
+			return Value[int](h.Rig, "SELECT count(*) FROM pg_replication_slots WHERE slot_name = $1", h.Slot) == 0
+		})
+	})
+
+	t.Run("a connector goes on with the table that its predicate leaves out", func(t *testing.T) {
+		h := startHandover(t, worker)
+		h.Exec("CREATE TABLE orders (id serial PRIMARY KEY)")
+		h.Exec("CREATE PUBLICATION both_tables FOR TABLE outbox, orders")
+		prefix := "changes_" + h.Name
+		maps.Copy(h.connector, stack.Settings{
+			"topic.prefix": prefix, "table.include.list": "public.outbox,public.orders", "publication.name": "both_tables",
+			"transforms.outbox.predicate": "is", "predicates": "is", "predicates.is.pattern": ".*\\.outbox",
+			"predicates.is.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+		})
+		h.switchToNewSlot(func() {
+			h.stopDebezium()
+			h.Exec("INSERT INTO orders DEFAULT VALUES")
+			h.connector["table.include.list"] = "public.orders"
+			h.startDebezium()
+		})
+		Eventually(t, "Debezium has sent the other table's change", func() bool {
+			ends, err := h.Admin.ListEndOffsets(t.Context(), prefix+".public.orders")
+			return err == nil && len(ends) > 0 && ends.Error() == nil && len(h.ReadTopic(prefix+".public.orders")) > 0
+		})
 	})
 
 	t.Run("with its offsets deleted Debezium resumes at the slot", func(t *testing.T) {

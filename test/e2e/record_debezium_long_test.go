@@ -107,6 +107,14 @@ func debeziumCases() []debeziumCase {
 		{"partition and timestamp", ">table.fields.additional.placement=shard:partition\n>table.field.event.timestamp=micros"},
 		{"a regex", ">route.topic.regex=(t\\d+)\\.(?<rest>O.*)\n>route.topic.replacement=$1.${rest}\\.v1"},
 		{"a regex that does not match", ">route.topic.regex=Order\n>route.topic.replacement=unused"},
+		{"a RegexRouter after the router", "transforms=outbox,rename\n>route.topic.regex=(?<all>.*)\n>route.topic.replacement=x.${all}\n" +
+			"transforms.rename.type=org.apache.kafka.connect.transforms.RegexRouter\ntransforms.rename.regex=x\\.(.*)\ntransforms.rename.replacement=$1.v2"},
+		{"filters for tombstones and heartbeats", "transforms=early,outbox,late\npredicates=gone,beat\nheartbeat.interval.ms=500\n" +
+			"transforms.early.type=org.apache.kafka.connect.transforms.Filter\ntransforms.early.predicate=gone\n" +
+			"transforms.late.type=org.apache.kafka.connect.transforms.Filter\ntransforms.late.predicate=beat\n" +
+			"predicates.gone.type=org.apache.kafka.connect.transforms.predicates.RecordIsTombstone\n" +
+			"predicates.beat.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches\npredicates.beat.pattern=__debezium-heartbeat.*"},
+		{"topic creation", "topic.creation.default.partitions=7\ntopic.creation.default.replication.factor=1"},
 		{"modes for strings in headers", place("header") + stringModes},
 		{"modes for strings in an envelope", place("envelope") + withSchemas("value") + stringModes},
 		{"modes for numbers in headers", place("header") + numberModes},

@@ -1,0 +1,103 @@
+package debezium
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const sinkConnector = `{"name": "sink", "config": {"connector.class": "JdbcSinkConnector"}}`
+
+func indented(text string) string {
+	return "      " + strings.ReplaceAll(text, "\n", "\n      ") + "\n"
+}
+
+// filesAround puts a connector's JSON into each form of file, beside things that are not outbox connectors.
+func filesAround(body string) map[string]string {
+	curl := "curl -d '" + body + "' localhost:8083/connectors\n"
+	var parsed struct{ Config map[string]json.RawMessage }
+	_ = json.Unmarshal([]byte(body), &parsed) // A flaw shows in the test, as a statement without options.
+	var options []string
+	for name, value := range parsed.Config {
+		options = append(options, fmt.Sprintf("'%s' = %s", name, strings.ReplaceAll(string(value), `"`, "'")))
+	}
+	return map[string]string{
+		"comments":   "// It's \"ours\".\n" + strings.NewReplacer(`"cdc",`, `"cdc", /* a, } */ # b`, `header"`, `header",`).Replace(body),
+		"array":      "[" + sinkConnector + "," + body + "]",
+		"ConfigMap":  "apiVersion: v1\nkind: Service\nspec: [a]\n---\napiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n" + indented(body) + "  b: '" + sinkConnector + "'",
+		"Job":        "apiVersion: batch/v1\nkind: Job\nspec:\n  args:\n    - |\n" + indented(curl),
+		"Compose":    "services:\n  register:\n    command: |\n" + indented(strings.ReplaceAll(curl, "$", "$$")),
+		"http":       "# Ours\nPOST {{connect}}/connectors\nContent-Type: application/json\n\n" + body + "\n###\nGET http://localhost:8083/connectors\n",
+		"Markdown":   "Set `connector.class` like this:\n```json\n" + sinkConnector + "\n```\nThen:\n```sh\n" + curl + "```\n",
+		"ksqlDB":     "-- Ours\ncreate source connector outbox with (\n" + strings.Join(options, ", -- so\n") + "\n);",
+		"twice":      "#!/bin/sh\n" + curl + "curl -d '" + sinkConnector + "'\n" + curl,
+		"in a shell": "#!/bin/sh\ndocker exec -i connect sh <<'EOF'\n" + curl + "EOF\n",
+	}
+}
+
+func TestConnectorIsFoundInsideOtherFiles(t *testing.T) {
+	body := sample(t, "connector.json")
+	want, _ := importFiles(body, sample(t, "worker.properties"))
+	for form, file := range filesAround(string(body)) {
+		for _, newline := range []string{"\n", "\r\n"} {
+			if got, err := importFiles([]byte(strings.ReplaceAll(file, "\n", newline)), sample(t, "worker.properties")); got != want {
+				t.Errorf("%s with %q gave %v\n%s", form, newline, err, got)
+			}
+		}
+	}
+	// Compose would put its own variable in place of this group.
+	unescaped := strings.ReplaceAll(filesAround(string(body))["Compose"], "$$", "$")
+	if _, err := importFiles([]byte(unescaped), sample(t, "worker.properties")); err == nil || !strings.Contains(err.Error(), "route.topic.replacement") {
+		t.Errorf("a variable of Compose gave %v", err)
+	}
+}
+
+func TestOneOfSeveralConnectorsIsChosenByNumber(t *testing.T) {
+	body := string(sample(t, "connector.json"))
+	file := []byte("[" + body + "," + sinkConnector + "," + strings.NewReplacer(`"shop"`, `"bank"`, `"name": "outbox"`, `"name": "bank"`).Replace(body) + "]")
+	for _, number := range []int{0, 3, -1} {
+		if _, err := ReadConnector(file, number); err == nil || !strings.Contains(err.Error(), "--connector 1 for outbox, --connector 2 for bank") {
+			t.Errorf("%d gave %v", number, err)
+		}
+	}
+	if options, err := ReadConnector(file, 2); options["database.dbname"] != "bank" {
+		t.Errorf("the second is %v, %v", options["database.dbname"], err)
+	}
+}
+
+func TestVariablesHaveOnlyTheValuesThatTheScriptGivesThem(t *testing.T) {
+	const unknown = "table.include.list (import cannot resolve"
+	script := strings.NewReplacer("public.outbox", "${T}", `"$DB_HOST",`, `"$DB_HOST", "database.port": $PORT,`).Replace(string(sample(t, "register.sh")))
+	for _, test := range []struct{ before, after, want string }{
+		{"S=app\nexport T=\"$S\".'events'", "", "table: app.events\n"},
+		{"T=${T:-app.events}", "", "table: app.events\n"},
+		{"T=${OUTBOX:-app.events}", "", "the variable OUTBOX was not set"},
+		{". ./env\nT=app.events", "", "table: app.events\n"},
+		{"T=a.b DB_HOST=db PORT=5433", "", "host=db port=5433"},
+		{"T=a.b DB_HOST=${DB_HOST:-localhost} PORT=${PORT:-1}", "", "Set PGHOST to what database.hostname refers to.\n#   Set PGPORT"},
+		{"", "T=app.events", unknown},
+		{"T=app.events\nsource ./env", "", unknown},
+		{". ./env\nT=${T:-app.events}", "", unknown},
+		{"T=app.events\nif true; then T=app.other; fi", "", unknown},
+		{"test -z \"$A\" && T=app.events", "", unknown},
+		{"T=app.events true", "", unknown},
+		{"T=app.events\nread -r T", "", unknown},
+		{"T=app.events\nfor T in a.b; do :; done", "", unknown},
+		{"T=${1:-app.events}", "", unknown},
+		{"T=$(cat table)", "", unknown},
+		{"A=app.events\nT=${A%s}", "", unknown},
+		{"declare -u T=app.events", "", unknown},
+	} {
+		got, err := importFiles([]byte(strings.Replace(script, "\n", "\n"+test.before+"\n", 1)+test.after), sample(t, "worker.properties"))
+		if !strings.Contains(fmt.Sprint(got, err), test.want) {
+			t.Errorf("%q gave %v\n%s", test, err, got)
+		}
+	}
+}
+
+func TestNamesOfAnAdoptedSlotMayBeReferences(t *testing.T) {
+	const lines = "slot.name=${env:SLOT}\npublication.name={{ .Values.publication }}"
+	wantImport(t, lines, "", "Set CDCRELAY_SLOT to what slot.name refers to.\n#   Set CDCRELAY_PUBLICATION")
+	wantImport(t, lines, "", "table: public.outbox\nadopt-slot: true\n")
+}

@@ -1,0 +1,142 @@
+package debezium
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"cdcrelay/internal/sqltext"
+)
+
+// This file works out which tables are outboxes. In it, either part of a table's name may be a pattern with *.
+
+var tablePattern = regexp.MustCompile(`^[\pL\pN_*-]+(\.[\pL\pN_*-]+)?$`)
+
+func isPattern(table sqltext.TableName) bool { return strings.Contains(table.Schema+table.Name, "*") }
+
+// translateTables sets the tables whose rows the router gets. It returns them, and the others that Debezium captures.
+func (t *translation) translateTables(router scope) (outboxes, others []sqltext.TableName) {
+	predicate := t.predicateOf(router)
+	captured := t.capturedTables()
+	for _, table := range captured {
+		switch t.selects(predicate, table) {
+		case all:
+			outboxes = append(outboxes, table)
+		case none:
+			others = append(others, table)
+		case some:
+			selected := t.tablesOf(predicate)
+			shared, known := intersect(table, selected)
+			if selected == nil || !known || !isPattern(table) {
+				router.refuse("predicate", "import cannot tell which tables it selects; make it a TopicNameMatches that names their topics")
+			}
+			outboxes, others = append(outboxes, shared...), append(others, table)
+		}
+	}
+	if outboxes == nil && captured != nil {
+		router.refuse("predicate", "the relay routes every row, so it must be a TopicNameMatches that selects the table")
+	}
+	var names []string
+	for _, table := range outboxes {
+		if name := spellTable(table); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	t.set("table", names...)
+	if len(names) > 1 || slices.ContainsFunc(outboxes, isPattern) {
+		t.connector.refuse(t.tableOption(), "a relay reads one table, so it must name exactly one, as schema.table")
+	}
+	if written := strings.Join(names, ""); written != strings.ToLower(written) {
+		t.remind("Check the capitals in table: Debezium matches a name in any case, and the relay does not.")
+	}
+	return outboxes, others
+}
+
+// capturedTables returns the tables that Debezium reads, apart from those that only serve Debezium itself.
+func (t *translation) capturedTables() (tables []sqltext.TableName) {
+	c, option := t.connector, t.tableOption()
+	for _, pattern := range c.wildcards(option) {
+		more := splitTable(pattern)
+		if more == nil {
+			c.refuse(option, "each entry must match tables as schema.table")
+		}
+		tables = append(tables, more...)
+	}
+	if !c.has(option) {
+		tables = []sqltext.TableName{{Schema: "*", Name: "*"}}
+	}
+	if len(tables) > 1 || slices.ContainsFunc(tables, isPattern) {
+		if tables = t.inCapturedSchemas(slices.DeleteFunc(tables, t.servesDebezium)); tables == nil {
+			c.refuse(option, "it matches no outbox in the schemas that Debezium reads")
+		}
+	}
+	return tables
+}
+
+// servesDebezium reports whether a table is the one for signals, or the one that the heartbeat writes to.
+func (t *translation) servesDebezium(table sqltext.TableName) bool {
+	name, heartbeat := strings.ToLower(table.Name), strings.ToLower(t.connector.peek("heartbeat.action.query"))
+	return strings.EqualFold(table.Schema+"."+name, t.connector.peek("signal.data.collection")) ||
+		!isPattern(table) && strings.Contains(name, "heartbeat") && strings.Contains(heartbeat, name)
+}
+
+// inCapturedSchemas narrows the tables to the schema list, which Debezium applies as well.
+func (t *translation) inCapturedSchemas(tables []sqltext.TableName) (narrowed []sqltext.TableName) {
+	c, option := t.connector, "schema.include.list"
+	excluding := "schema.exclude.list"
+	if t.release == release1 {
+		excluding += " schema.blacklist"
+		if !c.has(option) {
+			option = "schema.whitelist"
+		}
+	}
+	c.refuseRest(excluding, "the relay cannot leave schemas out; name the outboxes in table.include.list, and remove it")
+	if !c.has(option) {
+		return tables
+	}
+	var schemas []sqltext.TableName
+	for _, schema := range c.wildcards(option) {
+		schemas = append(schemas, sqltext.TableName{Schema: schema, Name: "*"})
+	}
+	for _, table := range tables {
+		shared, known := intersect(table, schemas)
+		if !known {
+			c.refuse(option, "import cannot combine it with the table list; name the schemas there, and remove it")
+		}
+		narrowed = append(narrowed, shared...)
+	}
+	return narrowed
+}
+
+// splitTable splits a pattern for schema.table into its parts. If it has no dot, any of its * can stand for that.
+func splitTable(pattern string) (tables []sqltext.TableName) {
+	if !tablePattern.MatchString(pattern) {
+		return nil
+	}
+	if schema, name, qualified := strings.Cut(pattern, "."); qualified {
+		return []sqltext.TableName{{Schema: schema, Name: name}}
+	}
+	for i, character := range pattern {
+		if character == '*' {
+			tables = append(tables, sqltext.TableName{Schema: pattern[:i+1], Name: pattern[i:]})
+		}
+	}
+	return tables
+}
+
+// intersect returns the tables that a pattern shares with any of the others, if they can be written as patterns.
+func intersect(table sqltext.TableName, others []sqltext.TableName) (shared []sqltext.TableName, known bool) {
+	for _, other := range others {
+		if disjoint(table.Schema, other.Schema) || disjoint(table.Name, other.Name) {
+			continue
+		}
+		both := sqltext.TableName{Schema: narrower(table.Schema, other.Schema), Name: narrower(table.Name, other.Name)}
+		if both.Schema == "" || both.Name == "" {
+			return nil, false
+		}
+		shared = append(shared, both)
+	}
+	return shared, true
+}
+
+func spellTable(table sqltext.TableName) string { return table.String() }
