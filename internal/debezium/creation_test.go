@@ -40,6 +40,7 @@ func wantImport(t *testing.T, connector, worker, want string) {
 func TestExpressionsBecomeWildcards(t *testing.T) {
 	for expression, want := range map[string]string{
 		`^a.b[.]c$`: "a.b.c", `t_\w+\.out(box)?`: "t_*.out t_*.outbox", `(one|two)[12].*.+`: "one1* one2* two1* two2*", `[^.]+`: "*",
+		`.*.outbox`: "*outbox", `(.+).a..*`: "*a*", `\w+.outbox`: "*.outbox",
 		`t_\d+`: "", `a*`: "", `a\*`: "", `(?i)a`: "", `(?!a).*`: "", `[a-z][a-z]`: "", `[^a]`: "", `(a|b+)`: "", `a{2}`: "",
 	} {
 		if got := strings.Join(wildcardsOf(expression), " "); got != want {

@@ -248,6 +248,7 @@ func TestUnreadableFilesSayWhy(t *testing.T) {
 		" \n": "empty", "{\n/* ours\n*/ \"a\": 1 \"b\": 2}": "not valid JSON near line 3",
 		`connector.class="a"`: "quotes", "kind: Secret\nspec: [a]": "holds no connector", "kind: [": "not valid YAML",
 		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a.json: |\n    {\n    \"connector.class\": a}": "not valid JSON near line 6",
+		"kind: KafkaConnector\nspec:\n  config:\n    a: {{ .Values.a }}":                          "helm template", "kind: List\nitems: &a [{kind: List, items: *a}]": "holds no connector",
 		"services:connector.class=a": "holds no connector", "CREATE SOURCE CONNECTOR a WITH (\n'a' = 1,\nb)": "not valid SQL near line 2",
 	} {
 		if _, err := ReadConnector([]byte(content), 0); err == nil || !strings.Contains(err.Error(), mention) {

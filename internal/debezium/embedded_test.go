@@ -18,6 +18,7 @@ func filesAround(body string) map[string]string {
 	curl := "curl -d '" + body + "' localhost:8083/connectors\n"
 	var parsed struct{ Config map[string]json.RawMessage }
 	_ = json.Unmarshal([]byte(body), &parsed) // A flaw shows in the test, as a statement without options.
+	config, _ := json.Marshal(parsed.Config)
 	var options []string
 	for name, value := range parsed.Config {
 		options = append(options, fmt.Sprintf("'%s' = %s", name, strings.ReplaceAll(string(value), `"`, "'")))
@@ -26,6 +27,7 @@ func filesAround(body string) map[string]string {
 		"comments":   "// It's \"ours\".\n" + strings.NewReplacer(`"cdc",`, `"cdc", /* a, } */ # b`, `header"`, `header",`).Replace(body),
 		"array":      "[" + sinkConnector + "," + body + "]",
 		"ConfigMap":  "apiVersion: v1\nkind: Service\nspec: [a]\n---\napiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n" + indented(body) + "  b: '" + sinkConnector + "'",
+		"List":       "apiVersion: v1\nkind: List\nitems:\n  - kind: KafkaConnector\n    spec:\n      class: " + postgresConnector + "\n      config:\n" + indented(indented(string(config))),
 		"Job":        "apiVersion: batch/v1\nkind: Job\nspec:\n  args:\n    - |\n" + indented(curl),
 		"Compose":    "services:\n  register:\n    command: |\n" + indented(strings.ReplaceAll(curl, "$", "$$")),
 		"http":       "# Ours\nPOST {{connect}}/connectors\nContent-Type: application/json\n\n" + body + "\n###\nGET http://localhost:8083/connectors\n",
@@ -100,4 +102,27 @@ func TestNamesOfAnAdoptedSlotMayBeReferences(t *testing.T) {
 	const lines = "slot.name=${env:SLOT}\npublication.name={{ .Values.publication }}"
 	wantImport(t, lines, "", "Set CDCRELAY_SLOT to what slot.name refers to.\n#   Set CDCRELAY_PUBLICATION")
 	wantImport(t, lines, "", "table: public.outbox\nadopt-slot: true\n")
+}
+
+func TestParametersOfAnOpenShiftTemplateAreVariables(t *testing.T) {
+	list := filesAround(strings.NewReplacer("public.outbox", "${TABLE}", "db.internal", "${HOST}").Replace(string(sample(t, "connector.json"))))["List"]
+	template := strings.NewReplacer("kind: List", "kind: Template", "items:", "objects:").Replace(list) + "parameters:\n  - {name: HOST, value: localhost}\n"
+	for parameter, wants := range map[string][]string{
+		"  - {name: TABLE, value: app.events}": {"table: app.events\n", "the variable TABLE was not set", "Set PGHOST", "topic: '{aggregatetype}.events'"},
+		"  - {name: TABLE, required: true}":    {"table.include.list (import cannot resolve"},
+	} {
+		got, err := importFiles([]byte(template+parameter), sample(t, "worker.properties"))
+		for _, want := range wants {
+			if !strings.Contains(fmt.Sprint(got, err), want) {
+				t.Errorf("%q lacks %q: %v\n%s", parameter, want, err, got)
+			}
+		}
+	}
+}
+
+func TestAReminderIsGivenOnce(t *testing.T) {
+	file, err := importWith(t, "table.include.list=\ntable.whitelist=public.outbox,public.orders\n>predicate=is\n"+topicPredicate(".*outbox"), "")
+	if strings.Count(file, "Debezium 2 and later ignore") != 1 {
+		t.Errorf("gave %v\n%s", err, file)
+	}
 }

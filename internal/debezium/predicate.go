@@ -15,6 +15,8 @@ type predicate struct {
 	// topics is the expression of a TopicNameMatches, and wildcards the same as patterns, if it can be written so.
 	topics    *regexp.Regexp
 	wildcards []string
+	// bounds are patterns for every topic that the expression matches, and maybe more. Only they can rule a topic out.
+	bounds []string
 }
 
 // share is how many of the tables that a name or a pattern stands for are meant.
@@ -41,7 +43,7 @@ func (t *translation) predicateOf(transform scope) predicate {
 	p.onlyTombstones = own.isClass("RecordIsTombstone") && !p.negated
 	if expression := own.get("pattern", ""); own.isClass("TopicNameMatches") && !javaOnly.MatchString(expression) {
 		p.topics, _ = regexp.Compile("^(?:" + expression + ")$") // Without it, the predicate is not judged.
-		p.wildcards = wildcardsOf(expression)
+		p.wildcards, p.bounds = wildcardsOf(expression), boundsOf(expression)
 	}
 	return p
 }
@@ -67,7 +69,7 @@ func (t *translation) selects(p predicate, table sqltext.TableName) share {
 		matched = all
 	// The table list matches in any case, so the table's real name may be one that the predicate matches.
 	case !isPattern(table) && !regexp.MustCompile("(?i)"+p.topics.String()).MatchString(topic),
-		p.wildcards != nil && !slices.ContainsFunc(p.wildcards, overlaps):
+		p.bounds != nil && !slices.ContainsFunc(p.bounds, overlaps):
 		matched = none
 	}
 	if matched != all { // A name that is not known fails to match, whatever it stands for.
@@ -89,10 +91,11 @@ func (t *translation) tablesOf(p predicate) (tables []sqltext.TableName) {
 		if !prefixed && !strings.HasPrefix(topic, "*") {
 			return nil
 		}
-		if !prefixed && strings.Count(name, ".") == 2 {
-			name = strings.TrimPrefix(name, "*.")
-		}
 		more := splitTable(name)
+		// The first dot can also be the one after the prefix.
+		if rest, cut := strings.CutPrefix(name, "*."); cut && !prefixed {
+			more = append(more, splitTable(rest)...)
+		}
 		if more == nil {
 			return nil
 		}

@@ -9,14 +9,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/magiconair/properties"
-	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -228,63 +225,6 @@ func readJSON(content []byte, kind string) (configurations []found, err error) {
 		}
 	}
 	return configurations, nil
-}
-
-// readYAML reads Strimzi's resources of a kind, and the connectors in the texts of other documents.
-func readYAML(content []byte, kind string) (configurations []found, err error) {
-	isCompose := composeFile.Match(content)
-	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
-		var node yaml.Node
-		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
-			return configurations, nil
-		} else if err != nil {
-			return nil, unreadable("YAML", err)
-		}
-		// Other kinds of resource have shapes of their own, so an error counts only for this one.
-		var resource document
-		switch err := node.Decode(&resource); {
-		case err != nil && (resource.Kind == kind || resource.Kind == "" && !isCompose):
-			return nil, unreadable("YAML", err)
-		case resource.Kind == kind:
-			configurations = append(configurations, found{resource.Metadata.Name, resourceOptions(resource)})
-		case kind == "KafkaConnector" && node.Content[0].Kind == yaml.MappingNode:
-			more, err := readTexts(&node, kind, isCompose)
-			if err != nil {
-				return nil, err
-			}
-			configurations = append(configurations, more...)
-		}
-	}
-}
-
-func resourceOptions(resource document) Options {
-	spec := resource.Spec
-	if resource.Kind == "KafkaConnector" {
-		options := optionsOf(spec.Config)
-		options["connector.class"] = spec.Class
-		return options
-	}
-	// These are the properties that Strimzi writes for the worker.
-	options := Options{"bootstrap.servers": spec.BootstrapServers, "key.converter": jsonConverter, "value.converter": jsonConverter}
-	maps.Copy(options, optionsOf(spec.Config))
-	protocol := "PLAINTEXT"
-	if spec.TLS != nil {
-		protocol = "SSL"
-		if len(spec.TLS.TrustedCertificates) > 0 {
-			options["producer.ssl.truststore.certificates"] = "in a Secret"
-		}
-	}
-	switch login := spec.Authentication; login.Type {
-	case "":
-	case "tls":
-		options["producer.ssl.keystore.key"] = "in a Secret"
-	default:
-		protocol = "SASL_" + protocol
-		options["producer.sasl.mechanism"] = strings.Replace(login.Type, "oauth", "oauthbearer", 1)
-		options["producer.sasl.jaas.config"] = `username="` + login.Username + `"`
-	}
-	options["producer.security.protocol"] = cmp.Or(options["producer.security.protocol"], protocol)
-	return options
 }
 
 func optionsOf(config map[string]scalar) Options {

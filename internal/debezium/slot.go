@@ -88,6 +88,6 @@ func (t *translation) handOverBesideConnector(others []sqltext.TableName) {
 	}
 	t.remind("Keep the connector running for %s: the relay does not send the change events of a table that is no outbox.", strings.Join(names, ", "))
 	old := t.startHandOver("the connector keeps its slot")
-	t.remind("  3. Take the relay's tables out of the connector's %s, and only then start cdcrelay run. Events since step 1 are sent twice.", t.tableOption())
+	t.remind("  3. Make the connector's %s leave out the relay's tables, and only then start cdcrelay run. Events since step 1 are sent twice.", t.tableOption())
 	t.remind("  If nothing reads those change events, stop the connector in step 3 instead, and then: SELECT pg_drop_replication_slot(%s);", sqltext.Literal(old))
 }

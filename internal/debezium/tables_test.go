@@ -11,7 +11,7 @@ func TestConnectorKeepsItsSlotForATableThatIsNoOutbox(t *testing.T) {
 		twoTables + topicPredicate(`shop\\.public\\.outbox`),
 		twoTables + topicPredicate(".*orders") + ">negate=true",
 		twoTables + topicPredicate("shop.public.outbox") + "table.include.list=",
-		twoTables + topicPredicate(".*.outbox") + "table.include.list=public.*\nschema.include.list=public",
+		twoTables + topicPredicate(".*[.]outbox") + "table.include.list=public.*\nschema.include.list=public",
 	} {
 		wantImport(t, lines, "", ownSlot)
 		wantImport(t, lines, "", "the relay does not send the change events")
@@ -26,7 +26,7 @@ func TestTablesThatDebeziumDoesNotRouteAreLeftOut(t *testing.T) {
 	for _, lines := range []string{
 		"table.include.list=public.outbox,public.dbz_heartbeat\nheartbeat.action.query=UPDATE dbz_heartbeat SET at = now()",
 		"table.include.list=(public|old).outbox\nschema.include.list=public",
-		"table.include.list=.*.outbox\nschema.include.list=public",
+		"table.include.list=.*[.]outbox\nschema.include.list=public",
 	} {
 		wantImport(t, lines, "", "table: public.outbox\nslot: debezium\n")
 	}

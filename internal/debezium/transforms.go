@@ -40,6 +40,11 @@ func (t *translation) readChain() chain {
 		c.refuse("transforms", "it has no "+eventRouter+", and the relay does not write Debezium's change events")
 		return chain{router: c.under("transforms..")}
 	}
+	for _, transform := range transforms[at+1:] {
+		if isEventRouter(transform.get("type", "")) {
+			transform.refuse("type", "a relay has one routing for all that it reads; keep one outbox router in a copy, and take over one after the other")
+		}
+	}
 	return chain{before: transforms[:at], router: transforms[at], after: transforms[at+1:]}
 }
 
@@ -52,6 +57,8 @@ func (t *translation) checkBefore(transforms []scope, outboxes []sqltext.TableNa
 		// A topic router is refused even for other tables, since their new topics can make the outbox router take them.
 		case strings.HasSuffix(transform.get("type", ""), "Router"):
 			transform.refuse("type", changesRecords)
+		case strings.HasSuffix(transform.get("type", ""), "DecodeLogicalDecodingMessageContent"):
+			transform.refuse("type", "the events are messages of pg_logical_emit_message, and the relay reads only a table's rows")
 		case predicate.onlyTombstones && transform.isClass("Filter"):
 			transform.ignoreRest("*", "the outbox router drops those tombstones anyway")
 		case slices.ContainsFunc(outboxes, touches):
@@ -85,7 +92,7 @@ func (r topicRouting) passesBy(p predicate) bool {
 	if r.regex != "" {
 		topics = "*"
 	}
-	return p.wildcards != nil && !p.negated && !slices.ContainsFunc(p.wildcards, func(pattern string) bool {
+	return p.bounds != nil && !p.negated && !slices.ContainsFunc(p.bounds, func(pattern string) bool {
 		return !strings.HasPrefix(pattern, heartbeatTopic) && !disjoint(pattern, topics)
 	})
 }

@@ -36,6 +36,11 @@ func TestOtherTransformationsAreJudgedByWhatTheyDoToTheOutbox(t *testing.T) {
 		after + filter + topicPredicate("__debezium-heartbeat.*") + "+negate=true": refused,
 		after + filter + topicPredicate("shop.public.orders"):                      unchanged,
 		after + filter + topicPredicate("audit.*"):                                 refused,
+		// The unescaped dot also matches the hyphen.
+		after + filter + topicPredicate("order.events") + ">route.topic.replacement=${routedByValue}-events": refused,
+
+		after + "+type=" + eventRouter + "\n+predicate=is\n" + topicPredicate("shop.public.other"):       "keep one outbox router",
+		before + "+type=io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent": "pg_logical_emit_message",
 
 		before + unwrap + "+predicate=is\n+negate=true\n" + topicPredicate(".*outbox"): unchanged,
 		before + unwrap + "+predicate=is\n" + topicPredicate(".*outbox"):               refused,

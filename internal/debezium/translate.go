@@ -54,7 +54,9 @@ func (t *translation) switchOn(name string, on bool) {
 }
 
 func (t *translation) remind(format string, args ...any) {
-	t.todo = append(t.todo, fmt.Sprintf(format, args...))
+	if line := fmt.Sprintf(format, args...); !slices.Contains(t.todo, line) {
+		t.todo = append(t.todo, line)
+	}
 }
 
 // Translate returns the relay's YAML file, with an account of every option in its comments. The worker may be nil.

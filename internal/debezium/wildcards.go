@@ -18,13 +18,28 @@ const (
 
 // wildcardsOf returns patterns that together match what an expression matches whole, or nil if there are none.
 //
-// It reads the expression as its author meant it: a lone dot is a dot, and a run of word characters is any text.
-func wildcardsOf(expression string) []string {
+// A run of word characters counts as any text. An unescaped dot counts as a dot, as its author meant it, except beside .*,
+// where it really matches more: .*.outbox also takes public.order_outbox.
+func wildcardsOf(expression string) []string { return patternsOf(expression, ".") }
+
+// boundsOf is wildcardsOf with any text for an unescaped dot, so its patterns miss nothing that the expression matches.
+func boundsOf(expression string) []string { return patternsOf(expression, "*") }
+
+// anyCharacter stands for an unescaped dot while patterns are put together, and anyCharacters for .* or .+.
+const anyCharacter, anyCharacters = "\x01", "\x02"
+
+var wildcardRun = regexp.MustCompile("[*\x01]*\x02[*\x01\x02]*")
+
+func patternsOf(expression, dot string) []string {
 	parsed, err := syntax.Parse(expression, syntax.Perl)
 	if err != nil || javaOnly.MatchString(expression) {
 		return nil
 	}
-	return expand(parsed)
+	patterns := expand(parsed)
+	for i, pattern := range patterns {
+		patterns[i] = strings.ReplaceAll(wildcardRun.ReplaceAllString(pattern, "*"), anyCharacter, dot)
+	}
+	return patterns
 }
 
 func expand(node *syntax.Regexp) []string {
@@ -32,7 +47,7 @@ func expand(node *syntax.Regexp) []string {
 	case syntax.OpEmptyMatch, syntax.OpBeginText, syntax.OpEndText:
 		return []string{""}
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		return []string{"."}
+		return []string{anyCharacter}
 	case syntax.OpLiteral:
 		if text := string(node.Rune); node.Flags&syntax.FoldCase == 0 && !strings.Contains(text, "*") {
 			return []string{text}
@@ -40,7 +55,9 @@ func expand(node *syntax.Regexp) []string {
 	case syntax.OpCharClass:
 		return membersOf(node.Rune)
 	case syntax.OpStar, syntax.OpPlus:
-		if class := regexp.MustCompile("^(?:" + node.Sub[0].String() + ")*$"); class.MatchString(ordinaryName) {
+		if class := regexp.MustCompile("^(?:" + node.Sub[0].String() + ")*$"); class.MatchString(ordinaryName + ".") {
+			return []string{anyCharacters}
+		} else if class.MatchString(ordinaryName) {
 			return []string{"*"}
 		}
 	case syntax.OpCapture:
