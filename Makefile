@@ -41,18 +41,18 @@ demo:
 	@bin/demo -relay bin/cdcrelay -duration $(DURATION)
 
 bench:
-	@scripts/setup.sh go postgres kafka
+	@scripts/setup.sh go postgres kafka registry
 	$(MAKE) build
 	go build -o bin/ ./test/bench
 	bin/bench $(value BENCH)
 
 test:
-	@scripts/setup.sh go cc postgres kafka rabbitmq pgbouncer chromium asyncapi prometheus
+	@scripts/setup.sh go cc postgres kafka rabbitmq registry pgbouncer chromium asyncapi prometheus
 	$(GO_TEST) -tags servers -timeout 45m $(PACKAGES)
 
 # All that `make test` runs, the slow tests, and the server tests again on other versions.
 test-long:
-	@scripts/setup.sh go cc postgres kafka rabbitmq pgbouncer chromium asyncapi prometheus micromamba systemd
+	@scripts/setup.sh go cc postgres kafka rabbitmq registry pgbouncer chromium asyncapi prometheus micromamba systemd
 	$(GO_TEST) -tags $(ALL_TAGS) -timeout 3h $(PACKAGES)
 	$(MAKE) test-versions
 

@@ -16,6 +16,8 @@ type parkedEvent struct {
 	queue    *keyQueue
 	// size is that of its row, and footprint the memory that it takes once it has been fetched and routed.
 	size, footprint uint32
+	// subject is set while the event is refused for want of that subject.
+	subject subjectID
 	// A refused event waits for an operator. The others are retried as soon as nothing is ahead of them.
 	refused bool
 	// discard is set if an operator gave the event up during a retry. That takes effect if the retry fails.
@@ -58,6 +60,8 @@ type parking struct {
 	queues       map[queueID]*keyQueue
 	count, bytes int
 	unavailable  map[string]*unavailableTopic
+	// awaitedSubjects are those for want of which events have been parked.
+	awaitedSubjects map[string]bool
 
 	// ready queues may have an event to retry. Each of the probes may send one event to an unavailable topic.
 	ready, probes []*keyQueue
@@ -74,6 +78,8 @@ func newParking(retryBudget int) parking {
 		unavailable: map[string]*unavailableTopic{},
 		retrying:    map[event.Position]*parkedEvent{},
 		retryBudget: NewBudget(retryBudget),
+
+		awaitedSubjects: map[string]bool{},
 	}
 }
 
@@ -121,6 +127,7 @@ func (p *parking) add(record *event.Record, cause event.Cause) {
 	}
 	added := &parkedEvent{position: record.Position, queue: into, refused: needsOperator(cause)}
 	added.size, added.footprint = uint32(record.Size()), uint32(record.Footprint())
+	p.awaitSubject(added, record, cause)
 	into.events = append(into.events, added)
 	p.count++
 	p.bytes += int(added.size)

@@ -72,6 +72,12 @@ func (s *State) Stuck(topic string, elapsed time.Duration) bool {
 		s.window.costOf(s.stuckTopics)+s.waitingCost > s.limits.Bytes/2
 }
 
+// GraceOver reports whether the events of a subject that has been missing for this long should be parked. crowded says
+// that they fill the budget.
+func GraceOver(missingFor time.Duration, crowded bool) bool {
+	return missingFor >= topicGrace || crowded && missingFor >= shortTopicGrace
+}
+
 // ParkTopic parks the records, and all later ones of the topic until it works.
 func (s *State) ParkTopic(topic string, fault *event.Fault, withdrawn []*event.Record) {
 	delete(s.stuckTopics, topic)

@@ -5,7 +5,7 @@
 //	reading:        Settled? Backpressure? Admit, then AdvanceTo
 //	Kafka:          Acknowledge, Refuse, Stuck
 //	the ledger:     TakeChanges, then Committed
-//	parked events:  NextRetries, then Resend for each
+//	parked events:  NextRetries, then Resend for each; AwaitedSubjects, then SubjectsFound
 //	the spool:      StartSpooling; then Spool and NextBatch before reading; NextBlock, then Fetched
 //
 // It rests on one promise from the publisher: for each topic and key, results come in the order of sending.
@@ -187,6 +187,7 @@ func (s *State) reject(record *event.Record, fault *event.Fault) {
 	if fault.Cause != event.Held {
 		s.changes.FailedAgain = append(s.changes.FailedAgain, event.RetryFailure{Position: record.Position, Fault: fault})
 	}
+	s.parking.awaitSubject(known, record, fault.Cause)
 	s.parking.requeue(known, fault.Cause)
 	s.discardIfAsked(known)
 }

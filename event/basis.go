@@ -32,12 +32,17 @@ func (r *Record) Receipt() Receipt {
 	}
 }
 
+// Lists reports whether the record has the receipt's checksum, and also its payload's where that does not cover the value.
+func (r *Receipt) Lists(record *Record) bool {
+	return r.Checksum == record.Checksum && (record.Subject == "" || r.PayloadChecksum == record.PayloadChecksum)
+}
+
 // Compare reports whether a record is the event that the receipt lists. The record must have been routed with the
 // receipt's position and commit time. A change of settings changes the whole record, so after one only the payload is
 // compared.
 func (r *Receipt) Compare(record *Record) Match {
 	switch {
-	case r.Checksum == record.Checksum:
+	case r.Lists(record):
 		return Same
 	case r.Basis == record.Basis:
 		return Changed

@@ -18,6 +18,22 @@ type Checksummer struct{ scratch []byte }
 // change. Each field follows its length. The small fields are copied into one buffer first, because CRC-32C is fast only on
 // long runs.
 func (c *Checksummer) Sum(record *Record) uint32 {
+	if record.Subject != "" {
+		return c.SumEncoded(record)
+	}
+	return c.sum(record, record.Value)
+}
+
+// SumEncoded is Sum for a record whose value is in a schema registry's wire format, or is going to be. It covers only that
+// format's first byte, so that neither a new schema id nor the order of a map changes it.
+func (c *Checksummer) SumEncoded(record *Record) uint32 { return c.sum(record, wireFormatMark) }
+
+var wireFormatMark = []byte{0}
+
+// LooksEncoded reports whether the value begins as the wire format of a schema registry does: with 0 and a schema id.
+func (r *Record) LooksEncoded() bool { return len(r.Value) >= 5 && r.Value[0] == wireFormatMark[0] }
+
+func (c *Checksummer) sum(record *Record, value []byte) uint32 {
 	framed := binary.AppendUvarint(c.scratch[:0], uint64(len(record.Topic)))
 	framed = append(framed, record.Topic...)
 	framed = append(appendLength(framed, record.Key), record.Key...)
@@ -26,11 +42,11 @@ func (c *Checksummer) Sum(record *Record) uint32 {
 		framed = append(appendLength(framed, header.Key), header.Key...)
 		framed = append(appendLength(framed, header.Value), header.Value...)
 	}
-	framed = appendLength(framed, record.Value)
+	framed = appendLength(framed, value)
 	if cap(framed) <= maxScratch {
 		c.scratch = framed
 	}
-	return crc32.Update(crc32.Checksum(framed, castagnoli), castagnoli, record.Value)
+	return crc32.Update(crc32.Checksum(framed, castagnoli), castagnoli, value)
 }
 
 // appendLength writes 0 for null, and otherwise one more than the length.

@@ -13,7 +13,7 @@ const (
 	IllegalTopic Cause = "illegal_topic"
 	// BadHeaders events have something other than a usable JSON object in their headers column.
 	BadHeaders Cause = "bad_headers"
-	// BadJSON events have unreadable JSON in a column from which a setting takes a member.
+	// BadJSON events have unreadable JSON in a column from which a setting takes a member, or in a payload that is to be encoded.
 	BadJSON Cause = "bad_json"
 	// NoID events have a NULL or empty id.
 	NoID Cause = "no_id"
@@ -25,6 +25,15 @@ const (
 	BadTimestamp Cause = "bad_timestamp"
 	// Invalid events failed the broker's validation, as one without a key does on a compacted topic.
 	Invalid Cause = "invalid_record"
+	// SchemaMismatch events have a payload that fits no version of their subject.
+	SchemaMismatch Cause = "schema_mismatch"
+	// IllegalSubject events give --subject a NULL, or a name that the relay does not ask a registry for.
+	IllegalSubject Cause = "illegal_subject"
+
+	// SubjectMissing events have a subject that the schema registry lacks.
+	SubjectMissing Cause = "subject_missing"
+	// BadSchema events have a subject whose latest version the relay cannot use.
+	BadSchema Cause = "bad_schema"
 
 	// TopicMissing events route to a topic that does not exist and that the broker does not create.
 	TopicMissing Cause = "topic_missing"
@@ -38,6 +47,9 @@ const (
 func (c Cause) OfTopic() bool {
 	return c == TopicMissing || c == TopicDenied || c == TooManyTopics
 }
+
+// OfSubject reports whether every event of the subject would fail alike until the subject is fixed.
+func (c Cause) OfSubject() bool { return c == SubjectMissing || c == BadSchema }
 
 // Fault is a reason why an event cannot be published that retrying will not cure.
 type Fault struct {

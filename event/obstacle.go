@@ -33,7 +33,16 @@ const (
 	LedgerError        WaitCause = "ledger_error"
 )
 
-// The other causes. A wait for a topic has the Cause with which its events would be parked.
+// The causes of a wait for the schema registry.
+const (
+	RegistryUnreachable WaitCause = "registry_unreachable"
+	RegistrySlow        WaitCause = "registry_slow"
+	RegistryRateLimited WaitCause = "registry_rate_limited"
+	RegistryDenied      WaitCause = "registry_denied"
+	RegistryError       WaitCause = "registry_error"
+)
+
+// The other causes. A wait for a topic or a subject has the Cause with which its events would be parked.
 const (
 	ParkingFull   WaitCause = "parking_full"
 	StandbyBehind WaitCause = "standby_behind"

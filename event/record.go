@@ -25,10 +25,14 @@ type Record struct {
 	Key     []byte
 	Value   []byte
 	Headers []Header
+	// Subject is set if the value is to be encoded under a schema registry's subject. Value is then the payload's JSON at first,
+	// and is replaced by its encoding on the way to the publisher.
+	Subject string
 	// Partition and Timestamp are nil unless the row sets them. The timestamp is in whole milliseconds.
 	Partition *int32
 	Timestamp *time.Time
-	// Checksum covers the topic, key, value and headers, so that a replay can tell that it sends the same.
+	// Checksum covers the topic, key, value and headers, so that a replay can tell that it sends the same. With a Subject it
+	// leaves out the value, whose bytes change with the schema's version, and PayloadChecksum has to be compared too.
 	Checksum uint32
 	// PayloadChecksum covers the row's key and payload alone, so formats, topics and headers do not change it.
 	PayloadChecksum uint32

@@ -15,10 +15,10 @@ import (
 type binding struct {
 	id, key, payload                                formatted
 	eventType, headers, partition, timestamp, trace field
-	// topic and envelopeName have the index of each template part's column.
-	topic, envelopeName     []int
-	contentType             []byte
-	columnHeaders, envelope []placed
+	// topic, envelopeName and subject have the index of each template part's column.
+	topic, envelopeName, subject []int
+	contentType                  []byte
+	columnHeaders, envelope      []placed
 	// members are read before anything else, and the fields above may refer to them.
 	members members
 	// hasExtras is false under the usual settings, which give addExtras nothing to do.
@@ -123,6 +123,7 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 		trace:         find(traceFlag, s.TraceColumn),
 		topic:         templateIndexes(topicFlag, r.template),
 		envelopeName:  templateIndexes(envelopeNameFlag, r.envelopeName),
+		subject:       templateIndexes(subjectFlag, r.subjectTemplate),
 		contentType:   contentTypeOf(payload.Type),
 		columnHeaders: place(headerFlag, s.Headers, s.HeaderFormat, "--header-format"),
 		envelope:      place(envelopeFlag, s.Envelope, valueFormat, "--value-format"),
@@ -131,6 +132,9 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	columns.members = read
 	if valueFormat.isJSON() {
 		columns.contentType = contentTypeOf(pgtype.JSONOID)
+	}
+	if s.ValueFormat == Registry {
+		columns.contentType = contentTypeOf(pgtype.ByteaOID)
 	}
 	if s.CloudEvents {
 		columns.replaceable = replaceableHeaders

@@ -13,7 +13,7 @@ import (
 	"cdcrelay/route/connectfmt"
 )
 
-// Format is how a column is written. All but Raw are those of Kafka Connect's converters.
+// Format is how a column is written. All but Raw and Registry are those of Kafka Connect's converters.
 type Format string
 
 const (
@@ -24,6 +24,8 @@ const (
 	// JSON and JSONSchema are JsonConverter's, without and with schemas.
 	JSON       Format = "json"
 	JSONSchema Format = "json-schema"
+	// Registry is for values only. Routing leaves them as Raw does, and names the subject under which they are to be encoded.
+	Registry Format = "registry"
 	// BinaryOr, before JSON or JSONSchema, makes an exception for a bytea column, whose bytes go as they are.
 	BinaryOr Format = "binary-or-"
 )
@@ -35,7 +37,7 @@ func (f Format) HasSchema() bool { return strings.HasSuffix(string(f), string(JS
 
 // forKeyOrValue is the format that applies to a column of this type.
 func (f Format) forKeyOrValue(columnType uint32, modes connectfmt.Modes) Format {
-	if columnType == pgtype.ByteaOID && modes.Binary == "" && f != JSON && f != JSONSchema {
+	if f == Registry || columnType == pgtype.ByteaOID && modes.Binary == "" && f != JSON && f != JSONSchema {
 		return Raw
 	}
 	return f

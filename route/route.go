@@ -30,6 +30,9 @@ type Router struct {
 	defs         columnDefs
 	rewrite      *rewrite
 	envelopeName []templatePart
+
+	subjectTemplate []templatePart
+	lastSubject     string
 }
 
 // New returns a router. The relay's UUID is the default CloudEvents source. The table's column definitions are needed only
@@ -42,9 +45,10 @@ func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, e
 	if err := cmp.Or(CheckSource(settings.Source), settings.Check()); err != nil {
 		return nil, err
 	}
-	// Check has already parsed both of these without an error.
+	// Check has already parsed all of these without an error.
 	rewrite, _ := newRewrite(settings)
 	envelopeName, _ := parseTemplate(settings.EnvelopeName)
+	subject, _ := subjectGrammar.split(settings.Subject)
 	return &Router{
 		settings: settings,
 		template: template,
@@ -53,7 +57,7 @@ func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, e
 		plans:    map[*event.Layout]*plan{},
 		topics:   map[string]string{},
 
-		defs: defs, rewrite: rewrite, envelopeName: envelopeName,
+		defs: defs, rewrite: rewrite, envelopeName: envelopeName, subjectTemplate: subject,
 	}, nil
 }
 
@@ -78,7 +82,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	record.Event = e
 	record.ID = string(columns.id.text(values))
 
-	var topicFault, idFault, keyFault, valueFault, extrasFault, headersFault *event.Fault
+	var topicFault, idFault, keyFault, valueFault, subjectFault, extrasFault, headersFault *event.Fault
 	if record.ID == "" {
 		idFault = columns.id.fault(event.NoID, "is NULL or empty; insert the event again with an id, and discard this one")
 	}
@@ -93,8 +97,12 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	if r.settings.CloudEvents && headersFault == nil && (columns.hasExtras || columns.headers.text(values) != nil) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}
+	if r.subjectTemplate != nil && record.Value != nil {
+		record.Subject, subjectFault = r.subject(columns, values, record.Topic)
+		record.Headers = dropSchemaHeaders(record.Headers)
+	}
 	// The topic's fault comes first, because its cause is what keeps a bad name from reaching Kafka.
-	record.Fault = cmp.Or(topicFault, columns.fault, memberFault, idFault, keyFault, valueFault, extrasFault, headersFault)
+	record.Fault = cmp.Or(topicFault, columns.fault, memberFault, idFault, keyFault, valueFault, subjectFault, extrasFault, headersFault)
 	key := columns.key.text(values)
 	record.Checksum, record.KeyHash = r.checksums.Sum(record), event.HashKey(key)
 	record.PayloadChecksum, record.Basis = event.PayloadChecksum(key, columns.payload.text(values)), columns.basis

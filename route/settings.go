@@ -42,6 +42,8 @@ type Settings struct {
 
 	KeyFormat   Format `json:"key_format,omitempty"`
 	ValueFormat Format `json:"value_format,omitempty"`
+	// Subject is a template for the schema registry's subject. It is set if, and only if, ValueFormat is Registry.
+	Subject string `json:"subject,omitempty"`
 	// HeaderFormat is that of the id header and of Headers.
 	HeaderFormat Format `json:"header_format,omitempty"`
 	// Envelope makes the value an object of the payload and these columns. EnvelopeName is a template for its schema's name.
@@ -71,7 +73,7 @@ func (s Settings) Equal(other Settings) bool {
 
 // NeedsColumnDefs reports whether New needs the table's column definitions from the catalog.
 func (s Settings) NeedsColumnDefs() bool {
-	return s.KeyFormat != Raw || s.ValueFormat != Raw || s.HeaderFormat != Raw || s.PartitionColumn != "" || s.TimestampColumn != ""
+	return s.KeyFormat != Raw || s.ValueFormat != Raw && s.ValueFormat != Registry || s.HeaderFormat != Raw || s.PartitionColumn != "" || s.TimestampColumn != ""
 }
 
 // Check returns a problem.Usage for settings that do not fit together.
@@ -87,7 +89,7 @@ func (s Settings) Check() error {
 			WithFix("use letters, digits, '.', '_' and '-', with any columns in braces")
 	}
 	_, err := newRewrite(s)
-	return cmp.Or(err, s.checkHeaders(), s.checkEnvelope())
+	return cmp.Or(err, s.checkHeaders(), s.checkEnvelope(), s.checkSubject())
 }
 
 // TopicPattern matches the legal topics that the template can give. A bad template gives none.

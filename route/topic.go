@@ -24,23 +24,51 @@ type templatePart struct {
 	Reference
 }
 
+// grammar is what differs between the templates for topics and for subjects.
+type grammar struct {
+	// noun is also the flag's name.
+	noun, example string
+	illegal       func(rune) bool
+	hasTopic      bool
+}
+
+var topicGrammar = grammar{noun: "topic", example: "outbox.event.{aggregatetype}", illegal: illegalInTopic}
+
+func (g grammar) refuse(reason string) error {
+	return problem.New(problem.Usage, "the %s template %s", g.noun, reason).
+		WithFix("give --%s a name, with any columns in braces, such as '%s'", g.noun, g.example)
+}
+
 func parseTemplate(template string) ([]templatePart, error) {
-	refuse := func(reason string) ([]templatePart, error) {
-		return nil, problem.New(problem.Usage, "the topic template %s", reason).
-			WithFix("give --topic a name, with any columns in braces, such as 'outbox.event.{aggregatetype}'")
+	parts, err := topicGrammar.split(template)
+	if err != nil {
+		return nil, err
 	}
-	var parts []templatePart
 	var constant strings.Builder
 	hasColumns := false
+	for _, part := range parts {
+		if hasColumns = hasColumns || part.Column != ""; part.Column == "" {
+			constant.WriteString(part.text)
+		}
+	}
+	if !hasColumns || constant.Len() > maxTopicLength {
+		if flaw := topicFlaw(constant.String()); flaw != "" {
+			return nil, topicGrammar.refuse(flaw)
+		}
+	}
+	return parts, nil
+}
+
+func (g grammar) split(template string) (parts []templatePart, _ error) {
+	refuse := func(reason string) ([]templatePart, error) { return nil, g.refuse(reason) }
 	for rest := template; rest != ""; {
 		text, placeholder, opened := strings.Cut(rest, "{")
-		if at := strings.IndexFunc(text, illegalInTopic); at >= 0 {
+		if at := strings.IndexFunc(text, g.illegal); at >= 0 {
 			character, _ := utf8.DecodeRuneInString(text[at:])
-			return refuse(fmt.Sprintf("has %q outside braces, which is not allowed in a topic", character))
+			return refuse(fmt.Sprintf("has %q outside braces, which is not allowed in a %s", character, g.noun))
 		}
 		if text != "" {
 			parts = append(parts, templatePart{text: text})
-			constant.WriteString(text)
 		}
 		if !opened {
 			break
@@ -49,20 +77,18 @@ func parseTemplate(template string) ([]templatePart, error) {
 		if !closed || strings.Contains(name, "{") {
 			return refuse("has a { without its }")
 		}
+		if rest = after; g.hasTopic && strings.EqualFold("{"+strings.TrimSpace(name)+"}", topicPlaceholder) {
+			parts = append(parts, templatePart{text: topicPlaceholder})
+			continue
+		}
 		source, err := ParseReference(name)
 		if err != nil {
 			if advised, ok := errors.AsType[*problem.Error](err); ok {
-				return nil, problem.New(problem.Usage, "in the topic template, %s", advised.Cause).WithFix("%s", advised.Fix)
+				return nil, problem.New(problem.Usage, "in the %s template, %s", g.noun, advised.Cause).WithFix("%s", advised.Fix)
 			}
 			return refuse("has braces without a usable column: " + err.Error())
 		}
 		parts = append(parts, templatePart{text: "{" + source.Column + string(source.Member) + "}", Reference: source})
-		hasColumns, rest = true, after
-	}
-	if !hasColumns || constant.Len() > maxTopicLength {
-		if flaw := topicFlaw(constant.String()); flaw != "" {
-			return refuse(flaw)
-		}
 	}
 	return parts, nil
 }

@@ -15,6 +15,7 @@ const (
 	headerFlag       = "--header"
 	envelopeFlag     = "--envelope"
 	envelopeNameFlag = "--envelope-name"
+	subjectFlag      = "--subject"
 	partitionFlag    = "--partition-column"
 	timestampFlag    = "--timestamp-column"
 	typeFlag         = "--type-column"
@@ -71,6 +72,7 @@ func (s Settings) Uses() []ColumnUse {
 		uses = append(uses, ColumnUse{Name: placement.Column, Member: placement.Member, Flag: envelopeFlag, label: placement.Name})
 	}
 	uses = append(uses, templateUses(s.EnvelopeName, envelopeNameFlag)...)
+	uses = append(uses, templateUses(s.Subject, subjectFlag)...)
 	uses = append(uses,
 		ColumnUse{Name: s.PartitionColumn, Flag: partitionFlag},
 		ColumnUse{Name: s.TimestampColumn, Flag: timestampFlag},
@@ -81,7 +83,7 @@ func (s Settings) Uses() []ColumnUse {
 }
 
 func templateUses(template, flag string) (uses []ColumnUse) {
-	parts, _ := parseTemplate(template) // New reports a bad template. Here it has no columns.
+	parts, _ := subjectGrammar.split(template) // That takes every kind of template. New reports a bad one.
 	constant := rewriteTemplate(template, func(Reference) string { return "" })
 	for _, part := range parts {
 		if part.Column != "" {
@@ -93,7 +95,7 @@ func templateUses(template, flag string) (uses []ColumnUse) {
 
 // rewriteTemplate replaces what stands in each pair of braces.
 func rewriteTemplate(template string, replace func(Reference) string) string {
-	parts, err := parseTemplate(template)
+	parts, err := subjectGrammar.split(template)
 	if err != nil {
 		return template
 	}
@@ -118,7 +120,7 @@ func (s Settings) Renamed(rename func(column string) string) Settings {
 			*name = rename(*name)
 		}
 	}
-	for _, template := range []*string{&s.Topic, &s.EnvelopeName} {
+	for _, template := range []*string{&s.Topic, &s.EnvelopeName, &s.Subject} {
 		*template = rewriteTemplate(*template, func(r Reference) string { return Reference{rename(r.Column), r.Member}.quoted() })
 	}
 	for _, placements := range []*[]Placement{&s.Headers, &s.Envelope} {

@@ -93,6 +93,10 @@ check() {
           lacks "Node.js 18 or later and npm, to check AsyncAPI documents" nodejs npm
         fi
         ;;
+      registry)
+        has micromamba || lacks "micromamba (https://mamba.readthedocs.io), to fetch Java 21 for the schema registry"
+        python3 -c 'import ensurepip, venv' 2>/dev/null || lacks "Python 3.10 or later with venv, to run Confluent's deserializers" python3 python3-venv
+        ;;
       kafka)
         has_java || lacks "a JDK, 17 or later, to run Kafka" default-jdk-headless
         has mvn || lacks "Maven, to fetch Kafka" maven

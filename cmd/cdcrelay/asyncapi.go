@@ -17,9 +17,10 @@ func newAsyncAPICommand(app *app) *cobra.Command {
 		Annotations: showSettings("config", "database-url", "table", "brokers", "topic"),
 		Long: `Print an AsyncAPI 3 document with Kafka bindings, as YAML. Servers and security come from the
 settings. Topics, types and header names come from a sample of the outbox, which never reads a key
-or a payload. Kafka is not contacted, and no password is needed for it.
+or a payload. Kafka is not contacted, and no password is needed for it. With --value-format registry,
+each payload's schema is the latest version of its subject.
 
-With --no-sample it needs no database, and only the settings and --schemas can change the output.`,
+With --no-sample it needs no database, and only the settings and the schemas can change the output.`,
 		Example: `  cdcrelay asyncapi --schemas schemas > asyncapi.yaml
   cdcrelay asyncapi --schemas schemas --no-sample | diff asyncapi.yaml -`,
 		Args: cobra.NoArgs,
@@ -45,6 +46,11 @@ With --no-sample it needs no database, and only the settings and --schemas can c
 		var sample asyncapi.Sample
 		if !*noSample {
 			if sample, err = asyncapi.TakeSample(cmd.Context(), app.config, app.log); err != nil {
+				return err
+			}
+		}
+		if app.config.Registry != nil {
+			if err := schemas.AddRegistered(cmd.Context(), app.config, sample, app.log); err != nil {
 				return err
 			}
 		}

@@ -29,6 +29,7 @@ does the sending.`,
 var parkingCauses = []event.Cause{
 	event.TooLarge, event.IllegalTopic, event.BadHeaders, event.BadJSON, event.NoID, event.BadPartition, event.BadTimestamp,
 	event.MissingColumn, event.Invalid, event.TopicMissing, event.TopicDenied,
+	event.SchemaMismatch, event.IllegalSubject, event.SubjectMissing, event.BadSchema,
 	event.TooManyTopics, event.Held,
 }
 

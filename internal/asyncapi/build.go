@@ -32,6 +32,26 @@ func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Documen
 	}
 	document.Servers, document.Components.SecuritySchemes = describeServers(cfg)
 
+	for eventType, seen := range kindsOf(cfg, sample, schemas) {
+		id := untypedID
+		if eventType != "" {
+			id = idFor(eventType)
+		}
+		described := describeMessage(cfg.Routing, eventType, seen, sample.contentType)
+		if schemaID, supplied := schemas.idOfType[eventType]; supplied {
+			described.Payload = &reference{schemaPointer(schemaID)}
+		}
+		if cfg.Routing.ValueFormat == route.Registry {
+			document.addEncoded(id, described, seen, cfg.Routing, schemas)
+		} else {
+			document.addMessage(id, described, slices.Collect(maps.Keys(seen.topics)), cfg.Routing)
+		}
+	}
+	return document
+}
+
+// kindsOf returns the kinds of event to describe, by type: those that were sampled, and those that have a file in --schemas.
+func kindsOf(cfg config.Config, sample Sample, schemas Schemas) map[string]kind {
 	kinds := map[string]kind{}
 	maps.Copy(kinds, sample.kinds)
 	for eventType := range schemas.idOfType {
@@ -42,21 +62,14 @@ func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Documen
 	if len(kinds) == 0 {
 		kinds[""] = kind{topics: set{cfg.Routing.Topic: true}}
 	}
-	for eventType, seen := range kinds {
-		id := untypedID
-		if eventType != "" {
-			id = idFor(eventType)
-		}
-		described := describeMessage(cfg.Routing, eventType, seen, sample.contentType)
-		if schemaID, supplied := schemas.idOfType[eventType]; supplied {
-			described.Payload = &reference{schemaPointer(schemaID)}
-		}
-		document.Components.Messages[id] = described
-		for topic := range seen.topics {
-			document.channelFor(topic, cfg.Routing).Messages[id] = reference{"#/components/messages/" + id}
-		}
+	return kinds
+}
+
+func (d Document) addMessage(id string, described message, topics []string, routing route.Settings) {
+	d.Components.Messages[id] = described
+	for _, topic := range topics {
+		d.channelFor(topic, routing).Messages[id] = reference{"#/components/messages/" + id}
 	}
-	return document
 }
 
 // idFor turns a name into an id that AsyncAPI allows. If it replaces characters, it adds a checksum to keep similar names apart.

@@ -79,9 +79,11 @@ type bindings struct {
 }
 
 type kafkaBinding struct {
-	Topic   string  `json:"topic,omitempty"`
-	Key     *schema `json:"key,omitempty"`
-	Version string  `json:"bindingVersion"`
+	Topic string  `json:"topic,omitempty"`
+	Key   *schema `json:"key,omitempty"`
+	// SchemaIDLocation says where a record has the id of its registered schema.
+	SchemaIDLocation string `json:"schemaIdLocation,omitempty"`
+	Version          string `json:"bindingVersion"`
 }
 
 type components struct {

@@ -28,7 +28,11 @@ const (
 type set map[string]bool
 
 // kind holds the topics, headers and content types that the events of one type were seen with.
-type kind struct{ topics, headers, contentTypes set }
+type kind struct {
+	topics, headers, contentTypes set
+	// subjects are by topic.
+	subjects map[string]set
+}
 
 // Sample is the kinds of event in an outbox. The zero value has none.
 type Sample struct {
@@ -104,7 +108,7 @@ func withoutConversions(given route.Settings) route.Settings {
 	kept := route.Settings{
 		Topic: given.Topic, TopicRegex: given.TopicRegex, TopicReplacement: given.TopicReplacement,
 		IDColumn: given.IDColumn, KeyColumn: given.KeyColumn, PayloadColumn: given.PayloadColumn, TypeColumn: given.TypeColumn,
-		HeadersColumn: given.HeadersColumn, TraceColumn: given.TraceColumn, ValueFormat: given.ValueFormat,
+		HeadersColumn: given.HeadersColumn, TraceColumn: given.TraceColumn, ValueFormat: given.ValueFormat, Subject: given.Subject,
 		KeyMember: given.KeyMember, TypeMember: given.TypeMember, HeadersMember: given.HeadersMember,
 		CloudEvents: true, // Its headers tell the type and the content type.
 	}
@@ -142,10 +146,14 @@ func (s *sampler) add(row event.Event) error {
 	eventType := shownHeader(record, "ce_type")
 	seen, known := s.kinds[eventType]
 	if !known {
-		seen = kind{set{}, set{}, set{}}
+		seen = kind{set{}, set{}, set{}, map[string]set{}}
 		s.kinds[eventType] = seen
 	}
 	s.note(seen.topics, topic)
+	if seen.subjects[topic] == nil {
+		seen.subjects[topic] = set{}
+	}
+	s.note(seen.subjects[topic], record.Subject)
 	s.note(seen.contentTypes, shownHeader(record, "content-type"))
 	for _, header := range record.Headers {
 		if name := string(header.Key); !slices.Contains(cloudEventsHeaders, name) {

@@ -24,6 +24,8 @@ type jsonValue = any
 type Schemas struct {
 	byID     map[string]jsonValue
 	idOfType map[string]string
+	// idOfSubject is nil without a schema registry.
+	idOfSubject map[string]string
 }
 
 // schemaFiles holds the parsed files, by their paths within the folder.
@@ -41,7 +43,7 @@ func LoadSchemas(folder fs.FS) (Schemas, error) {
 		if _, taken := schemas.byID[id]; taken {
 			return Schemas{}, problem.New(problem.Usage, "--schemas has two files for %s", stem(file)).WithFix("remove one of them")
 		}
-		if err := files.repoint(file, files[file]); err != nil {
+		if err := repoint(files[file], func(ref string) (string, error) { return files.resolve(file, ref) }); err != nil {
 			return Schemas{}, problem.New(problem.Usage, "--schemas: %s: %v", file, err).
 				WithFix("refer only to files in the folder, by a relative path and a JSON pointer, such as shared/money.json#/definitions/amount")
 		}
@@ -110,22 +112,22 @@ func parseSchema(content []byte) (map[string]jsonValue, error) {
 	return root, nil
 }
 
-// repoint rewrites every $ref within a value of the file, so that it points into the document.
-func (f schemaFiles) repoint(file string, value jsonValue) (err error) {
+// repoint rewrites every $ref within a value, so that it points into the document.
+func repoint(value jsonValue, resolve func(ref string) (string, error)) (err error) {
 	var children []jsonValue
 	switch value := value.(type) {
 	case []jsonValue:
 		children = value
 	case map[string]jsonValue:
 		if ref, isReference := value["$ref"].(string); isReference {
-			if value["$ref"], err = f.resolve(file, ref); err != nil {
+			if value["$ref"], err = resolve(ref); err != nil {
 				return err
 			}
 		}
 		children = slices.Collect(maps.Values(value))
 	}
 	for _, child := range children {
-		if err := f.repoint(file, child); err != nil {
+		if err := repoint(child, resolve); err != nil {
 			return err
 		}
 	}

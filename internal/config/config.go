@@ -19,6 +19,7 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/credentials"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/registry"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/publish/kafka"
 	"cdcrelay/publish/rabbitmq"
@@ -46,6 +47,8 @@ type Config struct {
 	AdoptSlot bool
 	// Routing is everything that decides a record's topic and bytes.
 	Routing route.Settings
+	// Registry is nil unless values are encoded through a schema registry. All copies of a Config share its cache.
+	Registry *registry.Registry
 	// AllowTopics is nil when every topic is allowed. It is kept out of Routing because it changes no record.
 	AllowTopics route.Patterns
 	// OrderColumn is empty for none.
@@ -66,6 +69,7 @@ type Config struct {
 	LogLevel slog.Level
 	Explicit Explicit
 
+	registryLogin credentials.Registry
 	// admitted is set for a relay of a fleet, which must not share the process's with the others.
 	admitted *atomic.Bool
 }
@@ -130,7 +134,7 @@ func fromValues(given values) (Config, error) {
 			return Config{}, badValue(setting, chosen.origin, err)
 		}
 	}
-	return config, cmp.Or(config.checkRabbitMQ(given), config.Routing.Check())
+	return config, cmp.Or(config.checkRabbitMQ(given), config.Routing.Check(), config.checkRegistry())
 }
 
 // badValue reports where a bad value was written. Without a fix of its own, it quotes the setting's usage.

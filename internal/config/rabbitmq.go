@@ -70,10 +70,7 @@ func (c Config) checkRabbitMQ(given values) error {
 		return origin
 	}
 	origin := func(name string) string { return given[name].origin }
-	for _, rule := range []struct {
-		broken     bool
-		cause, fix string
-	}{
+	if err := firstBroken([]rule{
 		{len(c.Brokers) > 0, origin("brokers") + " and " + firstOf(rabbitMQSettings) + " are both set, and a relay has one destination",
 			"remove the settings of the other; to publish to both, run two relays, each with its own --slot"},
 		{c.RabbitMQ.URL != "" && c.RabbitMQ.URLFile.IsSet(), "both --rabbitmq-url and --rabbitmq-url-file are set", "remove one of the two"},
@@ -86,10 +83,8 @@ func (c Config) checkRabbitMQ(given values) error {
 		{c.Compression != "none", origin("compression") + ": RabbitMQ has no compressed batches", "remove the setting"},
 		{firstOf(kafkaSecuritySettings) != "", firstOf(kafkaSecuritySettings) + " does not apply to RabbitMQ",
 			"remove it; the login goes in --rabbitmq-url, and certificates in --rabbitmq-ca-file and --rabbitmq-cert-file"},
-	} {
-		if rule.broken {
-			return problem.New(problem.Usage, "%s", rule.cause).WithFix("%s", rule.fix)
-		}
+	}); err != nil {
+		return err
 	}
 	for _, header := range c.Routing.Headers {
 		if c.RabbitMQ.HeaderName(header.Name, false) == "" {

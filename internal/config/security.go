@@ -72,10 +72,29 @@ func checkTokenURL(text string) error {
 		return problem.New(problem.Usage, "the URL holds a login").
 			WithFix("give the client id in --kafka-username and its secret in --kafka-password-file")
 	}
-	address, _ := netip.ParseAddr(parsed.Hostname())
-	isLocal := address.IsLoopback() || parsed.Hostname() == "localhost"
-	if parsed.Scheme != "https" && (parsed.Scheme != "http" || !isLocal) {
+	if !protectsSecrets(parsed) {
 		return errors.New("the client secret would travel unencrypted")
+	}
+	return nil
+}
+
+// protectsSecrets reports whether a request to the URL is encrypted, or stays on this machine.
+func protectsSecrets(target *url.URL) bool {
+	address, _ := netip.ParseAddr(target.Hostname())
+	return target.Scheme == "https" || target.Scheme == "http" && (address.IsLoopback() || target.Hostname() == "localhost")
+}
+
+// rule is a condition on several settings, with what to say if it is broken.
+type rule struct {
+	broken     bool
+	cause, fix string
+}
+
+func firstBroken(rules []rule) error {
+	for _, rule := range rules {
+		if rule.broken {
+			return problem.New(problem.Usage, "%s", rule.cause).WithFix("%s", rule.fix)
+		}
 	}
 	return nil
 }
@@ -86,10 +105,7 @@ func checkKafkaSecurity(k credentials.Kafka) error {
 	hasPassword := k.Password != "" || k.PasswordFile.IsSet()
 	needsLogin := k.Mechanism != "" && k.Mechanism != credentials.MSKIAM
 	isOAuth := k.Mechanism == credentials.OAuthBearer
-	for _, rule := range []struct {
-		broken     bool
-		cause, fix string
-	}{
+	return firstBroken([]rule{
 		{k.Password != "" && k.PasswordFile.IsSet(), "both --kafka-password and --kafka-password-file are set", "remove one of the two"},
 		{needsLogin && k.Username == "", "--kafka-sasl needs a user name or client id", "set --kafka-username"},
 		{needsLogin && !hasPassword, "--kafka-sasl needs a password or client secret", "set --kafka-password-file or CDCRELAY_KAFKA_PASSWORD"},
@@ -100,10 +116,5 @@ func checkKafkaSecurity(k credentials.Kafka) error {
 		{k.Key.IsSet() && !k.Certificate.IsSet(), "--kafka-key-file is set without its certificate", "set --kafka-cert-file"},
 		// With OAuth, the CA may be there for the token server.
 		{!k.TLS && (k.Certificate.IsSet() || k.CA.IsSet() && !isOAuth), "a Kafka certificate is set, but --kafka-tls is false", "remove one of the two"},
-	} {
-		if rule.broken {
-			return problem.New(problem.Usage, "%s", rule.cause).WithFix("%s", rule.fix)
-		}
-	}
-	return nil
+	})
 }

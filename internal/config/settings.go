@@ -27,6 +27,7 @@ var groups = []struct {
 	{"Sending to RabbitMQ", rabbitMQSettings},
 	{"From a row to a record", routingSettings},
 	{"Matching another producer's records", recordSettings},
+	{"Schema registry", registrySettings},
 }
 
 var generalSettings = []setting{

@@ -18,7 +18,10 @@ func (t *translation) translateConverters() route.Format {
 			chooser, other = other, chooser
 		}
 		other.ignoreRest(option+" "+option+".*", "a converter takes options only from the file that chooses it")
-		format := converterFormat(chooser, option, part == "header")
+		format, usesRegistry := t.translateRegistryConverter(chooser, option)
+		if !usesRegistry {
+			format = converterFormat(chooser, option, part == "header")
+		}
 		t.set(part+"-format", string(format))
 		formats = append(formats, format)
 	}
@@ -49,7 +52,7 @@ func converterFormat(s scope, option string, forHeaders bool) route.Format {
 			}
 		}
 	default:
-		s.refuse(option, "the relay writes only what the String, JSON and binary converters do, and uses no schema registry")
+		s.refuse(option, "the relay writes only what the String, JSON and binary converters do, and values through a schema registry")
 		own.ignoreRest("*", "their converter is refused")
 	}
 	requireUTF8(own)

@@ -197,7 +197,7 @@ func TestSlotOfAnotherPluginIsNotAdopted(t *testing.T) {
 func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 	for _, test := range []struct{ connector, worker, mention string }{
 		{"connector.class=io.debezium.connector.mysql.MySqlConnector", "", "connector.class"},
-		{"value.converter=io.confluent.connect.avro.AvroConverter", "", "no schema registry"},
+		{"value.converter=io.confluent.connect.avro.AvroConverter", "", "infers a schema"},
 		{"", "key.converter=io.apicurio.registry.utils.converter.ExtJsonConverter", "worker: key.converter"},
 		{"", "value.converter.decimal.format=NUMERIC", "decimal.format"},
 		{"key.converter=${env:CONVERTER}", "", "reference"},

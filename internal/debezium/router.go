@@ -45,6 +45,9 @@ func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName,
 
 	hasEnvelope := t.translatePlacements(router)
 	expands := router.isOn("table.expand.json.payload")
+	if valueFormat == route.Registry {
+		t.checkRegistryValue(router, hasEnvelope, expands)
+	}
 	if valueFormat == route.String {
 		const reason = "without JsonConverter, Debezium writes it as Java's Struct{…} text"
 		if hasEnvelope {
@@ -63,7 +66,7 @@ func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName,
 		}
 		fields.refuseRest("schema.version", "the relay writes no version in an envelope's schema")
 	}
-	if expands {
+	if expands && valueFormat != route.Registry {
 		t.switchOn("expand-json", true)
 		router.choose("field.name.adjustment.mode", "none")
 		t.switchOn("keep-json-nulls", router.choose("table.json.payload.null.behavior", "ignore", "optional_bytes") != "ignore")

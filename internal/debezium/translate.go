@@ -30,7 +30,9 @@ type translation struct {
 	release           release
 	// isServer is set if Debezium Server runs the connector, and not Kafka Connect.
 	isServer bool
-	settings []setting
+	// registryConverter is the value's converter, if that has been translated to the format registry.
+	registryConverter string
+	settings          []setting
 	// todo is what the user must see to before the relay runs.
 	todo []string
 }

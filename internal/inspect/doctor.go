@@ -16,6 +16,7 @@ import (
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/registry"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 	"cdcrelay/replication"
@@ -66,6 +67,9 @@ type doctor struct {
 	needs map[string]publish.TopicNeed
 	// published are the topics in the ledger's latest entries.
 	published []string
+	// schemas is set once the schema registry has answered, and subjects are those of the sampled rows.
+	schemas  *registry.Reader
+	subjects map[string]bool
 }
 
 // Doctor checks Postgres and the destination, each whether or not the other answers. It changes nothing, and works before `init`.
@@ -73,7 +77,13 @@ func Doctor(ctx context.Context, cfg config.Config, log *slog.Logger) []Finding 
 	d := &doctor{cfg: cfg, log: log, needs: map[string]publish.TopicNeed{}}
 	dialled := make(chan dialResult, 1)
 	go func() { dialled <- dialDestination(ctx, cfg, log, "") }()
+	if cfg.Registry != nil {
+		d.run(ctx, "registry", d.checkRegistry)
+	}
 	d.checkPostgres(ctx)
+	if cfg.Registry != nil {
+		d.run(ctx, "subjects", d.checkSubjects)
+	}
 	d.checkDestination(ctx, <-dialled)
 	return d.findings
 }

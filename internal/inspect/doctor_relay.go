@@ -212,6 +212,9 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	var fault *event.Fault
 	visit := func(row event.Event) error {
 		record, err := router.Route(row)
+		if err == nil {
+			err = d.encodeSampled(ctx, record)
+		}
 		if err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ const (
 
 // Wait is what delivery is waiting for.
 type Wait struct {
-	// For is kafka, rabbitmq, topic, backlog, parking, ledger, standby, postgres, frozen_relay, relay or recover.
+	// For is kafka, rabbitmq, topic, registry, backlog, parking, ledger, standby, postgres, frozen_relay, relay or recover.
 	For string `json:"for"`
 	// Cause says more exactly why, where there is more to say. The metric cdcrelay_waiting has the same two names.
 	Cause  event.WaitCause `json:"cause,omitempty"`

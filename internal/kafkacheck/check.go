@@ -281,7 +281,7 @@ func topicGone(took event.TopicInstance, log *kafka.TopicLog) Finding {
 
 // isEvent reports whether the record is the receipt's event, as the relay or a replay sent it.
 func (c *Checker) isEvent(receipt *event.Receipt, record *event.Record) bool {
-	if c.checksums.Sum(record) == receipt.Checksum {
+	if c.hasChecksum(record, receipt.Checksum) {
 		return true
 	}
 	last := len(record.Headers) - 1
@@ -290,5 +290,10 @@ func (c *Checker) isEvent(receipt *event.Receipt, record *event.Record) bool {
 	}
 	unmarked := *record
 	unmarked.Headers = record.Headers[:last]
-	return c.checksums.Sum(&unmarked) == receipt.Checksum
+	return c.hasChecksum(&unmarked, receipt.Checksum)
+}
+
+// hasChecksum tries both kinds of checksum, since the ledger does not say which events the relay has encoded itself.
+func (c *Checker) hasChecksum(record *event.Record, checksum uint32) bool {
+	return c.checksums.Sum(record) == checksum || record.LooksEncoded() && c.checksums.SumEncoded(record) == checksum
 }

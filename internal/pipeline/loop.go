@@ -19,6 +19,8 @@ type loop struct {
 	state     *checkpoint.State
 	publisher publish.Publisher
 	guarantee guarantee
+	// encoding is the front of the publisher if there is a schema registry, or else nil.
+	encoding *encoding
 
 	mode       Mode
 	timeouts   Timeouts
@@ -69,6 +71,9 @@ func newLoop(p Pipeline, job Job, barrier *barrierStatus) *loop {
 		requests: make(chan request, 1), responses: make(chan response), clusterID: p.Head.ClusterID,
 		stalls: stallTracker{brokerLabel: p.Broker},
 	}
+	if p.Encoder != nil {
+		l.encoding, l.publisher = withEncoding(p.Publisher, p.Encoder, p.Limits.Bytes)
+	}
 	if job.Mode != Backfill {
 		l.committed = p.Head.Progress
 	}
@@ -82,6 +87,7 @@ func (l *loop) run(ctx context.Context) error {
 	defer ticker.Stop()
 	defer probe.Stop()
 	l.state.Probe()
+	l.probeSubjects()
 	l.report()
 	if l.state.Spooled() > 0 && !l.spoolOnly {
 		l.log.Info("publishing the spool first", "spooled", l.state.Spooled())
@@ -107,6 +113,8 @@ func (l *loop) run(ctx context.Context) error {
 			l.stop(err)
 		case reply := <-l.publisher.Replies():
 			l.handleReply(reply)
+		case <-l.schemasFetched():
+			l.retryHeld()
 		case response := <-l.responses:
 			// The state has moved on from what a failed write held, so only a new pipeline can try again.
 			if response.err != nil {
@@ -117,12 +125,14 @@ func (l *loop) run(ctx context.Context) error {
 		case <-ticker.C:
 			l.ticked = true
 			l.report()
+			l.retryHeld()
 			l.parkingLog.summarize(l.log, l.state.Parked())
 			if l.stoppedFor() >= l.timeouts.Stop-l.timeouts.Tick/2 {
 				return errors.Join(l.stopCause, errors.New("the ledger's last write did not finish in time"))
 			}
 		case <-probe.C:
 			l.state.Probe()
+			l.probeSubjects()
 		case <-cancelled:
 			cancelled = nil
 			l.stop(context.Cause(ctx))

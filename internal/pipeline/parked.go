@@ -132,6 +132,7 @@ func (r fetchResult) apply(l *loop) {
 	}
 	for _, record := range r.records {
 		if l.state.Resend(record) {
+			l.recheckSubject(record)
 			l.publisher.Enqueue(record)
 		}
 	}

@@ -112,6 +112,8 @@ type Pipeline struct {
 	Publisher publish.Publisher
 	// Broker is the label of its destination.
 	Broker string
+	// Encoder is nil without a schema registry.
+	Encoder Encoder
 	// NewRouter is called once for each goroutine that routes, because a router is not safe to share.
 	NewRouter func() (*route.Router, error)
 	// ConnectBarrier is called only if events have to wait for a standby.
@@ -168,6 +170,9 @@ func (p Pipeline) Run(ctx context.Context, job Job) error {
 		defer feed.barrier.close()
 		loop.sourceEnded <- feed.run(work, job.Source)
 	})
+	if p.Encoder != nil {
+		goroutines.Go(func() { p.Encoder.Run(work) })
+	}
 	goroutines.Go(func() { writer.run(work, loop.requests, loop.responses) })
 	if err = loop.run(ctx); err == nil {
 		return nil

@@ -24,6 +24,8 @@ const (
 	ForStandby Wait = "standby"
 	// ForTopic means that the broker answers, and says that a topic is missing or forbidden.
 	ForTopic Wait = "topic"
+	// ForRegistry means that events wait for a schema that the relay has not got.
+	ForRegistry Wait = "registry"
 	// ForBacklog means that events flow, but are old.
 	ForBacklog Wait = "backlog"
 )
@@ -37,7 +39,7 @@ func (w Wait) Label(broker string) string {
 }
 
 // Waits lists every Wait.
-var Waits = []Wait{ForBroker, ForLedger, ForParking, ForStandby, ForTopic, ForBacklog}
+var Waits = []Wait{ForBroker, ForLedger, ForParking, ForStandby, ForTopic, ForRegistry, ForBacklog}
 
 const (
 	// noteAfter is how long the broker must be silent before the head says so. A slow answer should not cost two writes.
@@ -55,6 +57,8 @@ type stallTracker struct {
 	// The loop keeps these up to date. atBarrier is nil unless events have waited there for a tick.
 	parkingFull, standbyBehind, ledgerBehind bool
 	atBarrier                                *barrierWait
+	// forSchema is set if the oldest event waits for the schema registry.
+	forSchema *event.Obstacle
 	// sameRequest is set at each tick, and cleared when the ledger writer is given a request.
 	sameRequest bool
 
@@ -108,6 +112,8 @@ func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait, 
 		wait, why = ForParking, parkingFull
 	case t.atBarrier != nil:
 		wait, why, t.movedAt = ForStandby, standbyBehind(t.atBarrier.setting), t.atBarrier.since
+	case unanswered && t.forSchema != nil:
+		wait, why, tellHead = ForRegistry, *t.forSchema, now.At.Sub(t.movedAt) >= noteAfter
 	case unanswered && now.At.Sub(t.unavailableAt) <= unavailableLife:
 		wait, why, tellHead = ForTopic, unavailableTopic(t.unavailable.Fault), now.At.Sub(t.movedAt) >= noteAfter
 	case unanswered:
@@ -176,6 +182,9 @@ func (l *loop) report() {
 
 	t.ledgerBehind = l.writerBusy && t.sameRequest || l.backpressure == checkpoint.LedgerBehind
 	t.parkingFull, t.atBarrier, t.sameRequest = full, atBarrier, true
+	if l.encoding != nil {
+		t.forSchema = l.encoding.obstacle(oldest)
+	}
 	wait, why := t.observe(now, oldest)
 	t.log.note(l.log, t.brokerLabel, wait, why, now.At)
 	now.WaitingFor, now.Cause = wait, why.Cause

@@ -127,7 +127,7 @@ func (w *waitLog) note(log *slog.Logger, broker string, wait Wait, obstacle even
 	if obstacle == noAnswer || obstacle == slowLedger {
 		patience = vagueAfter
 	}
-	if wait != ForBroker && wait != ForTopic && wait != ForLedger || now.Sub(w.since) < patience || now.Sub(w.loggedAt[w.cause]) < waitLogInterval {
+	if wait != ForBroker && wait != ForTopic && wait != ForRegistry && wait != ForLedger || now.Sub(w.since) < patience || now.Sub(w.loggedAt[w.cause]) < waitLogInterval {
 		return
 	}
 	if w.loggedAt == nil {

@@ -119,7 +119,7 @@ func (r *Relay) unblockOnceWorking(ctx context.Context) {
 		if poll.Sleep(ctx, time.Second) != nil {
 			return
 		}
-		if wait := r.Monitor.Activity().WaitingFor; wait == pipeline.ForBroker || wait == pipeline.ForTopic {
+		if wait := r.Monitor.Activity().WaitingFor; wait == pipeline.ForBroker || wait == pipeline.ForTopic || wait == pipeline.ForRegistry {
 			worked = 0
 		}
 	}

@@ -38,10 +38,19 @@ func (r *replay) countUnsendable(ctx context.Context, result *Result) (err error
 }
 
 // checkLine rebuilds one event's record, counts it, and stages it for sending. row is nil if there is none.
-func (r *replay) checkLine(l line, row *event.Event, archived bool) error {
+func (r *replay) checkLine(ctx context.Context, l line, row *event.Event, archived bool) error {
 	record, flaw, err := r.rebuild(l, row, archived)
 	if err != nil {
 		return err
+	}
+	if record != nil && record.Subject != "" && r.hasKey(record) {
+		if err := r.encode(ctx, record); err != nil {
+			return err
+		}
+		if record.Fault != nil {
+			r.log.Warn("an event cannot be encoded", "id", l.ID, "cause", record.Fault.Cause, "detail", record.Fault.Detail)
+			record, flaw = nil, Unroutable
+		}
 	}
 	// A flaw counts whatever the key filter says, since the key may be what has changed.
 	if flaw != "" {
@@ -62,6 +71,18 @@ func (r *replay) checkLine(l line, row *event.Event, archived bool) error {
 		return nil
 	}
 	return r.staged.add(record)
+}
+
+// encode gives a record the value that the relay would send today. That may be under a newer schema version than it once had.
+func (r *replay) encode(ctx context.Context, record *event.Record) error {
+	if r.cfg.Registry == nil {
+		return problem.New(problem.Usage, "nothing was sent, because the event %s was published through a schema registry", record.ID).
+			WithFix("pass --value-format registry and --registry-url")
+	}
+	if r.schemas == nil {
+		r.schemas = r.cfg.Registry.NewReader()
+	}
+	return r.schemas.Encode(ctx, record)
 }
 
 func (r *replay) refusesMissing() bool { return r.result.Missing > 0 && !r.AllowMissing }

@@ -19,6 +19,7 @@ import (
 	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/registry"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 )
@@ -109,6 +110,8 @@ type replay struct {
 	// box is the outbox as of the present snapshot. It is nil if the scope's outboxErr is set.
 	box     *preflight.Outbox
 	routers routers
+	// schemas is nil until an event needs encoding.
+	schemas *registry.Reader
 	// onlyToday routes every event by the command's own settings, and not by those that published it.
 	onlyToday bool
 

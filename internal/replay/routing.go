@@ -105,7 +105,7 @@ func (r *replay) rebuild(l line, row *event.Event, archived bool) (*event.Record
 }
 
 func isAsPublished(record *event.Record, receipt *event.Receipt) bool {
-	return record.Checksum == receipt.Checksum && record.Topic == receipt.Topic &&
+	return receipt.Lists(record) && record.Topic == receipt.Topic &&
 		(receipt.Placement == event.PlacementUnknown || record.Placement() == receipt.Placement)
 }
 

@@ -201,7 +201,7 @@ func appendRecord(to []byte, record *event.Record) []byte {
 	if !record.CommitTime.IsZero() {
 		committed = binary.LittleEndian.AppendUint64(nil, uint64(record.CommitTime.UnixMicro()))
 	}
-	to = appendText(appendText(to, record.ID), record.Topic)
+	to = appendText(appendText(appendText(to, record.Subject), record.ID), record.Topic)
 	for _, field := range [][]byte{record.Key, record.Value, partition, timestamp, committed} {
 		to = appendField(to, field)
 	}
@@ -229,6 +229,7 @@ func parseRecord(fields stagedFields, mark event.Header) *event.Record {
 	record, epochAndIndex := &event.Record{}, fields.number()
 	record.Position = event.Position{Epoch: uint32(epochAndIndex >> 32), Index: uint32(epochAndIndex), LSN: event.LSN(fields.number())}
 	headers := fields.number()
+	record.Subject = string(fields.next())
 	record.ID, record.Topic, record.Key, record.Value = string(fields.next()), string(fields.next()), fields.next(), fields.next()
 	if partition := fields.next(); partition != nil {
 		record.Partition = new(int32(binary.LittleEndian.Uint32(partition)))

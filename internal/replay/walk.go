@@ -56,7 +56,7 @@ func (r *replay) walkOn(ctx context.Context) error {
 // It returns the number of lines that it has been through.
 func (r *replay) checkChunk(ctx context.Context, entries []store.PublishedEntry) (checked int, err error) {
 	visit := func(l line, row *event.Event, archived bool) error {
-		if err := r.checkLine(l, row, archived); err != nil {
+		if err := r.checkLine(ctx, l, row, archived); err != nil {
 			return err
 		}
 		r.walk.seq, r.walk.next = l.seq, l.Position.Successor()

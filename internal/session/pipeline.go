@@ -35,8 +35,12 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 	if err != nil {
 		return err
 	}
+	var encoder pipeline.Encoder
+	if cfg.Registry != nil && !job.SpoolOnly {
+		encoder = cfg.Registry
+	}
 	return pipeline.Pipeline{
-		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher, Broker: cfg.Destination().Traits().Label(),
+		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher, Encoder: encoder, Broker: cfg.Destination().Traits().Label(),
 		Limits: limits, SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
 		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
 		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {

@@ -155,13 +155,15 @@ type entryArrays struct {
 	lsns, indexes         []int64
 	commitTimes           []time.Time
 	checksums, placements []int32
+	// payloadChecksums is nil in an entry of format 1.
+	payloadChecksums []int32
 }
 
 // entryArraysSQL is the select list for entryArrays.targets.
-const entryArraysSQL = locationColumnsSQL + ", epoch, ids, lsns, indexes, commit_times, checksums, placements"
+const entryArraysSQL = locationColumnsSQL + ", epoch, ids, lsns, indexes, commit_times, checksums, placements, payload_checksums"
 
 func (e *entryArrays) targets() []any {
-	return append(e.EntryLocations.targets(), &e.epoch, &e.ids, &e.lsns, &e.indexes, &e.commitTimes, &e.checksums, &e.placements)
+	return append(e.EntryLocations.targets(), &e.epoch, &e.ids, &e.lsns, &e.indexes, &e.commitTimes, &e.checksums, &e.placements, &e.payloadChecksums)
 }
 
 func (e *entryArrays) receipt(i int) event.Receipt {
@@ -170,6 +172,9 @@ func (e *entryArrays) receipt(i int) event.Receipt {
 		CommitTime: e.commitTimes[i], Checksum: uint32(e.checksums[i]),
 	}
 	receipt.Topic, receipt.Location = e.At(i)
+	if e.payloadChecksums != nil {
+		receipt.PayloadChecksum = uint32(e.payloadChecksums[i])
+	}
 	if e.placements == nil {
 		receipt.Placement = event.PlacementUnknown
 	} else if len(e.placements) > 0 {

@@ -28,8 +28,12 @@ type listedEvent struct {
 
 func listedEventOf(record *event.Record) listedEvent {
 	var checksum uint32
+	value := record.Value
+	if record.Subject != "" { // The next process may encode the payload under a newer schema.
+		checksum, value = record.PayloadChecksum, nil
+	}
 	// The headers are left out, because they hold the position, and `cdcrelay recover` gives an event another one.
-	for _, part := range [][]byte{[]byte(record.ID), []byte(record.Topic), record.Key, record.Value} {
+	for _, part := range [][]byte{[]byte(record.ID), []byte(record.Topic), record.Key, value} {
 		checksum = crc32.Update(checksum+uint32(len(part)), castagnoli, part)
 	}
 	if len(record.ID) <= publish.RecoveredIDLength && utf8.ValidString(record.ID) {

@@ -17,7 +17,8 @@ const root = "../.."
 
 var (
 	stages         = []string{"cdcrelay/replication", "cdcrelay/decode", "cdcrelay/route", "cdcrelay/checkpoint", "cdcrelay/publish"}
-	kafkaLibraries = []string{"github.com/IBM/sarama", "github.com/twmb/franz-go"}
+	kafkaLibraries = []string{"github.com/IBM/sarama", "github.com/twmb/franz-go/pkg/kgo", "github.com/twmb/franz-go/pkg/kadm",
+		"github.com/twmb/franz-go/pkg/kmsg", "github.com/twmb/franz-go/pkg/kfake"}
 )
 
 // goList returns the words that `go list` prints. Test files are left out, and may import anything.
@@ -92,7 +93,8 @@ func TestOnlyTheSettingsAndKafkasOwnFeaturesNameADestination(t *testing.T) {
 }
 
 func TestBinaryHasNothingFromExamplesOrTests(t *testing.T) {
-	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go", "github.com/cloudevents", "github.com/Azure/go-amqp")
+	forbid(t, "cdcrelay/cmd/cdcrelay", "cdcrelay/examples", "cdcrelay/test", "github.com/twmb/franz-go/pkg/kmsg", "github.com/twmb/franz-go/pkg/sr/srfake",
+		"github.com/cloudevents", "github.com/Azure/go-amqp")
 }
 
 // The checker judges the relay, so it must not share any of the relay's mistakes.

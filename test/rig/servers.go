@@ -69,6 +69,7 @@ func RunWithServers(m *testing.M) int {
 	if kafkaErr == nil {
 		defer shared.kafka.Close()
 	}
+	defer closeSharedRegistry()
 	if err := errors.Join(postgresErr, kafkaErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
