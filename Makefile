@@ -9,6 +9,8 @@ DURATION ?= 0
 SEED ?= 0
 FAULTS ?= 100
 DELIVERY ?=
+# The destination of the demo and the fault test: kafka or rabbitmq.
+BROKER ?= kafka
 # Flags for the benchmark; -help lists them.
 BENCH ?=
 # What `make dist` builds, and the version that it stamps.
@@ -62,8 +64,8 @@ test-versions:
 
 # Without a package argument, go test prints as the run goes.
 chaos:
-	@scripts/setup.sh go postgres kafka
-	cd test/chaos && go test -tags servers -timeout 0 -run PromisesHold -seed $(SEED) -faults $(FAULTS) -delivery '$(DELIVERY)'
+	@scripts/setup.sh go postgres $(BROKER)
+	cd test/chaos && go test -tags servers -timeout 0 -run PromisesHold -broker $(BROKER) -seed $(SEED) -faults $(FAULTS) -delivery '$(DELIVERY)'
 
 lint:
 	go vet -tags $(ALL_TAGS) $(PACKAGES)

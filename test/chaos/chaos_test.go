@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -15,6 +16,7 @@ var (
 	seedFlag     = flag.Uint64("seed", 0, "decides the faults and the writes; 0 draws one")
 	faultsFlag   = flag.Int("faults", 0, "how many faults; 0 is the short run that `make test` has")
 	deliveryFlag = flag.String("delivery", "", "the relay's --delivery")
+	brokerFlag   = flag.String("broker", "kafka", "with -faults, kafka or rabbitmq")
 	onlyFlag     = flag.String("only", "", "with -faults, a regular expression that the names of the faults must match")
 )
 
@@ -27,6 +29,11 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		kinds := slices.Concat(briefFaults, ordinaryFaults, limitFaults, frozenFaults, spoolFaults, []fault{freezeForLong, replayArchived})
 		if *deliveryFlag == exactlyOnce {
 			kinds = append(kinds, loseCommitReply)
+		}
+		if o.rabbitMQ = strings.EqualFold(*brokerFlag, "rabbitmq"); o.rabbitMQ {
+			kinds = withRabbitMQ(kinds)
+		} else if !strings.EqualFold(*brokerFlag, "kafka") {
+			t.Fatalf("the broker is %q: give kafka or rabbitmq", *brokerFlag)
 		}
 		only := regexp.MustCompile(*onlyFlag)
 		if kinds = slices.DeleteFunc(kinds, func(f fault) bool { return !only.MatchString(f.name) }); len(kinds) == 0 {
@@ -50,7 +57,14 @@ func TestExactlyOnceRepeatsNothingThroughFaults(t *testing.T) {
 	requirePromisesKept(t, o)
 }
 
-// shortRun shuffles a plan. Between them, the two short runs have every kind of fault but those that take
+// One node starts soon enough for `make test`. Killing it is then an outage, and not a failover.
+func TestRabbitMQKeepsThePromisesThroughFaults(t *testing.T) {
+	o := shortRun([]fault{killNode, raiseAlarm, fillQueue, deleteBinding, killUnrecorded, killUnanswered})
+	o.rabbitMQ, o.brokers = true, 1
+	requirePromisesKept(t, o)
+}
+
+// shortRun shuffles a plan. Between them, the short runs have every kind of fault but those that take
 // many seconds each.
 func shortRun(plan []fault) options {
 	o := options{seed: cmp.Or(*seedFlag, 1), plan: plan, brokers: 3}

@@ -13,9 +13,9 @@ import (
 
 var (
 	killRelay       = fault{"kill the relay", relayLane, 8, (*strike).killRelay}
-	killUnanswered  = fault{"kill the relay while Kafka is stalled", relayLane | kafkaLinkLane, 5, (*strike).killUnanswered}
-	killUnrecorded  = fault{"kill the relay between Kafka's answer and the ledger's commit", relayLane | databaseLinkLane | postgresLane, 7, (*strike).killUnrecorded}
-	cutUnrecorded   = fault{"cut off Postgres between Kafka's answer and the ledger's commit", relayLane | databaseLinkLane | postgresLane, 3, (*strike).cutUnrecorded}
+	killUnanswered  = fault{"kill the relay while the broker is stalled", relayLane | brokerLinkLane, 5, (*strike).killUnanswered}
+	killUnrecorded  = fault{"kill the relay between the broker's answer and the ledger's commit", relayLane | databaseLinkLane | postgresLane, 7, (*strike).killUnrecorded}
+	cutUnrecorded   = fault{"cut off Postgres between the broker's answer and the ledger's commit", relayLane | databaseLinkLane | postgresLane, 3, (*strike).cutUnrecorded}
 	freezeBriefly   = fault{"freeze the relay briefly", relayLane, 9, (*strike).freezeBriefly}
 	freezeAndEvict  = fault{"freeze the relay, end its sessions, and wake it once replaced", relayLane, 4, (*strike).freezeAndEvict}
 	freezeForLong   = fault{"freeze the relay until it times out and is replaced", relayLane | databaseLinkLane | postgresLane, 1, (*strike).freezeForLong}
@@ -35,16 +35,16 @@ var (
 	briefFaults = []fault{
 		killRelay, killUnanswered, killUnrecorded, cutUnrecorded, freezeBriefly, freezeAndEvict, stopCleanly,
 		dropSlot, crashPostgres, restartPostgres, promote, promoteLagging, killBroker, freezeBroker,
-		kafkaLinkFault("reset", 7, resetLink), databaseLinkFault("reset", 5, resetLink),
-		kafkaLinkFault("cut", 5, cutLink), databaseLinkFault("cut", 3, cutLink),
-		kafkaLinkFault("stall", 6, stallLink), databaseLinkFault("stall", 6, stallLink),
-		kafkaLinkFault("lose responses on", 8, loseResponses), databaseLinkFault("lose responses on", 4, loseResponses),
+		brokerLinkFault("reset", 7, resetLink), databaseLinkFault("reset", 5, resetLink),
+		brokerLinkFault("cut", 5, cutLink), databaseLinkFault("cut", 3, cutLink),
+		brokerLinkFault("stall", 6, stallLink), databaseLinkFault("stall", 6, stallLink),
+		brokerLinkFault("lose responses on", 8, loseResponses), databaseLinkFault("lose responses on", 4, loseResponses),
 	}
 )
 
-func kafkaLinkFault(verb string, weight int, disturb func(*strike, *stack.Proxy)) fault {
-	return fault{verb + " the link to Kafka", kafkaLinkLane, weight, func(s *strike) error {
-		disturb(s, s.target.kafkaLink)
+func brokerLinkFault(verb string, weight int, disturb func(*strike, *stack.Proxy)) fault {
+	return fault{verb + " the link to the broker", brokerLinkLane, weight, func(s *strike) error {
+		disturb(s, s.target.brokerLink)
 		return nil
 	}}
 }
@@ -81,13 +81,13 @@ func loseResponses(s *strike, link *stack.Proxy) {
 
 // loseCommitReply leaves the relay to find out what became of its transaction, or else its successor.
 func (s *strike) loseCommitReply() error {
-	defer s.target.kafkaLink.Heal()
-	defer s.target.other().kafkaLink.Heal()
+	defer s.target.brokerLink.Heal()
+	defer s.target.other().brokerLink.Heal()
 	var struck *relay
 	select {
-	case <-s.target.kafkaLink.LoseCommitResponse():
+	case <-s.target.brokerLink.LoseCommitResponse():
 		struck = s.target
-	case <-s.target.other().kafkaLink.LoseCommitResponse():
+	case <-s.target.other().brokerLink.LoseCommitResponse():
 		struck = s.target.other()
 	case <-time.After(patience):
 		return errors.New("no relay has committed a Kafka transaction")
@@ -96,7 +96,7 @@ func (s *strike) loseCommitReply() error {
 	if s.random.IntN(3) == 0 {
 		return struck.killAndRestart()
 	}
-	struck.kafkaLink.Reset()
+	struck.brokerLink.Reset()
 	return nil
 }
 
@@ -104,7 +104,7 @@ func (s *strike) killRelay() error { return s.target.killAndRestart() }
 
 // killUnanswered sometimes lets the dead relay's requests arrive late.
 func (s *strike) killUnanswered() error {
-	link := s.target.kafkaLink
+	link := s.target.brokerLink
 	link.Hold()
 	defer link.Heal()
 	s.pause(1100, 1600)
@@ -265,7 +265,7 @@ func (s *strike) beginFailover() (end func()) {
 }
 
 func (s *strike) anyBroker() *stack.Broker {
-	return s.kafka.Brokers[s.random.IntN(len(s.kafka.Brokers))]
+	return s.topics.kafka.Brokers[s.random.IntN(len(s.topics.kafka.Brokers))]
 }
 
 func (s *strike) killBroker() error {

@@ -14,9 +14,9 @@ import (
 // These faults have a migration meet work that reads the outbox and then waits for Kafka. The migration has no lock
 // timeout, so if that work keeps its lock, every insert queues behind the migration.
 var (
-	migrateInRecovery = fault{"migrate while a recovery waits for a frozen Kafka", deliveryLanes | tableLane | commandLane, 1, (*strike).migrateInRecovery}
-	migrateInReplay   = fault{"migrate while a replay waits for a frozen Kafka", tableLane | commandLane, 1, (*strike).migrateInReplay}
-	migrateInVerify   = fault{"migrate while verify waits for a frozen Kafka", kafkaLinkLane | tableLane | commandLane, 1, (*strike).migrateInVerify}
+	migrateInRecovery = fault{"migrate while a recovery waits for a frozen broker", deliveryLanes | tableLane | commandLane, 1, (*strike).migrateInRecovery}
+	migrateInReplay   = fault{"migrate while a replay waits for a frozen broker", tableLane | commandLane, 1, (*strike).migrateInReplay}
+	migrateInVerify   = fault{"migrate while verify waits for a frozen broker", brokerLinkLane | tableLane | commandLane, 1, (*strike).migrateInVerify}
 
 	frozenFaults = []fault{migrateInRecovery, migrateInReplay, migrateInVerify}
 )
@@ -32,13 +32,13 @@ func (s *strike) migrateWhileFrozen(thaw func()) error {
 	return s.awaitExec("the migration commits", "ALTER TABLE outbox DROP IF EXISTS note, ADD note text")
 }
 
-// kafkaLinks are those of both relays and of the operator's commands.
-func (w *world) kafkaLinks() []*stack.Proxy {
-	return []*stack.Proxy{w.relays[0].kafkaLink, w.relays[1].kafkaLink, w.operator.kafkaLink}
+// brokerLinks are those of both relays and of the operator's commands.
+func (w *world) brokerLinks() []*stack.Proxy {
+	return []*stack.Proxy{w.relays[0].brokerLink, w.relays[1].brokerLink, w.operator.brokerLink}
 }
 
-func (w *world) healKafkaLinks() {
-	for _, link := range w.kafkaLinks() {
+func (w *world) healBrokerLinks() {
+	for _, link := range w.brokerLinks() {
 		link.Heal()
 	}
 }
@@ -49,7 +49,7 @@ func (s *strike) migrateInRecovery() error {
 	if err := s.awaitCaughtUp(); err != nil {
 		return err
 	}
-	defer s.healKafkaLinks()
+	defer s.healBrokerLinks()
 	s.killRelays()
 	if _, err := s.commit(func() transaction { return s.writers.several(s.random.IntN(keyCount), 400) }); err != nil {
 		return err
@@ -57,7 +57,7 @@ func (s *strike) migrateInRecovery() error {
 	if err := s.dropSlot(); err != nil {
 		return err
 	}
-	links := s.kafkaLinks()
+	links := s.brokerLinks()
 	first, second, operators := links[0].HoldAtProduce(), links[1].HoldAtProduce(), links[2].HoldAtProduce()
 	if err := s.restartRelays(); err != nil {
 		return err
@@ -69,12 +69,12 @@ func (s *strike) migrateInRecovery() error {
 	case <-time.After(patience):
 		return errors.New("no recovery has sent anything")
 	}
-	return s.migrateWhileFrozen(s.healKafkaLinks)
+	return s.migrateWhileFrozen(s.healBrokerLinks)
 }
 
 // migrateInReplay repeats the command until one gets as far as sending. Other faults may end it after that.
 func (s *strike) migrateInReplay() error {
-	link := s.operator.kafkaLink
+	link := s.operator.brokerLink
 	defer link.Heal()
 	frozen := link.HoldAtProduce()
 	return await(s.ctx, "a replay sends records", func(ctx context.Context) (bool, error) {
@@ -96,7 +96,7 @@ func (s *strike) migrateInReplay() error {
 
 // migrateInVerify has `verify` wait for events that the relay cannot deliver.
 func (s *strike) migrateInVerify() error {
-	for _, link := range s.kafkaLinks() {
+	for _, link := range s.brokerLinks() {
 		link.Hold()
 	}
 	var verifying sync.WaitGroup
@@ -108,5 +108,5 @@ func (s *strike) migrateInVerify() error {
 		s.operator.verify(ctx, "--wait", "15s")
 	})
 	s.pause(200, 1000)
-	return s.migrateWhileFrozen(s.healKafkaLinks)
+	return s.migrateWhileFrozen(s.healBrokerLinks)
 }

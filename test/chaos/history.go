@@ -53,12 +53,13 @@ func (w *world) history() (checker.History, error) {
 		"SELECT "+w.table.current().name("id")+"::text FROM outbox EXCEPT SELECT unnest(ids) FROM cdcrelay.ledger ORDER BY 1")
 	h.Unlisted, unlistedErr = pgx.CollectRows(rows, pgx.RowTo[string])
 
-	byRun, copiesErr := w.topics.read(w.ctx)
+	ends, endsErr := w.allEnds(w.ctx)
+	byRun, copiesErr := w.broker.read(w.ctx, ends)
 	h.Copies = byRun[""]
 	for i, replay := range h.Replays {
 		h.Replays[i].Copies = byRun[replay.Run]
 	}
-	return h, errors.Join(eventsErr, ledgerErr, unlistedErr, copiesErr)
+	return h, errors.Join(eventsErr, ledgerErr, unlistedErr, endsErr, copiesErr)
 }
 
 // events sorts what the writers sent into the committed and the undone. It never looks at the outbox.

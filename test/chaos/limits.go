@@ -18,7 +18,7 @@ var (
 
 	limitFaults = []fault{
 		throttle, fenceBroker, fillDisk,
-		thenResume(kafkaLinkFault("slow", 2, slowLink)), thenResume(databaseLinkFault("slow", 1, slowLink)),
+		thenResume(brokerLinkFault("slow", 2, slowLink)), thenResume(databaseLinkFault("slow", 1, slowLink)),
 	}
 )
 
@@ -67,7 +67,7 @@ func (s *strike) throttle() error {
 			return true, stack.SetProducerQuota(ctx, s.topics.admin, "cdcrelay", bytesPerSecond)
 		})
 	}
-	if err := setQuota(60 << 10 / len(s.kafka.Brokers)); err != nil {
+	if err := setQuota(60 << 10 / len(s.topics.kafka.Brokers)); err != nil {
 		return err
 	}
 	s.pause(3000, 6000)

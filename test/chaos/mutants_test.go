@@ -22,7 +22,7 @@ type mutation struct {
 // waitForRetry breaks nothing. It keeps the writers going while an event is parked and then published.
 var waitForRetry = fault{"wait for a parked event's retry", deliveryLanes, 0, func(s *strike) error {
 	oversized := s.writers.single(0)
-	oversized.events[0].kind, oversized.events[0].size = typeOversized, int(s.topics.sizeLimit.Load())
+	oversized.events[0].kind, oversized.events[0].size = typeOversized, int(s.sizeLimit.Load())
 	if err := s.writers.execute(s.ctx, oversized); err != nil {
 		return err
 	}

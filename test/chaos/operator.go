@@ -34,8 +34,8 @@ type operator struct {
 	*world
 	// log gets each command with its output.
 	log *log.Logger
-	// kafkaLink belongs to the fault that has the command lane.
-	kafkaLink *stack.Proxy
+	// brokerLink belongs to the fault that has the command lane.
+	brokerLink *stack.Proxy
 	// mending is held for each `release` and `recover`, so that they do not get in each other's way.
 	mending sync.Mutex
 	// discards has the time at which each id was first given to `dlq discard`. It belongs to tendParked.
@@ -57,7 +57,7 @@ func (o *operator) command(ctx context.Context, args ...string) outcome {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(current, cancel)()
-	cmd := o.cdcrelay(ctx, o.database.url()+"&application_name="+operatorName, o.kafkaLink.Addr(), slices.Concat(args, flags)...)
+	cmd := o.cdcrelay(ctx, o.database.url()+"&application_name="+operatorName, o.brokerLink, slices.Concat(args, flags)...)
 
 	began := time.Now()
 	output, err := cmd.CombinedOutput()
@@ -158,7 +158,8 @@ func (o *operator) release(meanwhile func()) error {
 func (o *operator) verify(ctx context.Context, args ...string) outcome {
 	result := o.command(ctx, append([]string{"verify"}, args...)...)
 	if result.err == nil {
-		pass := checker.Pass{Span: result.Span, Ends: o.topics.ends(ctx)}
+		pass := checker.Pass{Span: result.Span}
+		pass.Ends, _ = o.broker.ends(ctx)
 		o.witness.record(func() { o.witness.passes = append(o.witness.passes, pass) })
 	}
 	return result
@@ -220,7 +221,7 @@ func (o *operator) retryOversized(ctx context.Context) error {
 	if err != nil || len(ids) == 0 {
 		return err
 	}
-	if err := o.topics.raiseSizeLimit(ctx); err != nil {
+	if err := o.raiseSizeLimit(ctx); err != nil {
 		return err
 	}
 	return o.command(ctx, append([]string{"dlq", "retry", "--wait", "0s"}, ids...)...).err

@@ -21,7 +21,7 @@ var (
 	keepTransactionOpen = fault{"keep a transaction open", sessionLane, 4, (*strike).keepTransactionOpen}
 	lockLedger          = fault{"lock the ledger", sessionLane, 3, (*strike).lockLedger}
 	runRelease          = fault{"run release, then recover", postgresLane, 2, (*strike).runRelease}
-	releaseDeleted      = fault{"run release while only the slot has some events", postgresLane | kafkaLinkLane, 1, (*strike).releaseDeleted}
+	releaseDeleted      = fault{"run release while only the slot has some events", postgresLane | brokerLinkLane, 1, (*strike).releaseDeleted}
 	runRecover          = fault{"run recover", commandLane, 4, (*strike).runRecover}
 	runVerify           = fault{"run verify", commandLane, 10, (*strike).runVerify}
 
@@ -109,13 +109,13 @@ func (s *strike) eraseInGap() error {
 	return errors.Join(s.erase(0), s.dropSlot(), s.restartRelays(), s.awaitCaughtUp())
 }
 
-func (s *strike) cutOffKafka() (heal func()) {
+func (s *strike) cutOffBroker() (heal func()) {
 	for _, r := range s.relays {
-		r.kafkaLink.Refuse()
+		r.brokerLink.Refuse()
 	}
 	return func() {
 		for _, r := range s.relays {
-			r.kafkaLink.Heal()
+			r.brokerLink.Heal()
 		}
 	}
 }
@@ -163,7 +163,7 @@ func (s *strike) releaseDeleted() error {
 	if err := s.awaitCaughtUp(); err != nil {
 		return err
 	}
-	heal := s.cutOffKafka()
+	heal := s.cutOffBroker()
 	if _, err := s.commit(s.deletedEvents); err != nil {
 		return err
 	}

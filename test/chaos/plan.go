@@ -20,7 +20,7 @@ type lanes int
 
 const (
 	relayLane lanes = 1 << iota
-	kafkaLinkLane
+	brokerLinkLane
 	databaseLinkLane
 	postgresLane
 	brokerLane
@@ -30,12 +30,13 @@ const (
 	sessionLane
 	// commandLane is for a command that the operator runs for no reason.
 	commandLane
-	// quotaLane and diskLane keep those faults from a clean stop, which needs Kafka to answer and the ledger to take a write.
+	// quotaLane and diskLane keep those faults from a clean stop, which needs the broker to answer and the ledger to take a write.
+	// With RabbitMQ, quotaLane is for a queue that takes no messages.
 	quotaLane
 	diskLane
 
 	// deliveryLanes are all that an event passes on its way to a broker.
-	deliveryLanes = relayLane | kafkaLinkLane | databaseLinkLane | postgresLane
+	deliveryLanes = relayLane | brokerLinkLane | databaseLinkLane | postgresLane
 )
 
 // fault breaks something, and mends it before it returns.
@@ -161,6 +162,9 @@ func (w *world) inflictPlan() tally {
 		w.journal.Print(label, " begins")
 		running.Go(func() {
 			began := time.Now()
+			if next.lanes&(brokerLinkLane|brokerLane) != 0 {
+				defer w.witness.begin(&w.witness.delays)()
+			}
 			if err := next.inflict(s); err != nil {
 				w.check(fmt.Errorf("%s: %w", label, err))
 			}

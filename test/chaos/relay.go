@@ -21,10 +21,10 @@ import (
 // relay supervises one instance. Only the fault that has the relay lane may start or end it.
 // One that exits to ask for consent is started again once the operator has dealt with that.
 type relay struct {
-	world                   *world
-	name                    string
-	log                     *os.File
-	databaseLink, kafkaLink *stack.Proxy
+	world                    *world
+	name                     string
+	log                      *os.File
+	databaseLink, brokerLink *stack.Proxy
 
 	mu      sync.Mutex // guards current
 	current *instance
@@ -55,12 +55,12 @@ func (l *lastLines) last() string {
 }
 
 // cdcrelay prepares a command that has none of the caller's own settings.
-func (w *world) cdcrelay(ctx context.Context, databaseURL, brokers string, args ...string) *exec.Cmd {
+func (w *world) cdcrelay(ctx context.Context, databaseURL string, brokerLink *stack.Proxy, args ...string) *exec.Cmd {
 	if w.delivery != "" {
 		args = append(args, "--delivery", w.delivery)
 	}
 	cmd := exec.CommandContext(ctx, w.binary, args...)
-	cmd.Env = []string{"CDCRELAY_DATABASE_URL=" + databaseURL, "CDCRELAY_BROKERS=" + brokers, "CDCRELAY_SLOT=" + slotName}
+	cmd.Env = append(w.broker.environment(brokerLink), "CDCRELAY_DATABASE_URL="+databaseURL, "CDCRELAY_SLOT="+slotName)
 	return cmd
 }
 
@@ -73,7 +73,7 @@ func (r *relay) start() error {
 func (r *relay) startLocked() (err error) {
 	url := stack.PostgresURL("postgres", r.databaseLink.Addr()) + "&application_name=" + r.name
 	flags, _ := r.world.settings.args()
-	cmd := r.world.cdcrelay(context.Background(), url, r.kafkaLink.Addr(), append([]string{"run", "--on-slot-loss", "recover"}, flags...)...)
+	cmd := r.world.cdcrelay(context.Background(), url, r.brokerLink, append([]string{"run", "--on-slot-loss", "recover"}, flags...)...)
 	started := &instance{}
 	cmd.Stderr = io.MultiWriter(r.log, &started.lastWords)
 	fmt.Fprintln(r.log, "== started at", time.Now().Format(time.RFC3339Nano), flags)

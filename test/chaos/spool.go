@@ -85,9 +85,9 @@ func (s *strike) whileSpooled(choices ...func() error) error {
 	if err := s.awaitCaughtUp(); err != nil {
 		return err
 	}
-	defer s.healKafkaLinks()
+	defer s.healBrokerLinks()
 	refuse := s.random.IntN(2) == 0
-	for _, link := range s.kafkaLinks() {
+	for _, link := range s.brokerLinks() {
 		if refuse {
 			link.Refuse()
 		} else {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -24,9 +24,6 @@ import (
 const (
 	topicPrefix    = "outbox.event."
 	partitionsEach = 3
-	firstSizeLimit = 32 << 10
-	// sizeLimitStep is more than a record adds to its payload.
-	sizeLimitStep = 1 << 10
 )
 
 var (
@@ -34,24 +31,46 @@ var (
 	topicNames     = []string{topicPrefix + aggregateTypes[0], topicPrefix + aggregateTypes[1]}
 )
 
-// topics is the test's own way to Kafka, past the relays' links.
+// topics is the broker for Kafka.
 type topics struct {
+	distrust
+	kafka   *stack.Kafka
 	admin   *kadm.Client
 	options []kgo.Opt
-	// sizeLimit only rises. A payload of this size is too large until the next step.
-	sizeLimit atomic.Int64
-	// fences rises when a broker is fenced, and again when it is back. So it is odd in between.
-	fences atomic.Int64
 }
 
-func newTopics(kafka *stack.Kafka) (*topics, error) {
-	t := &topics{options: []kgo.Opt{
+func (w *world) startKafka(t *testing.T) error {
+	kafka, err := stack.StartKafka(stack.KafkaOptions{
+		Brokers: w.brokers, Links: len(w.relays) + 1, ControllerLinks: w.brokers > 1,
+		Properties: stack.Settings{
+			// A dead broker's partitions get new leaders sooner than after the usual 9 s.
+			"broker.session.timeout.ms": "3000", "leader.imbalance.check.interval.seconds": "20",
+			// A quota applies to the last 2 s and not the usual 11 s, so that a brief one throttles.
+			"quota.window.num": "2",
+		},
+	})
+	if err != nil {
+		return err
+	}
+	t.Cleanup(kafka.Close)
+	w.topics = &topics{kafka: kafka, options: []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(kafka.Addr(), ",")...), kgo.MetadataMinAge(500 * time.Millisecond),
 	}}
-	t.sizeLimit.Store(firstSizeLimit)
-	var err error
-	t.admin, err = kadm.NewOptClient(t.options...)
-	return t, err
+	if w.topics.admin, err = kadm.NewOptClient(w.topics.options...); err != nil {
+		return err
+	}
+	t.Cleanup(w.topics.admin.Close)
+	w.broker = w.topics
+	return w.topics.create(w.ctx)
+}
+
+func (t *topics) newLink(ctx context.Context) (*stack.Proxy, error) {
+	link, _, err := t.kafka.LeaseLink(ctx)
+	return link, err
+}
+
+func (t *topics) environment(link *stack.Proxy) []string {
+	return []string{"CDCRELAY_BROKERS=" + link.Addr()}
 }
 
 func (t *topics) create(ctx context.Context) error {
@@ -77,57 +96,33 @@ func (t *topics) awaitReplicas(ctx context.Context) error {
 	})
 }
 
-func (t *topics) raiseSizeLimit(ctx context.Context) error {
-	raised := t.sizeLimit.Load() + sizeLimitStep
-	change := []kadm.AlterConfig{{Name: "max.message.bytes", Value: new(strconv.FormatInt(raised, 10))}}
+func (t *topics) setSizeLimit(ctx context.Context, bytes int64) error {
+	change := []kadm.AlterConfig{{Name: "max.message.bytes", Value: new(strconv.FormatInt(bytes, 10))}}
 	responses, err := t.admin.AlterTopicConfigs(ctx, change, topicNames...)
 	for _, response := range responses {
 		err = errors.Join(err, response.Err)
 	}
-	if err == nil {
-		t.sizeLimit.Store(raised)
-	}
 	return err
 }
 
-// ends gives the end offsets of the partitions whose leaders answer at once.
-func (t *topics) ends(ctx context.Context) map[checker.Partition]int64 {
+func (t *topics) ends(ctx context.Context) (map[checker.Partition]int64, bool) {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
-	fences := t.fences.Load()
-	listed, _ := t.admin.ListEndOffsets(ctx, topicNames...) // An error leaves the other brokers' answers good.
-	ends := map[checker.Partition]int64{}
-	if fences%2 == 1 || fences != t.fences.Load() {
+	ends := t.trusted(func() map[checker.Partition]int64 {
+		listed, _ := t.admin.ListEndOffsets(ctx, topicNames...) // An error leaves the other brokers' answers good.
+		ends := map[checker.Partition]int64{}
+		listed.Each(func(end kadm.ListedOffset) {
+			if end.Err == nil {
+				ends[checker.Partition{Topic: end.Topic, Index: end.Partition}] = end.Offset
+			}
+		})
 		return ends
-	}
-	listed.Each(func(end kadm.ListedOffset) {
-		if end.Err == nil {
-			ends[checker.Partition{Topic: end.Topic, Index: end.Partition}] = end.Offset
-		}
 	})
-	return ends
+	return ends, len(ends) == len(topicNames)*partitionsEach
 }
 
-// distrustEnds makes ends return nothing for a while, because a fenced broker answers with offsets that are out of date.
-func (t *topics) distrustEnds() (trustAgain func()) {
-	t.fences.Add(1)
-	return func() { t.fences.Add(1) }
-}
-
-func (t *topics) allEnds(ctx context.Context) (ends map[checker.Partition]int64, err error) {
-	err = await(ctx, "every partition has a leader", func(ctx context.Context) (bool, error) {
-		ends = t.ends(ctx)
-		return len(ends) == len(topicNames)*partitionsEach, nil
-	})
-	return ends, err
-}
-
-// read returns all that a read_committed consumer finds, by the replay that sent it. The relays' records are under "".
-func (t *topics) read(ctx context.Context) (map[string][]checker.Copy, error) {
-	unread, err := t.allEnds(ctx)
-	if err != nil {
-		return nil, err
-	}
+// read is a read_committed consumer.
+func (t *topics) read(ctx context.Context, unread map[checker.Partition]int64) (map[string][]checker.Copy, error) {
 	maps.DeleteFunc(unread, func(_ checker.Partition, end int64) bool { return end == 0 })
 	// Transaction markers take up offsets, so an end is only reached by seeing them.
 	client, err := kgo.NewClient(append(t.options,

@@ -42,6 +42,8 @@ type witness struct {
 	insertWaits                                                []checker.InsertWait
 	slotLooks                                                  []checker.SlotLook
 	replays                                                    []checker.Replay
+	// delays are the faults in which a message can be long on its way to a queue.
+	delays []checker.Span
 	// lockSamples counts the times that watchInserts got an answer.
 	lockSamples int
 	// ends are the latest known, and grewAt is when the sample began that last found them higher.
@@ -77,7 +79,7 @@ func (w *witness) watch(ctx context.Context) {
 		w.notePosition(ctx)
 		began := time.Now()
 		newest, err := w.newestEntry(ctx)
-		ends := w.world.topics.ends(ctx)
+		ends, _ := w.world.broker.ends(ctx)
 		w.record(func() {
 			if err == nil {
 				w.samples = append(w.samples, checker.Sample{At: time.Now(), Newest: newest, Ends: ends})
@@ -189,7 +191,7 @@ func (w *witness) sampleCleanStop(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ends, err := w.world.topics.allEnds(ctx)
+	ends, err := w.world.allEnds(ctx)
 	w.record(func() {
 		w.samples = append(w.samples, checker.Sample{At: time.Now(), Newest: newest, Ends: ends, AfterCleanStop: true})
 	})

@@ -1,6 +1,6 @@
 //go:build servers
 
-// Package chaos runs writers and two relays against Postgres with a standby and three Kafka brokers, breaks and
+// Package chaos runs writers and two relays against Postgres with a standby and three Kafka or RabbitMQ nodes, breaks and
 // maintains them in an order that a seed decides, and gives what is left to package checker.
 package chaos
 
@@ -34,6 +34,8 @@ type options struct {
 	// buildFlags let a run use a mutant.
 	buildFlags []string
 	brokers    int
+	// rabbitMQ takes Kafka's place.
+	rabbitMQ bool
 }
 
 // world is everything that takes part in a run.
@@ -48,14 +50,18 @@ type world struct {
 
 	binary   string
 	database *database
-	kafka    *stack.Kafka
+	// broker is topics or queues, and the other of the two is nil.
+	broker   broker
 	topics   *topics
+	queues   *queues
 	relays   [2]*relay
 	writers  *writers
 	witness  *witness
 	operator *operator
 	settings *settings
 	table    *table
+	// sizeLimit only rises. A payload of this size is too large until the next step.
+	sizeLimit atomic.Int64
 	// chores are the work that faults leave running when they return.
 	chores sync.WaitGroup
 	// archivedSince is when the archive was switched on, or zero while it is off. It belongs to the command lane.
@@ -130,7 +136,7 @@ func (w *world) logFile(t *testing.T, name string) *os.File {
 }
 
 func (w *world) startServers(t *testing.T) {
-	var buildErr, databaseErr, kafkaErr error
+	var buildErr, databaseErr, brokerErr error
 	var starting sync.WaitGroup
 	postgresLog := w.logFile(t, "postgres")
 	starting.Go(func() { buildErr = stack.BuildRelay(w.binary, w.buildFlags...) })
@@ -140,30 +146,20 @@ func (w *world) startServers(t *testing.T) {
 		}
 	})
 	starting.Go(func() {
-		w.kafka, kafkaErr = stack.StartKafka(stack.KafkaOptions{
-			Brokers: w.brokers, Links: len(w.relays) + 1, ControllerLinks: w.brokers > 1,
-			Properties: stack.Settings{
-				// A dead broker's partitions get new leaders sooner than after the usual 9 s.
-				"broker.session.timeout.ms": "3000", "leader.imbalance.check.interval.seconds": "20",
-				// A quota applies to the last 2 s and not the usual 11 s, so that a brief one throttles.
-				"quota.window.num": "2",
-			},
-		})
-		if kafkaErr == nil {
-			t.Cleanup(w.kafka.Close)
+		if w.rabbitMQ {
+			brokerErr = w.startRabbitMQ(t)
+		} else {
+			brokerErr = w.startKafka(t)
 		}
 	})
 	starting.Wait()
-	must(t, errors.Join(buildErr, databaseErr, kafkaErr))
+	must(t, errors.Join(buildErr, databaseErr, brokerErr))
 
-	var err error
-	w.topics, err = newTopics(w.kafka)
-	must(t, err)
-	t.Cleanup(w.topics.admin.Close)
-	must(t, w.topics.create(w.ctx))
+	w.sizeLimit.Store(firstSizeLimit)
 	w.writers, w.table, w.settings = &writers{world: w}, newTable(), newSettings()
 	w.operator = &operator{world: w, log: log.New(w.logFile(t, "commands"), "", log.Ltime|log.Lmicroseconds), discards: map[string]time.Time{}}
-	w.operator.kafkaLink, _, err = w.kafka.LeaseLink(w.ctx)
+	var err error
+	w.operator.brokerLink, err = w.broker.newLink(w.ctx)
 	must(t, err)
 	w.witness = &witness{world: w, ends: map[checker.Partition]int64{}}
 }
@@ -173,12 +169,12 @@ func (w *world) startRelays(t *testing.T) {
 	must(t, w.operator.command(w.ctx, "init").err)
 	must(t, w.database.primary.Exec("postgres", entriesSQL+fullDiskSQL))
 	for i, name := range []string{"relay-a", "relay-b"} {
-		kafkaLink, _, err := w.kafka.LeaseLink(w.ctx)
+		brokerLink, err := w.broker.newLink(w.ctx)
 		must(t, err)
 		databaseLink, err := stack.StartProxy(w.database.addrs...)
 		must(t, err)
 		t.Cleanup(databaseLink.Close)
-		r := &relay{world: w, name: name, log: w.logFile(t, name), kafkaLink: kafkaLink, databaseLink: databaseLink}
+		r := &relay{world: w, name: name, log: w.logFile(t, name), brokerLink: brokerLink, databaseLink: databaseLink}
 		must(t, r.start())
 		t.Cleanup(r.kill)
 		w.relays[i] = r

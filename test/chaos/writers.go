@@ -152,7 +152,7 @@ func (ws *writers) draw(random *rand.Rand) transaction {
 		switch draw := random.IntN(2400); {
 		case ws.careful.Load() > 0:
 		case draw == 0:
-			e.kind, e.size = typeOversized, int(ws.world.topics.sizeLimit.Load())
+			e.kind, e.size = typeOversized, int(ws.world.sizeLimit.Load())
 		case draw == 1:
 			e.kind = typeUnsendable
 		}
