@@ -23,7 +23,7 @@ func newImportDebeziumCommand() *cobra.Command {
 		Long: `Print a YAML file for --config, under which the relay takes over from a Debezium connector and
 writes the records that it wrote. CONNECTOR is a file, or - for standard input, with the connector's
 JSON or properties, a curl command that sends the JSON, a Strimzi KafkaConnector, or the properties
-of a Debezium Server that writes to Kafka. They are also found inside a ConfigMap, a Compose file,
+of a Debezium Server that writes to Kafka or RabbitMQ. They are also found inside a ConfigMap, a Compose file,
 an .http file or Markdown.
 
 The file's comments account for every option. An option that the relay cannot match is refused.

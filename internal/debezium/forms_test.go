@@ -101,7 +101,7 @@ func TestDebeziumServerIsImported(t *testing.T) {
 
 func TestDebeziumServerIsRefusedInItsOwnWords(t *testing.T) {
 	for lines, mention := range map[string]string{
-		"debezium.sink.type=pulsar":                                    "debezium.sink.type is not kafka",
+		"debezium.sink.type=pulsar":                                    "debezium.sink.type is not kafka or rabbitmq",
 		"debezium.sink.kafka.producer.bootstrap.servers=":              "no debezium.sink.kafka.producer.bootstrap.servers",
 		"%prod.quarkus.debezium.slot.name=shop":                        "%prod.quarkus.debezium.slot.name (",
 		"quarkus.profile=dev\n%dev.debezium.format.key=avro":           "%dev.debezium.format.key (",

@@ -25,6 +25,9 @@ func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName,
 	t.checkBefore(chain.before, outboxes)
 	routeBy := "{" + spellColumn(router.get("route.by.field", "aggregatetype")) + "}"
 	routing := t.applyAfter(chain.after, readTopicRouting(router, routeBy))
+	if t.toRabbitMQ {
+		routing = t.translateRoutingKey(router, routing)
+	}
 	t.set("topic", routing.template)
 	t.setUnlessEmpty("topic-regex", routing.regex)
 	t.setUnlessEmpty("topic-replacement", routing.replacement)
@@ -34,7 +37,7 @@ func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName,
 	t.set("key-column", spellColumn(t.keyColumn(fields)))
 	t.set("payload-column", spellColumn(fields.get("payload", "payload")))
 	if t.isServer {
-		fields.ignoreRest("timestamp", "Debezium Server does not pass a record's timestamp on to Kafka")
+		fields.ignoreRest("timestamp", "Debezium Server does not pass a record's timestamp on to its sink")
 	} else {
 		t.setUnlessEmpty("timestamp-column", spellColumn(fields.get("timestamp", "")))
 	}
@@ -154,6 +157,7 @@ func (t *translation) translatePlacements(router scope) (hasEnvelope bool) {
 			headers = append(headers, pair)
 		case placement == "envelope":
 			envelope = append(envelope, pair)
+		case placement == "partition" && t.toRabbitMQ: // The server ignores it.
 		case placement == "partition" && t.isServer:
 			t.remind("Add partition-column only if records may move: Debezium Server ignores a placed partition, and partitions by the key.")
 		case placement == "partition":

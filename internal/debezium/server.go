@@ -12,7 +12,7 @@ import (
 
 // This file reads Debezium Server's application.properties as the connector that the server runs.
 
-const serverClassOption = "debezium.source.connector.class"
+const serverClassOption, sinkTypeOption = "debezium.source.connector.class", "debezium.sink.type"
 
 var (
 	// serverConverters are the converters behind the formats that the relay can write.
@@ -41,11 +41,12 @@ type server struct {
 // serverConnector returns the options that Debezium Server gives its connector, converters and producer, under the names that
 // they have in Kafka Connect.
 func serverConnector(properties Options) (*source, error) {
-	if properties["debezium.sink.type"] != "kafka" {
-		return nil, problem.New(problem.Usage, "this Debezium Server's debezium.sink.type is not kafka").
-			WithFix("give the properties of a server that writes to Kafka, since the relay publishes nowhere else")
+	toRabbitMQ := properties.sinksToRabbitMQ()
+	if properties[sinkTypeOption] != "kafka" && !toRabbitMQ {
+		return nil, problem.New(problem.Usage, "this Debezium Server's debezium.sink.type is not kafka or rabbitmq").
+			WithFix("give the properties of a server with one of those sinks, since the relay publishes nowhere else")
 	}
-	if properties["debezium.sink.kafka.producer.bootstrap.servers"] == "" {
+	if !toRabbitMQ && properties["debezium.sink.kafka.producer.bootstrap.servers"] == "" {
 		return nil, problem.New(problem.Usage, "this Debezium Server has no debezium.sink.kafka.producer.bootstrap.servers").
 			WithFix("add it, and any other property that the server gets from its environment, to a copy of the file")
 	}
@@ -57,11 +58,18 @@ func serverConnector(properties Options) (*source, error) {
 			s.copyAll("debezium."+list+".", list+".")
 		}
 	}
-	s.copyAll("debezium.sink.kafka.producer.", "producer.override.")
+	if toRabbitMQ {
+		s.copyAll(rabbitMQSink, rabbitMQSink)
+		if properties["debezium.format.header"] == "jsonbytearray" {
+			s.connector.refused["header.converter"] = "the sink then sends headers as byte arrays, and the relay sends them as text"
+		}
+	} else {
+		s.copyAll("debezium.sink.kafka.producer.", "producer.override.")
+	}
 	for _, part := range []string{"key", "value", "header"} {
 		s.chooseConverter(part)
 	}
-	s.used["debezium.sink.type"] = true
+	s.used[sinkTypeOption] = true
 	s.accountForTheRest()
 	return s.connector, nil
 }

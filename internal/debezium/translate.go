@@ -30,6 +30,8 @@ type translation struct {
 	release           release
 	// isServer is set if Debezium Server runs the connector, and not Kafka Connect.
 	isServer bool
+	// toRabbitMQ is set if that server's sink is RabbitMQ.
+	toRabbitMQ bool
 	// registryConverter is the value's converter, if that has been translated to the format registry.
 	registryConverter string
 	settings          []setting
@@ -71,8 +73,12 @@ func Translate(connector, worker Options) ([]byte, error) {
 	t.connector.take("connector.class")
 	t.assumeDefaults()
 	t.translateDatabase()
-	t.translateKafka()
-	t.translateTopicCreation()
+	if t.toRabbitMQ {
+		t.translateRabbitMQ()
+	} else {
+		t.translateKafka()
+		t.translateTopicCreation()
+	}
 	chain := t.readChain()
 	outboxes, others := t.translateTables(chain.router)
 	t.translateSlot(others)
@@ -99,7 +105,7 @@ func newTranslation(connector, worker Options) (*translation, error) {
 		if worker != nil {
 			t.remind("Leave out --worker, which was not used: Debezium Server has no worker.")
 		}
-		worker = Options{}
+		worker, t.toRabbitMQ = Options{}, connector.sinksToRabbitMQ()
 	}
 	if !isPostgresConnector(t.connector.peek("connector.class")) {
 		return nil, problem.New(problem.Usage, "connector.class is missing, or is not %s", postgresConnector).
@@ -117,7 +123,7 @@ func (t *translation) checkKnown(hasWorker bool) error {
 			unknown = append(unknown, name)
 		}
 	}
-	need("bootstrap.servers", t.producer("bootstrap.servers").has("bootstrap.servers") || t.worker.has("bootstrap.servers"))
+	need("bootstrap.servers", t.toRabbitMQ || t.producer("bootstrap.servers").has("bootstrap.servers") || t.worker.has("bootstrap.servers"))
 	need("security.protocol", hasWorker || t.producer("security.protocol").has("security.protocol"))
 	need("key.converter", t.connector.has("key.converter") || t.worker.has("key.converter"))
 	need("value.converter", t.connector.has("value.converter") || t.worker.has("value.converter"))
