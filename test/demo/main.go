@@ -1,6 +1,6 @@
-// Demo starts Postgres, Kafka and the relay, places orders as a service would, and shows each
+// Demo starts Postgres, Kafka or RabbitMQ, and the relay, places orders as a service would, and shows each
 // event as a consumer receives it. Run it with `make demo`. From a second terminal,
-// `demo stop-kafka` and `demo start-kafka` make an outage.
+// `demo stop-kafka` and `demo start-kafka` make an outage, or `demo stop-rabbitmq` and `demo start-rabbitmq`.
 package main
 
 import (
@@ -20,13 +20,14 @@ const database = "shop"
 
 func main() {
 	binary := flag.String("relay", "bin/cdcrelay", "the cdcrelay binary")
+	brokerName := flag.String("broker", "kafka", "kafka or rabbitmq")
 	duration := flag.Duration("duration", 0, "how long to place orders; 0 is until Ctrl-C")
 	envFile := flag.String("env-file", "bin/demo.env", "where to write the settings for a second terminal")
 	flag.Parse()
 	var err error
 	if flag.NArg() > 0 {
 		err = ask(flag.Arg(0))
-	} else if err = demo(*binary, *envFile, *duration); err == nil {
+	} else if err = demo(*binary, *brokerName, *envFile, *duration); err == nil {
 		fmt.Println("The servers are stopped and their data is removed.")
 	}
 	if err != nil {
@@ -35,8 +36,12 @@ func main() {
 	}
 }
 
-func demo(binary, envFile string, duration time.Duration) error {
-	fmt.Println("Starting Postgres and Kafka in temporary folders...")
+func demo(binary, brokerName, envFile string, duration time.Duration) error {
+	product, err := productNamed(brokerName)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Starting Postgres and %s in temporary folders...\n", product.name)
 	postgres, err := stack.StartPostgres(stack.PostgresOptions{})
 	if err != nil {
 		return err
@@ -45,18 +50,19 @@ func demo(binary, envFile string, duration time.Duration) error {
 	if err := postgres.CreateDatabase(database, ""); err != nil {
 		return err
 	}
-	brokers, broker, closeKafka, err := startKafka()
+	broker, err := product.start()
 	if err != nil {
 		return err
 	}
-	defer closeKafka()
+	defer broker.close()
 
 	port, err := stack.FreePort()
 	if err != nil {
 		return err
 	}
 	listen := fmt.Sprintf("127.0.0.1:%d", port)
-	shell := newShell(binary, postgres.URL(database), brokers)
+	settings := append([]string{"CDCRELAY_DATABASE_URL=" + postgres.URL(database)}, broker.settings()...)
+	shell := newShell(binary, settings)
 	relay, err := shell.startRelay(listen)
 	if err != nil {
 		return err
@@ -67,10 +73,10 @@ func demo(binary, envFile string, duration time.Duration) error {
 		return err
 	}
 	defer console.Kill()
-	if err := parkInvoice(context.Background(), postgres.URL(database), brokers); err != nil {
+	if err := parkInvoice(context.Background(), postgres.URL(database), broker); err != nil {
 		return fmt.Errorf("parking an invoice: %w", err)
 	}
-	stopServing, err := serveTerminal(envFile, binary, postgres, brokers, broker)
+	stopServing, err := serveTerminal(envFile, binary, postgres, settings, func(request string) error { return product.carryOut(request, broker) })
 	if err != nil {
 		return err
 	}
@@ -78,8 +84,8 @@ func demo(binary, envFile string, duration time.Duration) error {
 	fmt.Printf(`
 The console is at %s
 
-One invoice was too large for its topic, so it is parked, with its payment held behind it.
-The topic's limit has been raised since: retry or discard it under "Dead letters".
+One invoice was too large for the broker, so it is parked, with its payment held behind it.
+The limit has been raised since: retry or discard it under "Dead letters".
 
 Metrics are at http://%s/metrics. To follow docs/tutorial.md, type this in another terminal:
 
@@ -94,7 +100,7 @@ Placing orders; Ctrl-C stops. The delay is from the commit to the consumer.
 	defer stop()
 	context.AfterFunc(interrupted, stop) // a second Ctrl-C does not wait
 	go remind(interrupted, link)
-	if err := trade(interrupted, duration, postgres.URL(database), brokers, relay); err != nil {
+	if err := trade(interrupted, duration, postgres.URL(database), broker, relay); err != nil {
 		return err
 	}
 	relay.Signal(syscall.SIGTERM)
@@ -117,12 +123,13 @@ func remind(ctx context.Context, link string) {
 }
 
 // trade places orders until the time is up, then checks that the consumer received them all.
-func trade(ctx context.Context, duration time.Duration, databaseURL, brokers string, relay *stack.Process) error {
-	consumer, err := startConsumer(brokers)
+func trade(ctx context.Context, duration time.Duration, databaseURL string, b broker, relay *stack.Process) error {
+	var consumer consumer
+	stopConsuming, err := b.consume(consumer.show)
 	if err != nil {
 		return err
 	}
-	defer consumer.close()
+	defer stopConsuming()
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -6,20 +6,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const (
-	invoiceTopic = "outbox.event.invoice"
-	sizeSetting  = "max.message.bytes"
-)
-
-// parkInvoice has Kafka refuse an invoice as too large, and then raises the limit, so that a retry succeeds.
-func parkInvoice(ctx context.Context, databaseURL, brokers string) error {
+// parkInvoice has the broker refuse an invoice as too large, and then raises the limit, so that a retry succeeds.
+func parkInvoice(ctx context.Context, databaseURL string, b broker) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	if err := createTopic(brokers, invoiceTopic, map[string]*string{sizeSetting: new("2048")}); err != nil {
+	if err := b.limitInvoices(ctx, invoiceSizeLimit); err != nil {
 		return err
 	}
 	conn, err := pgx.Connect(ctx, databaseURL)
@@ -36,14 +29,5 @@ func parkInvoice(ctx context.Context, databaseURL, brokers string) error {
 	if err != nil {
 		return fmt.Errorf("waiting for the relay to park it: %w", err)
 	}
-	admin, err := kadm.NewOptClient(kgo.SeedBrokers(brokers))
-	if err != nil {
-		return err
-	}
-	defer admin.Close()
-	altered, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: sizeSetting, Value: new("1048576")}}, invoiceTopic)
-	if err != nil {
-		return err
-	}
-	return altered[0].Err
+	return b.limitInvoices(ctx, usualSizeLimit)
 }

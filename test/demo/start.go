@@ -9,25 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kfake"
-
 	"cdcrelay/test/stack"
 )
-
-// startKafka falls back on an in-process imitation, so that the demo needs no Java.
-// The broker is then nil.
-func startKafka() (brokers string, broker *stack.Broker, stop func(), err error) {
-	kafka, err := stack.StartKafka(stack.KafkaOptions{})
-	if err == nil {
-		return kafka.Addr(), kafka.Brokers[0], kafka.Close, nil
-	}
-	fmt.Printf("Apache Kafka is not available: %v\nUsing kfake, an in-process imitation of Kafka, instead.\n", err)
-	fake, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(3))
-	if err != nil {
-		return "", nil, nil, err
-	}
-	return fake.ListenAddrs()[0], nil, fake.Close, nil
-}
 
 // shell starts cdcrelay's commands, and shows each as a user would type it.
 type shell struct {
@@ -35,14 +18,26 @@ type shell struct {
 	env    []string
 }
 
-func newShell(binary, databaseURL, brokers string) shell {
+func newShell(binary string, settings []string) shell {
 	// Settings in the caller's environment are meant for another database.
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "CDCRELAY_") || strings.HasPrefix(variable, "PG")
 	})
-	fmt.Printf("\n$ export CDCRELAY_DATABASE_URL='%s' CDCRELAY_BROKERS=%s\n", databaseURL, brokers)
-	return shell{binary, append(env, "CDCRELAY_DATABASE_URL="+databaseURL, "CDCRELAY_BROKERS="+brokers)}
+	fmt.Printf("\n$ %s\n", export(settings))
+	return shell{binary, append(env, settings...)}
 }
+
+// export is the command that sets these variables, which are given as NAME=VALUE.
+func export(variables []string) string {
+	words := []string{"export"}
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		words = append(words, name+"="+quote(value))
+	}
+	return strings.Join(words, " ")
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 func (s shell) start(stdout io.Writer, args ...string) (*stack.Process, error) {
 	fmt.Println("$", s.binary, strings.Join(args, " "))

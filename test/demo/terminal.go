@@ -19,8 +19,8 @@ import (
 const socketVariable = "DEMO_SOCKET"
 
 // serveTerminal writes the file that a second terminal sources, and answers that terminal's
-// requests to stop and start Kafka. The broker is nil if Kafka is only imitated.
-func serveTerminal(envFile, binary string, postgres *stack.Postgres, brokers string, broker *stack.Broker) (stop func(), err error) {
+// requests to stop and start the broker.
+func serveTerminal(envFile, binary string, postgres *stack.Postgres, settings []string, carryOut func(request string) error) (stop func(), err error) {
 	dir, removeDir, err := stack.TempDir("demo")
 	if err != nil {
 		return nil, err
@@ -32,14 +32,14 @@ func serveTerminal(envFile, binary string, postgres *stack.Postgres, brokers str
 		return nil, err
 	}
 	var serving sync.WaitGroup
-	serving.Go(func() { answerRequests(listener, broker) })
+	serving.Go(func() { answerRequests(listener, carryOut) })
 	stop = func() {
 		_ = os.Remove(envFile)
 		_ = listener.Close()
 		serving.Wait()
 		removeDir()
 	}
-	if err := writeEnvFile(envFile, binary, socket, postgres, brokers); err != nil {
+	if err := writeEnvFile(envFile, binary, socket, postgres, settings); err != nil {
 		stop()
 		return nil, err
 	}
@@ -48,25 +48,24 @@ func serveTerminal(envFile, binary string, postgres *stack.Postgres, brokers str
 
 // writeEnvFile points cdcrelay and psql at the demo. The file first clears the terminal's own
 // settings, so that no command of the tutorial can reach another database.
-func writeEnvFile(path, binary, socket string, postgres *stack.Postgres, brokers string) error {
+func writeEnvFile(path, binary, socket string, postgres *stack.Postgres, settings []string) error {
 	binary, err := filepath.Abs(binary)
 	if err != nil {
 		return err
 	}
-	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	script := fmt.Sprintf(`for name in $(env | grep -Eo '^(CDCRELAY_|PG)[A-Z_]*'); do unset "$name"; done
-export CDCRELAY_DATABASE_URL=%s CDCRELAY_BROKERS=%s
+%s
 export PGHOST=127.0.0.1 PGPORT=%d PGUSER=postgres PGDATABASE=%s
 export %s=%s
 export PATH=%s:%s:"$PATH"
-`, quote(postgres.URL(database)), quote(brokers), postgres.Port, database, socketVariable, quote(socket),
+`, export(settings), postgres.Port, database, socketVariable, quote(socket),
 		quote(filepath.Dir(binary)), quote(filepath.Dir(postgres.Tool("psql"))))
 	return os.WriteFile(path, []byte(script), 0o600)
 }
 
 // answerRequests takes one request at a time, until the listener is closed. A request is one
 // word, and the answer is "ok" or the error.
-func answerRequests(listener net.Listener, broker *stack.Broker) {
+func answerRequests(listener net.Listener, carryOut func(request string) error) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -74,7 +73,7 @@ func answerRequests(listener net.Listener, broker *stack.Broker) {
 		}
 		var request string
 		if _, err = fmt.Fscanln(conn, &request); err == nil {
-			err = carryOut(request, broker)
+			err = carryOut(request)
 		}
 		answer := "ok"
 		if err != nil {
@@ -85,20 +84,20 @@ func answerRequests(listener net.Listener, broker *stack.Broker) {
 	}
 }
 
-func carryOut(request string, broker *stack.Broker) error {
-	switch {
-	case request != "stop-kafka" && request != "start-kafka":
-		return fmt.Errorf("%q is not a command: use stop-kafka or start-kafka", request)
-	case broker == nil:
-		return errors.New("the imitation of Kafka cannot be stopped: install Java 17 or later, and run `make demo` again")
-	case request == "stop-kafka":
-		broker.Kill()
-		fmt.Println("Kafka is stopped. Orders are still being placed.")
-	case !broker.Running():
-		fmt.Println("Starting Kafka...")
-		return broker.Start()
+func (p product) carryOut(request string, b broker) error {
+	switch word := strings.ToLower(p.name); request {
+	case "stop-" + word:
+		if err := b.kill(); err != nil {
+			return err
+		}
+		fmt.Println(p.name, "is stopped. Orders are still being placed.")
+		return nil
+	case "start-" + word:
+		fmt.Printf("Starting %s...\n", p.name)
+		return b.restart()
+	default:
+		return fmt.Errorf("%q is not a command: use stop-%s or start-%[2]s", request, word)
 	}
-	return nil
 }
 
 // ask sends a request to the running demo, and waits until it has been carried out.

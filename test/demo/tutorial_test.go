@@ -64,7 +64,7 @@ func TestTutorial(t *testing.T) {
 }
 
 // startDemo does in dir what `make demo` does. The screen is all that the demo has printed.
-func startDemo(t *testing.T, dir string) (demo *stack.Process, screen func() string) {
+func startDemo(t *testing.T, dir string, flags ...string) (demo *stack.Process, screen func() string) {
 	bin := filepath.Join(dir, "bin")
 	must(t, stack.BuildRelay(filepath.Join(bin, "cdcrelay")))
 	if output, err := exec.Command("go", "build", "-o", bin, ".").CombinedOutput(); err != nil {
@@ -78,7 +78,7 @@ func startDemo(t *testing.T, dir string) (demo *stack.Process, screen func() str
 		must(t, err)
 		return string(text)
 	}
-	cmd := exec.Command(filepath.Join(bin, "demo"))
+	cmd := exec.Command(filepath.Join(bin, "demo"), flags...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	demo, err = stack.StartProcess(cmd)
 	must(t, err)
