@@ -37,13 +37,13 @@ check-deploy:
 
 demo:
 	@scripts/setup.sh go postgres
-	@scripts/setup.sh kafka || true # the demo can do with a stand-in, and says so
+	@scripts/setup.sh $(BROKER) || [ $(BROKER) = kafka ] # the demo can do with a stand-in for Kafka, and says so
 	@echo "Building..."
 	@go build -o bin/ ./cmd/cdcrelay ./test/demo
-	@bin/demo -relay bin/cdcrelay -duration $(DURATION)
+	@bin/demo -relay bin/cdcrelay -broker $(BROKER) -duration $(DURATION)
 
 bench:
-	@scripts/setup.sh go postgres kafka registry
+	@scripts/setup.sh go postgres kafka rabbitmq registry
 	$(MAKE) build
 	go build -o bin/ ./test/bench
 	bin/bench $(value BENCH)

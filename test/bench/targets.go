@@ -88,6 +88,8 @@ func (r results) targets(opts options) []target {
 		{"Exactly-once, one row per transaction: rate against the default mode", 1 / ratio(drainSingle, rate, exactlyOnce), atLeast, 0.8, times},
 		{"Exactly-once, 1,000 rows per transaction: rate against the default mode", 1 / ratio(drainBulk, rate, exactlyOnce), atLeast, 0.8, times},
 		{"Exactly-once: delay p99", of(steady, exactlyOnce, delayP99).high, under, 50, " ms"},
+		{"RabbitMQ, 1,000 keys: rate against a bare publisher with confirms", ratio(rabbitMQManyKeys, rate, barePublisher), atLeast, 0.8, times},
+		{"RabbitMQ, 1,000 keys: peak memory", worst(rabbitMQManyKeys, peakMemory), under, memoryLimit, mebibytes},
 	}
 }
 

@@ -51,7 +51,7 @@ var (
 	}
 
 	// Deleting many topics keeps the broker busy, so they come last.
-	workloads = []*workload{drainSingle, drainBulk, steady, idle, slowLink, replay, tenfold, largeTransaction, manyTopics}
+	workloads = []*workload{drainSingle, drainBulk, steady, idle, slowLink, replay, rabbitMQManyKeys, rabbitMQHotKey, tenfold, largeTransaction, manyTopics}
 )
 
 func oneRowEach(o options) backlog { return backlog{events: o.backlogSize, perTransaction: 1} }
@@ -66,6 +66,9 @@ func draining(shape func(options) backlog) runner {
 func (w *workload) entrants(chosen []*contender) []*contender {
 	if w == replay && slices.Contains(chosen, cdcrelay) {
 		return []*contender{cdcrelay, replayer, archiver, archiveReplayer}
+	}
+	if (w == rabbitMQManyKeys || w == rabbitMQHotKey) && slices.Contains(chosen, cdcrelay) {
+		return []*contender{cdcrelay, barePublisher}
 	}
 	return slices.DeleteFunc(slices.Clone(chosen), func(c *contender) bool {
 		compared := c != exactlyOnce || w == drainSingle || w == drainBulk || w == steady
