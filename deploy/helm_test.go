@@ -104,8 +104,8 @@ func loadSettings(t *testing.T, environ []string) config.Config {
 	flags := pflag.NewFlagSet("cdcrelay", pflag.ContinueOnError)
 	config.AddFlags(flags)
 	loaded, err := config.Load(flags, environ)
-	if err != nil || len(loaded.Brokers) == 0 {
-		t.Fatalf("%q give the brokers %q: %v", environ, loaded.Brokers, err)
+	if err != nil || !loaded.HasBrokers() {
+		t.Fatalf("%q give no destination: %v", environ, err)
 	}
 	return loaded
 }
@@ -193,6 +193,21 @@ func TestChartTakesSettingsAsTheFileDoes(t *testing.T) {
 	}
 }
 
+// withoutKafka takes the example's destination away.
+const withoutKafka = "settings.brokers=null,settings.kafka-sasl=null,settings.kafka-username=null,settings.kafka-password-file=null,"
+
+func TestChartTakesRabbitMQInKafkasPlace(t *testing.T) {
+	for kind, rendered := range render(t, "--set", withoutKafka+`settings.rabbitmq-url=amqps://relay@rabbit-1:5671\,rabbit-2:5671/shop,settings.exchange=events`) {
+		if kind != "Deployment" && kind != "Job" {
+			continue
+		}
+		got := rendered.settings(t)
+		if endpoint, err := got.RabbitMQ.Endpoint(); err != nil || len(endpoint.Hosts) != 2 || got.RequireBrokers() != nil {
+			t.Errorf("the %s has %+v: %v", kind, got.RabbitMQ, err)
+		}
+	}
+}
+
 func TestChartRefusesUnsafeOrIncompleteValues(t *testing.T) {
 	for value, mention := range map[string]string{
 		"retention=":                "choose a retention",
@@ -201,7 +216,10 @@ func TestChartRefusesUnsafeOrIncompleteValues(t *testing.T) {
 		"settings.brokers=":         "settings.brokers",
 		"settings.retention=1d":     "top level",
 		"settings.kafka-password=x": "holds a password",
-		"init.settings.database-url=postgres://owner:x@db/shop": "holds a password",
+		"init.settings.database-url=postgres://owner:x@db/shop":        "holds a password",
+		"settings.rabbitmq-url=amqp://rabbit,settings.exchange=events": "one destination",
+		withoutKafka + "settings.rabbitmq-url-file=/secrets/url":       "settings.exchange",
+		withoutKafka + "settings.rabbitmq-url=amqp://relay:x@rabbit":   "rabbitmq-password-file",
 	} {
 		if out, err := helm(t, "template", "--set", value); err == nil || !strings.Contains(string(out), mention) {
 			t.Errorf("%s: %v\n%.300s", value, err, out)

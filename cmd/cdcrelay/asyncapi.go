@@ -15,9 +15,9 @@ func newAsyncAPICommand(app *app) *cobra.Command {
 		Use:         "asyncapi",
 		Short:       "Print an AsyncAPI 3 document of what the relay publishes",
 		Annotations: showSettings("config", "database-url", "table", "brokers", "topic"),
-		Long: `Print an AsyncAPI 3 document with Kafka bindings, as YAML. Servers and security come from the
+		Long: `Print an AsyncAPI 3 document with Kafka or AMQP bindings, as YAML. Servers and security come from the
 settings. Topics, types and header names come from a sample of the outbox, which never reads a key
-or a payload. Kafka is not contacted, and no password is needed for it. With --value-format registry,
+or a payload. The broker is not contacted, and no password is needed for it. With --value-format registry,
 each payload's schema is the latest version of its subject.
 
 With --no-sample it needs no database, and only the settings and the schemas can change the output.`,
@@ -54,7 +54,10 @@ With --no-sample it needs no database, and only the settings and the schemas can
 				return err
 			}
 		}
-		document := asyncapi.Build(app.config, info, sample, schemas)
+		document, err := asyncapi.Build(app.config, info, sample, schemas)
+		if err != nil {
+			return err
+		}
 		if output.json {
 			return output.print(document, nil)
 		}

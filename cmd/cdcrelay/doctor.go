@@ -21,9 +21,10 @@ type doctorReport struct {
 func newDoctorCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "doctor",
-		Short:       "Check Postgres and Kafka, and say how to mend what is wrong",
+		Short:       "Check Postgres and the broker, and say how to mend what is wrong",
 		Annotations: showSettings("config", "database-url", "slot", "table", "brokers", "topic"),
-		Long: `Check the settings, rights, table, publication and slot in Postgres, and the brokers and topics in Kafka.
+		Long: `Check the settings, rights, table, publication and slot in Postgres, and Kafka's brokers and topics
+or RabbitMQ's nodes and exchange.
 Each finding comes with its fix. Give it the relay's own settings, since it judges by them.
 
 It changes nothing, and works before init. It exits 1 on a failure, and 0 on warnings.`,

@@ -125,6 +125,8 @@ func printRemains(w io.Writer, relay erase.RelayResult, dryRun bool) {
 	if len(standing) > 0 {
 		fmt.Fprintf(w, "\nThe relay %s published these records, which are yours to remove from the broker:\n", relay.Slot)
 		printRecords(w, standing)
+	}
+	if slices.ContainsFunc(standing, func(record erase.Record) bool { return record.Offset != nil }) {
 		fmt.Fprintln(w, "Check a record's id before you remove it: if its topic has been made anew, the offset is another's.")
 	}
 	if len(stale) > 0 {

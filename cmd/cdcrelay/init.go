@@ -80,12 +80,13 @@ fits in a migration's transaction.`,
 			}
 			return err
 		}
-		return output.print(result, func(w io.Writer) { printInit(w, result) })
+		return output.print(result, func(w io.Writer) { printInit(w, result, app.config.Destination().Traits().Setting) })
 	}
 	return cmd
 }
 
-func printInit(w io.Writer, result setup.Result) {
+// printInit reports the result. addressFlag is the one that says where the destination is.
+func printInit(w io.Writer, result setup.Result, addressFlag string) {
 	if result.MigratedFrom > 0 {
 		fmt.Fprintf(w, "Migrated the cdcrelay schema from format %d. Instances of the earlier release stop now, for every relay of this database.\n", result.MigratedFrom)
 	}
@@ -119,8 +120,8 @@ func printInit(w io.Writer, result setup.Result) {
 		fmt.Fprintf(w, "This outbox's rows get deleted, and their events then cannot be replayed. To change that, %s.\n", preflight.ArchiveAdvice)
 	}
 	if result.SlotPending {
-		fmt.Fprintln(w, "Next: cdcrelay run, with the same settings and --brokers. It makes the slot, and publishes the rows written until then.")
+		fmt.Fprintf(w, "Next: cdcrelay run, with the same settings and %s. It makes the slot, and publishes the rows written until then.\n", addressFlag)
 		return
 	}
-	fmt.Fprintln(w, "Next: cdcrelay run, with the same settings and --brokers. Until then the slot holds WAL.")
+	fmt.Fprintf(w, "Next: cdcrelay run, with the same settings and %s. Until then the slot holds WAL.\n", addressFlag)
 }

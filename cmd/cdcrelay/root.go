@@ -50,9 +50,9 @@ func newApp() *app {
 func newRootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:         "cdcrelay",
-		Short:       "Relay a Postgres outbox table to Kafka",
+		Short:       "Relay a Postgres outbox table to Kafka or RabbitMQ",
 		Annotations: showSettings("config"),
-		Long: `cdcrelay publishes the inserts into a Postgres outbox to Kafka, in commit order for each key.
+		Long: `cdcrelay publishes the inserts into a Postgres outbox to Kafka or RabbitMQ, in commit order for each key.
 "cdcrelay help settings" lists the settings, which can be flags, variables or a YAML file.`,
 		Example: `  export CDCRELAY_DATABASE_URL=postgres://relay@localhost/shop
   cdcrelay init && cdcrelay run --brokers localhost:9092`,

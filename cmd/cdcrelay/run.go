@@ -10,9 +10,9 @@ import (
 func newRunCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:         "run",
-		Short:       "Relay outbox inserts to Kafka",
+		Short:       "Relay outbox inserts to Kafka or RabbitMQ",
 		Annotations: showSettings("config", "database-url", "brokers", "table", "slot", "topic", "delivery", "retention", "on-slot-loss", "listen", "log-level"),
-		Long: `Relay outbox inserts to Kafka until stopped.
+		Long: `Relay outbox inserts to Kafka or RabbitMQ until stopped.
 
 Outages of Postgres or the broker are waited out. An event that the broker will not take is parked: see
 "cdcrelay dlq". A second instance on the same slot stands by, and takes over when the first ends.

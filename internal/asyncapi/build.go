@@ -23,7 +23,7 @@ var (
 )
 
 // Build writes the document. The same settings, kinds of event and schemas always give the same one.
-func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Document {
+func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) (Document, error) {
 	info.Title = cmp.Or(info.Title, "Events from "+cfg.Table.String())
 	info.Description = describeDelivery(cfg)
 	document := Document{
@@ -47,7 +47,10 @@ func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) Documen
 			document.addMessage(id, described, slices.Collect(maps.Keys(seen.topics)), cfg.Routing)
 		}
 	}
-	return document
+	if cfg.UsesRabbitMQ() {
+		return document.forRabbitMQ(cfg)
+	}
+	return document, nil
 }
 
 // kindsOf returns the kinds of event to describe, by type: those that were sampled, and those that have a file in --schemas.
@@ -99,7 +102,7 @@ func (d Document) channelFor(topic string, routing route.Settings) channel {
 	}
 	added := channel{
 		Parameters: map[string]parameter{}, Messages: map[string]reference{},
-		Bindings: bindings{kafkaBinding{Version: bindingVersion}},
+		Bindings: bindings{Kafka: kafkaBinding{Version: bindingVersion}},
 	}
 	added.Address = placeholder.ReplaceAllStringFunc(topic, func(braced string) string {
 		source, _ := route.ParseReference(strings.Trim(braced, "{}")) // The settings have been checked.
@@ -123,7 +126,7 @@ func (d Document) channelFor(topic string, routing route.Settings) channel {
 func describeMessage(routing route.Settings, eventType string, seen kind, columnContentType string) message {
 	described := message{
 		Name: eventType, Headers: describeHeaders(routing, eventType, seen.headers),
-		Bindings: bindings{kafkaBinding{Version: bindingVersion}},
+		Bindings: bindings{Kafka: kafkaBinding{Version: bindingVersion}},
 	}
 	switch contentTypes := slices.Collect(maps.Keys(seen.contentTypes)); len(contentTypes) {
 	case 0:

@@ -39,6 +39,7 @@ type reference struct {
 type server struct {
 	Host        string      `json:"host"`
 	Protocol    string      `json:"protocol"`
+	Version     string      `json:"protocolVersion,omitempty"`
 	Description string      `json:"description,omitempty"`
 	Security    []reference `json:"security,omitempty"`
 }
@@ -70,12 +71,15 @@ type parameter struct {
 }
 
 type operation struct {
-	Action  string    `json:"action"`
-	Channel reference `json:"channel"`
+	Action   string    `json:"action"`
+	Channel  reference `json:"channel"`
+	Bindings bindings  `json:"bindings,omitzero"`
 }
 
+// bindings has one of the two.
 type bindings struct {
-	Kafka kafkaBinding `json:"kafka"`
+	Kafka kafkaBinding `json:"kafka,omitzero"`
+	AMQP  amqpBinding  `json:"amqp,omitzero"`
 }
 
 type kafkaBinding struct {

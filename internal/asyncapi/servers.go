@@ -25,14 +25,9 @@ func describeServers(cfg config.Config) (map[string]server, map[string]securityS
 	if cfg.Kafka.TLS {
 		broker.Protocol = "kafka-secure"
 	}
-	for _, id := range slices.Sorted(maps.Keys(schemes)) {
-		broker.Security = append(broker.Security, reference{"#/components/securitySchemes/" + id})
-	}
-	switch {
-	case cfg.Kafka.Mechanism == credentials.MSKIAM:
+	broker.require(schemes)
+	if cfg.Kafka.Mechanism == credentials.MSKIAM {
 		broker.Description = "Clients log in with AWS IAM."
-	case len(schemes) > 1: // AsyncAPI's list means any one of them.
-		broker.Description = "Clients need both the certificate and the login."
 	}
 	servers := map[string]server{}
 	for i, host := range slices.Sorted(slices.Values(cfg.Brokers)) {
@@ -40,6 +35,16 @@ func describeServers(cfg config.Config) (map[string]server, map[string]securityS
 		servers["broker-"+strconv.Itoa(i+1)] = broker
 	}
 	return servers, schemes
+}
+
+// require says that a client needs all of these schemes.
+func (s *server) require(schemes map[string]securityScheme) {
+	for _, id := range slices.Sorted(maps.Keys(schemes)) {
+		s.Security = append(s.Security, reference{"#/components/securitySchemes/" + id})
+	}
+	if len(schemes) > 1 { // AsyncAPI's list means any one of them.
+		s.Description = "Clients need both the certificate and the login."
+	}
 }
 
 func describeSecurity(kafka credentials.Kafka) map[string]securityScheme {

@@ -131,7 +131,7 @@ func (e examination) checkNodes(ctx context.Context) (string, error) {
 }
 
 func (e examination) checkExchange(ctx context.Context) (string, error) {
-	if e.Exchange == DefaultExchange {
+	if e.UsesDefaultExchange() {
 		return "the default exchange routes each event to the queue that is named like its topic", nil
 	}
 	err := e.onChannel(ctx, "", 0, func(ch *amqp.Channel) error {

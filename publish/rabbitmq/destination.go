@@ -50,9 +50,12 @@ func (d Destination) dialer(access publish.Access) *dialer {
 	return &dialer{Destination: d, clusterID: access.ClusterID, log: cmp.Or(access.Log, slog.Default())}
 }
 
+// UsesDefaultExchange reports whether each message goes straight to the queue that is named like its routing key.
+func (d Destination) UsesDefaultExchange() bool { return d.Exchange == DefaultExchange }
+
 // exchangeName is the exchange as the protocol names it.
 func (d Destination) exchangeName() string {
-	if d.Exchange == DefaultExchange {
+	if d.UsesDefaultExchange() {
 		return ""
 	}
 	return d.Exchange

@@ -51,7 +51,7 @@ func (d Destination) faultOf(closure *amqp.Error, endpoint Endpoint, routingKey 
 // unroutable is the fault of a routing key whose messages RabbitMQ returns.
 func (d Destination) unroutable(routingKey string) *event.Fault {
 	detail := fmt.Sprintf("the exchange %q routes %s to no queue; bind one to it with that routing key, or correct --topic", d.Exchange, routingKey)
-	if d.Exchange == DefaultExchange {
+	if d.UsesDefaultExchange() {
 		detail = fmt.Sprintf("no queue is named %s; declare it, or correct --topic", routingKey)
 	}
 	return &event.Fault{Cause: event.TopicMissing, Detail: detail}

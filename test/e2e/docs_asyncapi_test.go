@@ -96,11 +96,20 @@ func TestAsyncAPIDocumentsAreValidStableAndHoldNoData(t *testing.T) {
 	if kept, err := os.ReadFile("../../examples/licence/asyncapi.yaml"); err != nil || string(kept) != documents["licence"] {
 		t.Errorf("examples/licence/asyncapi.yaml is not what its README's command prints (%v)", err)
 	}
+	toRabbitMQ := func(flags ...string) string { return describe(append(flags, "--brokers", "")...) }
+	documents["rabbitmq"] = toRabbitMQ("--schemas", schemas, "--exchange", "events",
+		"--rabbitmq-url", "amqps://private:private@127.0.0.1:1,127.0.0.1:2/shop", "--rabbitmq-cert-file", "private.pem")
+	documents["queue"] = toRabbitMQ("--no-sample", "--topic", "one", "--exchange", "amq.default")
+	for _, part := range []string{"protocol: amqps", "name: events", "vhost: shop", "messageType: Paid", "deliveryMode: 2", "type: X509"} {
+		if !strings.Contains(documents["rabbitmq"], part) {
+			t.Errorf("the document for RabbitMQ lacks %q", part)
+		}
+	}
 	documents["spoilt"] = strings.Replace(documents["empty"], "action: send", "action: shout", 1)
 
 	sampled := []string{"shop.order App\\Événement: #1", "shop.order Paid", "shop.refund Paid", "shop.{aggregatetype} Rare"}
 	want := map[string][]string{
-		"empty": {"shop.{aggregatetype} ?"}, "sampled": sampled, "json": sampled,
+		"empty": {"shop.{aggregatetype} ?"}, "sampled": sampled, "json": sampled, "rabbitmq": sampled,
 		"unsampled": {"shop.{aggregatetype} Paid", "shop.{aggregatetype} Rare"},
 		"converted": {"order.v1 App\\Événement: #1", "order.v1 Paid", "refund.v1 Paid", "unknown Rare"},
 		"by-key":    {"k.{aggregateid}.{Tenant_Id_d8eba846} ?"},

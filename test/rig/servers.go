@@ -70,6 +70,7 @@ func RunWithServers(m *testing.M) int {
 		defer shared.kafka.Close()
 	}
 	defer closeSharedRegistry()
+	defer closeSharedRabbitMQ()
 	if err := errors.Join(postgresErr, kafkaErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1

@@ -27,6 +27,8 @@ type RabbitMQOptions struct {
 // RabbitMQ is a cluster. Its user guest, with the password guest, may do anything.
 type RabbitMQ struct {
 	Nodes []*RabbitMQNode
+	// Authority is that of the options.
+	Authority *Identity
 
 	prefix, dir string
 	removeDir   func()
@@ -48,7 +50,7 @@ type RabbitMQNode struct {
 // StartRabbitMQ starts a cluster, and waits until every node takes connections.
 func StartRabbitMQ(options RabbitMQOptions) (_ *RabbitMQ, err error) {
 	cache := cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(os.Getenv("HOME"), ".cache"))
-	r := &RabbitMQ{prefix: filepath.Join(cache, "cdcrelay", "rabbitmq"), config: Settings{}}
+	r := &RabbitMQ{Authority: options.Authority, prefix: filepath.Join(cache, "cdcrelay", "rabbitmq"), config: Settings{}}
 	if _, err := os.Stat(filepath.Join(r.prefix, "installed")); err != nil {
 		return nil, fmt.Errorf("RabbitMQ is missing; run scripts/setup.sh rabbitmq: %w", err)
 	}

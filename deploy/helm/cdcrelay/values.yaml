@@ -6,12 +6,16 @@ imagePullSecrets: []
 # With none, rows are never deleted and the outbox grows for ever.
 retention: ""
 
-# Any of the relay's other settings, by its flag's name. brokers and the database are required.
+# Any of the relay's other settings, by its flag's name. The database is required, and so is either
+# brokers, or rabbitmq-url and exchange.
 settings:
   on-slot-loss: recover
   # database-url: postgres://relay@db/shop?sslmode=verify-full&sslrootcert=/run/secrets/postgres-ca/ca.crt
   # database-password-file: /run/secrets/shop-relay/password
   # brokers: [kafka-1:9093, kafka-2:9093]
+  # rabbitmq-url: amqps://relay@rabbit-1,rabbit-2,rabbit-3/shop
+  # rabbitmq-password-file: /run/secrets/rabbitmq-relay/password
+  # exchange: events
 
 # The names of existing Secrets. Each key becomes the file /run/secrets/SECRET/KEY.
 # It is also at /secrets/KEY, but there one Secret hides another that has the same key.

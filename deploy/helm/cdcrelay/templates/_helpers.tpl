@@ -32,10 +32,19 @@ Later maps in .settings win.
 {{- if or (get $given "kafka-password") (regexMatch "://[^/@]*:[^/@]+@|password *=" (get $given "database-url")) -}}
   {{- fail "settings holds a password, which anyone who can list pods would see: put it in one of secrets, and name it in kafka-password-file, database-password-file or database-url-file" -}}
 {{- end -}}
+{{- if regexMatch "://[^:@]*:.+@" (get $given "rabbitmq-url") -}}
+  {{- fail "settings.rabbitmq-url holds a password, which anyone who can list pods would see: put it in one of secrets, and name it in rabbitmq-password-file or rabbitmq-url-file" -}}
+{{- end -}}
 {{- if not (or (get $given "database-url") (get $given "database-url-file")) -}}
   {{- fail "set settings.database-url, or settings.database-url-file" -}}
 {{- end -}}
-{{- $_ := required "set settings.brokers" (get $given "brokers") -}}
+{{- if not (or (get $given "rabbitmq-url") (get $given "rabbitmq-url-file")) -}}
+  {{- $_ := required "set settings.brokers, or settings.rabbitmq-url and settings.exchange" (get $given "brokers") -}}
+{{- else if get $given "brokers" -}}
+  {{- fail "settings has both brokers and RabbitMQ's URL, and a relay has one destination: remove one of the two" -}}
+{{- else -}}
+  {{- $_ := required "set settings.exchange, the RabbitMQ exchange to publish to" (get $given "exchange") -}}
+{{- end -}}
 {{- $_ := set $given "retention" (required "choose a retention: the age at which published rows are deleted, such as 7d, or none to keep them for ever" .values.retention) -}}
 {{- range $name, $value := $given }}
 - name: CDCRELAY_{{ $name | upper | replace "-" "_" }}
