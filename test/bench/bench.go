@@ -28,6 +28,7 @@ type bench struct {
 	options
 	postgres  *stack.Postgres
 	kafka     *stack.Kafka
+	registry  *stack.Registry // nil until a contender needs it
 	admin     *kadm.Client
 	workers   map[string]*stack.Connect // by contender; paused unless it runs
 	databases int                       // made so far
@@ -136,6 +137,9 @@ func (b *bench) close() {
 	}
 	if b.admin != nil {
 		b.admin.Close()
+	}
+	if b.registry != nil {
+		b.registry.Close()
 	}
 	if b.kafka != nil {
 		b.kafka.Close()

@@ -29,6 +29,8 @@ type contender struct {
 	// start begins publishing. References have read instead, which returns at the backlog's end.
 	start func(ctx context.Context, o *outbox, slot string) (*running, error)
 	read  func(ctx context.Context, o *outbox, slot string) (figures, error)
+	// numberIn is nil unless the contender sends something other than the payload's JSON.
+	numberIn numberReader
 }
 
 // running is a contender at work.

@@ -88,6 +88,7 @@ func (o *outbox) drainOnce(ctx context.Context, c *contender, round int) (result
 	if err != nil {
 		return nil, err
 	}
+	o.numberIn = c.numberIn
 	first := checkpoint{ends: base}
 	if first.meters, err = o.readMeters(ctx, 0); err != nil {
 		return nil, err

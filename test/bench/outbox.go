@@ -41,6 +41,8 @@ type outbox struct {
 	pool       *pgxpool.Pool
 	topicNames []string
 	brokers    string // as contenders reach them
+	// numberIn is that of the contender that drains the outbox now.
+	numberIn numberReader
 	// The WAL after the last row, and after its commit.
 	lastRowLSN, endLSN string
 }

@@ -31,18 +31,29 @@ func (o offsets) total() (sum int) {
 
 // tally ticks off events by the number in their payload, so that a duplicate cannot hide a loss.
 type tally struct {
-	seen    []bool
-	missing int
+	seen     []bool
+	missing  int
+	numberIn numberReader
 }
 
-func newTally(events int) *tally { return &tally{seen: make([]bool, events), missing: events} }
+// numberReader returns the number of the event that a record's value holds. It returns false for a damaged value.
+type numberReader func(value []byte) (int, bool)
+
+func numberInJSON(payload []byte) (int, bool) {
+	rest, found := bytes.CutPrefix(payload, []byte(`{"n": `))
+	digits, _, _ := bytes.Cut(rest, []byte(","))
+	number, err := strconv.Atoi(string(digits))
+	return number, found && err == nil && len(payload) == payloadSize
+}
+
+func newTally(events int) *tally {
+	return &tally{seen: make([]bool, events), missing: events, numberIn: numberInJSON}
+}
 
 // add returns the event's number, and whether this is its first copy.
 func (t *tally) add(payload []byte) (number int, first bool, err error) {
-	rest, found := bytes.CutPrefix(payload, []byte(`{"n": `))
-	digits, _, _ := bytes.Cut(rest, []byte(","))
-	number, err = strconv.Atoi(string(digits))
-	if !found || err != nil || number < 0 || number >= len(t.seen) || len(payload) != payloadSize {
+	number, intact := t.numberIn(payload)
+	if !intact || number < 0 || number >= len(t.seen) {
 		return 0, false, fmt.Errorf("Kafka holds %d bytes that nobody wrote: %.40q", len(payload), payload)
 	}
 	if first = !t.seen[number]; first {
@@ -80,6 +91,9 @@ func (o *outbox) consume(ctx context.Context, from offsets, events int, each fun
 	}
 	defer client.Close()
 	count := newTally(events)
+	if o.numberIn != nil {
+		count.numberIn = o.numberIn
+	}
 	for deadline := time.Now().Add(patience); count.missing > 0; {
 		waiting, cancel := context.WithDeadline(ctx, deadline)
 		fetches := client.PollFetches(waiting)

@@ -85,6 +85,8 @@ func (r results) targets(opts options) []target {
 		{"Archive: rate against a drain without it", 1 / ratio(replay, rate, archiver), atLeast, 0.8, times},
 		{"Archive: peak memory", of(replay, archiver, peakMemory).high, atMost, memoryLimit, mebibytes},
 		{"Archive: rate of a replay against one from the outbox", of(replay, archiveReplayer, rate).median / of(replay, replayer, rate).median, atLeast, 2, times},
+		{"Avro: rate against raw JSON", 1 / ratio(encoded, rate, avroEncoder), atLeast, 0.6, times},
+		{"Avro: peak memory", of(encoded, avroEncoder, peakMemory).high, under, memoryLimit, mebibytes},
 		{"Exactly-once, one row per transaction: rate against the default mode", 1 / ratio(drainSingle, rate, exactlyOnce), atLeast, 0.8, times},
 		{"Exactly-once, 1,000 rows per transaction: rate against the default mode", 1 / ratio(drainBulk, rate, exactlyOnce), atLeast, 0.8, times},
 		{"Exactly-once: delay p99", of(steady, exactlyOnce, delayP99).high, under, 50, " ms"},

@@ -35,6 +35,7 @@ var (
 		run: draining(func(o options) backlog { return backlog{events: o.backlogSize, perTransaction: 1, partitions: 1} }),
 	}
 	replay  = &workload{name: "replay", title: "Drain, then replay the same events, without and with an archive", kinds: relays, run: draining(oneRowEach)}
+	encoded = &workload{name: "registry", title: "Drain through a schema registry, one row per transaction", kinds: relays, run: draining(oneRowEach)}
 	tenfold = &workload{
 		name: "tenfold", title: "Drain ten times the backlog, one row per transaction", kinds: relays,
 		run: draining(func(o options) backlog { return backlog{events: 10 * o.backlogSize, perTransaction: 1} }),
@@ -51,7 +52,7 @@ var (
 	}
 
 	// Deleting many topics keeps the broker busy, so they come last.
-	workloads = []*workload{drainSingle, drainBulk, steady, idle, slowLink, replay, rabbitMQManyKeys, rabbitMQHotKey, tenfold, largeTransaction, manyTopics}
+	workloads = []*workload{drainSingle, drainBulk, steady, idle, slowLink, replay, encoded, rabbitMQManyKeys, rabbitMQHotKey, tenfold, largeTransaction, manyTopics}
 )
 
 func oneRowEach(o options) backlog { return backlog{events: o.backlogSize, perTransaction: 1} }
@@ -69,6 +70,9 @@ func (w *workload) entrants(chosen []*contender) []*contender {
 	}
 	if (w == rabbitMQManyKeys || w == rabbitMQHotKey) && slices.Contains(chosen, cdcrelay) {
 		return []*contender{cdcrelay, barePublisher}
+	}
+	if w == encoded && slices.Contains(chosen, cdcrelay) {
+		return []*contender{cdcrelay, avroEncoder, protobufEncoder, jsonSchemaEncoder}
 	}
 	return slices.DeleteFunc(slices.Clone(chosen), func(c *contender) bool {
 		compared := c != exactlyOnce || w == drainSingle || w == drainBulk || w == steady
