@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"cdcrelay/internal/problem"
@@ -30,10 +31,14 @@ const (
 
 var (
 	quotedColumnAndRest = regexp.MustCompile(`(?s)^(` + doubleQuoted + `)\s*(->.*)$`)
-	firstStepAndRest    = regexp.MustCompile(`(?s)^(->>?)\s*(` + doubleQuoted + `|` + singleQuoted + `|` + unquoted + `)\s*(->.*)?$`)
 	unclosedQuote       = regexp.MustCompile(`^->>?\s*(?:"(?:[^"]|"")*|'(?:[^']|'')*)$`)
-	unquotedName        = regexp.MustCompile(`^` + unquoted + `$`)
 	integer             = regexp.MustCompile(`^-?[0-9]+$`)
+
+	// These two are compiled on first use, because their Unicode classes take much memory.
+	firstStepAndRest = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?s)^(->>?)\s*(` + doubleQuoted + `|` + singleQuoted + `|` + unquoted + `)\s*(->.*)?$`)
+	})
+	unquotedName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^` + unquoted + `$`) })
 )
 
 // ParseReference reads COLUMN, COLUMN->>MEMBER or COLUMN->A->>B. Within a column's double quotes, an arrow is part of its name.
@@ -81,7 +86,7 @@ func parsePath(operators string) (path Path, err error) {
 		return nil, errors.New("the member is not UTF-8 text")
 	}
 	for operators != "" {
-		parts := firstStepAndRest.FindStringSubmatch(operators)
+		parts := firstStepAndRest().FindStringSubmatch(operators)
 		if parts == nil && unclosedQuote.MatchString(operators) {
 			return nil, errors.New("a member's quote is not closed; even within quotes, a comma ends an entry of a list, and a brace a placeholder")
 		}
@@ -118,7 +123,7 @@ func (p Path) member() Member {
 		switch {
 		case step.inArray:
 			text.WriteString(strconv.Itoa(step.index))
-		case unquotedName.MatchString(step.name) && !integer.MatchString(step.name):
+		case unquotedName().MatchString(step.name) && !integer.MatchString(step.name):
 			text.WriteString(step.name)
 		default:
 			text.WriteString(sqltext.Identifier(step.name))

@@ -137,7 +137,7 @@ func readAll(content []byte, kind string) ([]found, error) {
 func checkNames(options Options, content []byte) error {
 	var flawed []string
 	for name := range options {
-		if strayCharacter.MatchString(name) && !quarkusQuoted.MatchString(name) && plausibleName.MatchString(strayCharacter.ReplaceAllString(name, "")) {
+		if strayCharacter.MatchString(name) && !quarkusQuoted.MatchString(name) && plausibleName().MatchString(strayCharacter.ReplaceAllString(name, "")) {
 			flawed = append(flawed, name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // source is a connector's or a worker's options, and what has become of each.
@@ -121,7 +122,10 @@ func (s scope) refuseRest(patterns, reason string) {
 }
 
 // plausibleName keeps a stray line, which may be a password, from being repeated as an option's name.
-var plausibleName = regexp.MustCompile(`^(%?[\w-]{1,60}(\.[\w-]{1,60}){1,15}|name|transforms|predicates|converters|listeners)$`)
+// It is compiled on first use, because its counted repeats take much memory.
+var plausibleName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(%?[\w-]{1,60}(\.[\w-]{1,60}){1,15}|name|transforms|predicates|converters|listeners)$`)
+})
 
 func (s *source) spell(name string) string {
 	// A password with a dot, on a line of its own, reads as an option that has no value and that nothing knows.
@@ -130,7 +134,7 @@ func (s *source) spell(name string) string {
 	if start, _, salted := strings.Cut(name, ".with.salt."); salted {
 		name = start + ".with.salt" // The rest is the secret of a hash.
 	}
-	if stray || !plausibleName.MatchString(name) && !quarkusQuoted.MatchString(name) {
+	if stray || !plausibleName().MatchString(name) && !quarkusQuoted.MatchString(name) {
 		name = fmt.Sprintf("(a name of %d characters)", len([]rune(name)))
 	}
 	return s.label + name

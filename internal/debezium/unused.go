@@ -77,7 +77,7 @@ func (t *translation) ignoreTheRest() {
 		c.ignoreRest(group.patterns, group.reason)
 	}
 	for _, name := range c.unhandled("*") {
-		if !c.has(name) && !plausibleName.MatchString(name) {
+		if !c.has(name) && !plausibleName().MatchString(name) {
 			c.refuse(name, "it is a word with no value, such as the rest of a broken line; join the line or remove it")
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -27,7 +28,12 @@ const (
 //go:embed pages assets
 var files embed.FS
 
-var pages = template.Must(template.New("").Funcs(template.FuncMap{
+// pages are parsed on first use, so that a relay does not pay for them in memory.
+var pages = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(pageFuncs).ParseFS(files, "pages/*.html"))
+})
+
+var pageFuncs = template.FuncMap{
 	"cell":              func(text string) string { return shown(text, cellLength) },
 	"sentence":          func(text string) string { return shown(text, sentenceLength) },
 	"spans":             func(text string) []string { return strings.Split(shown(text, sentenceLength), "`") },
@@ -46,7 +52,7 @@ var pages = template.Must(template.New("").Funcs(template.FuncMap{
 	"seconds":           display.FormatSeconds,
 	"ago":               humanize.Time,
 	"moment":            func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05 UTC") },
-}).ParseFS(files, "pages/*.html"))
+}
 
 // frame is what the layout shows around a page.
 type frame struct {
@@ -71,7 +77,7 @@ func (c *console) render(w http.ResponseWriter, status int, name, title string, 
 // send draws the page into a buffer first, so that a failure never leaves half of one.
 func (f frame) send(w http.ResponseWriter, status int, log *slog.Logger) {
 	var page bytes.Buffer
-	if err := pages.ExecuteTemplate(&page, f.Page+".html", f); err != nil {
+	if err := pages().ExecuteTemplate(&page, f.Page+".html", f); err != nil {
 		log.Error("a page cannot be drawn", "page", f.Page, "error", err.Error())
 		http.Error(w, "This page cannot be drawn. See the console's log.", http.StatusInternalServerError)
 		return
