@@ -19,7 +19,7 @@ var recordSettings = []setting{
 		func(c *Config) *string { return &c.Routing.TraceColumn }),
 	format("key-format", "the key's `format`: raw, string, json, json-schema, binary-or-json or binary-or-json-schema",
 		func(c *Config) *route.Format { return &c.Routing.KeyFormat }, binaryFormats...),
-	format("value-format", "the value's `format`, as for --key-format, or registry",
+	format("value-format", "the value's `format`, as for --key-format, or registry for Avro, Protobuf and JSON Schema",
 		func(c *Config) *route.Format { return &c.Routing.ValueFormat }, append(binaryFormats, string(route.Registry))...),
 	format("header-format", "the `format` of the id header and of each --header: raw, string, json or json-schema",
 		func(c *Config) *route.Format { return &c.Routing.HeaderFormat }),
