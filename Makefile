@@ -11,6 +11,8 @@ FAULTS ?= 100
 DELIVERY ?=
 # The destination of the demo and the fault test: kafka or rabbitmq.
 BROKER ?= kafka
+# For chaos: one, or several that share their ids, and that come and go.
+TABLES ?= one
 # Flags for the benchmark; -help lists them.
 BENCH ?=
 # What `make dist` builds, and the version that it stamps.
@@ -65,7 +67,7 @@ test-versions:
 # Without a package argument, go test prints as the run goes.
 chaos:
 	@scripts/setup.sh go postgres $(BROKER)
-	cd test/chaos && go test -tags servers -timeout 0 -run PromisesHold -broker $(BROKER) -seed $(SEED) -faults $(FAULTS) -delivery '$(DELIVERY)'
+	cd test/chaos && go test -tags servers -timeout 0 -run PromisesHold -broker $(BROKER) -tables $(TABLES) -seed $(SEED) -faults $(FAULTS) -delivery '$(DELIVERY)'
 
 lint:
 	go vet -tags $(ALL_TAGS) $(PACKAGES)

@@ -56,7 +56,7 @@ type Decoder struct {
 	transaction   uint32
 }
 
-// New returns a decoder for inserts into the tables with these OIDs. Its positions carry epoch.
+// New returns a decoder for all inserts into the tables with these OIDs, and those of Want. Its positions carry epoch.
 func New(epoch uint32, tables ...uint32) *Decoder {
 	return &Decoder{relations: newRelations(tables), next: event.Position{Epoch: epoch}}
 }
@@ -173,15 +173,24 @@ func (d *Decoder) insert(body *reader, owned bool) (Result, error) {
 	if err := d.relations.ancestors.changed(table); err != nil {
 		return Result{}, err
 	}
-	layout, wanted := d.relations.layouts[table]
+	known := d.relations.tables[table]
 	switch {
-	case !wanted:
+	case known == nil:
 		return Result{}, nil
 	case !d.inTransaction:
 		return Result{}, errors.New("no transaction has begun")
-	case layout == nil:
-		return Result{}, fmt.Errorf("table %d %w", table, ErrUndescribed)
 	}
+	label, isEvent, err := d.relations.labelAt(table, known, d.next)
+	switch {
+	case !isEvent:
+		return Result{}, err
+	case known.layout == nil:
+		return Result{}, fmt.Errorf("table %d %w", table, ErrUndescribed)
+	case known.layout.Label != label:
+		labelled := *known.layout
+		labelled.Label, known.layout = label, &labelled
+	}
+	layout := known.layout
 	values, err := readValues(body, len(layout.Columns), owned)
 	if err != nil {
 		return Result{}, err

@@ -1,15 +1,19 @@
 package decode
 
 import (
+	"cmp"
+
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/sqltext"
 )
 
 // relations is what the stream has said about the outbox's columns.
 type relations struct {
-	// layouts has a key for each outbox table. Its value is nil until the stream describes the table.
-	layouts map[uint32]*event.Layout
+	// tables has the outbox tables by OID, and the others that the joiner takes for outboxes by their names.
+	tables map[uint32]*outboxTable
+	joiner Joiner
 	// baseTypes maps domains to built-in types. Postgres describes a table's types just before the
 	// table, every time, so they are kept only until then.
 	baseTypes map[uint32]uint32
@@ -22,11 +26,11 @@ type relations struct {
 }
 
 func newRelations(tables []uint32) relations {
-	layouts := make(map[uint32]*event.Layout, len(tables))
-	for _, table := range tables {
-		layouts[table] = nil
+	r := relations{tables: map[uint32]*outboxTable{}, baseTypes: map[uint32]uint32{}, builtIn: pgtype.NewMap()}
+	for _, oid := range tables {
+		r.want(Table{OID: oid})
 	}
-	return relations{layouts: layouts, baseTypes: map[uint32]uint32{}, builtIn: pgtype.NewMap()}
+	return r
 }
 
 // readType notes a domain. Its message has the domain's OID, but the schema and name of its base type.
@@ -48,13 +52,16 @@ func (r *relations) readRelation(body *reader) error {
 	if body.short {
 		return errDamaged
 	}
-	known, wanted := r.layouts[table]
+	known := r.tables[table]
+	wanted := known != nil && len(known.periods) > 0
 	r.ancestors.described(table, wanted)
-	if !wanted {
+	if known == nil && r.joiner == nil {
 		return nil
 	}
-	body.name()  // Schema.
-	body.name()  // Table.
+	name := sqltext.TableName{Schema: cmp.Or(body.name(), "pg_catalog"), Name: body.name()}
+	if known == nil && !r.joiner.MayMatch(name) {
+		return nil
+	}
 	body.take(1) // Replica identity.
 	const smallestColumn = 10
 	count := int(body.uint16())
@@ -76,11 +83,21 @@ func (r *relations) readRelation(body *reader) error {
 	if !body.complete() {
 		return errDamaged
 	}
-	r.descriptions++
-	// A vacuum is enough to have the table described again. An unchanged layout keeps its address, which routers cache by.
-	if layout := (&event.Layout{Columns: columns, Table: table, Modifiers: modifiers}); known == nil || !known.Equal(layout) {
-		r.layouts[table] = layout
+	if known == nil {
+		known = new(outboxTable)
+		r.tables[table] = known
 	}
-	r.latest = r.layouts[table]
+	layout := &event.Layout{Columns: columns, Table: table, Modifiers: modifiers}
+	if wanted {
+		layout.Label = known.periods[len(known.periods)-1].Label
+	}
+	// A vacuum is enough to have the table described again. An unchanged layout keeps its address, which routers cache by.
+	if known.name = name; known.layout == nil || !known.layout.Equal(layout) {
+		known.layout = layout
+	}
+	if wanted {
+		r.descriptions++
+		r.latest = known.layout
+	}
 	return nil
 }

@@ -20,6 +20,8 @@ type Layout struct {
 	// Table is the OID of the table that the row was inserted into, with the columns that it had then.
 	// It is 0 for a row that has just been read from the outbox, whose columns have today's names.
 	Table uint32
+	// Label is that of the row's table.
+	Label Label
 	// Modifiers has each column's type modifier, such as a numeric's scale. It is nil if they are not known.
 	Modifiers []int32
 }
@@ -40,7 +42,7 @@ func (l *Layout) Modifier(index int) int32 {
 
 // Equal reports whether rows of both layouts are read alike.
 func (l *Layout) Equal(other *Layout) bool {
-	return l.Table == other.Table && slices.Equal(l.Columns, other.Columns) && slices.Equal(l.Modifiers, other.Modifiers)
+	return l.Table == other.Table && l.Label == other.Label && slices.Equal(l.Columns, other.Columns) && slices.Equal(l.Modifiers, other.Modifiers)
 }
 
 // Event is one row inserted into the outbox.

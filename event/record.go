@@ -18,7 +18,7 @@ type Header struct {
 // Record is an event as Kafka will get it. It may share bytes with its event, and with other records.
 type Record struct {
 	Event
-	// ID is the row's id as Postgres prints it. It is empty only in a record with the fault NoID.
+	// ID is the row's id as Postgres prints it, after its table's Label if that has one. It is empty only in a record with the fault NoID.
 	ID    string
 	Topic string
 	// Key and Value are nil for Kafka's null, which differs from empty.

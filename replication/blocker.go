@@ -79,9 +79,12 @@ func ExclusiveLocker(ctx context.Context, db Querier, tablesSQL string, args ...
 	return first, nil
 }
 
-// ExclusiveLockerOf is ExclusiveLocker for a table with its partitions. It takes no lock on them.
-func ExclusiveLockerOf(ctx context.Context, db Querier, table sqltext.TableName) (Blocker, error) {
-	return ExclusiveLocker(ctx, db, FamilySQL(sqltext.FindTableSQL), table.String())
+// ExclusiveLockerOf is ExclusiveLocker for tables with their partitions. It takes no lock on them.
+func ExclusiveLockerOf(ctx context.Context, db Querier, tables sqltext.TableSet) (Blocker, error) {
+	if table, single := tables.Single(); single {
+		return ExclusiveLocker(ctx, db, FamilySQL(sqltext.FindTableSQL), table.String())
+	}
+	return ExclusiveLocker(ctx, db, "SELECT oid FROM ("+familiesSQL(MatchingSQL(tables))+") family")
 }
 
 func scanBlocker(row pgx.Row) (blocker Blocker, err error) {

@@ -113,12 +113,6 @@ func (t *Table) Rights(ctx context.Context, db Querier) (r Rights, err error) {
 	return r, err
 }
 
-// HasRows reports whether the table has any row.
-func (t *Table) HasRows(ctx context.Context, db Querier) (found bool, err error) {
-	err = db.QueryRow(ctx, fmt.Sprintf("SELECT EXISTS (SELECT FROM %s)", t.Name)).Scan(&found)
-	return found, err
-}
-
 // TableUsage is the size of a table with all its partitions, and what the statistics say of them.
 type TableUsage struct {
 	// DiskBytes includes the indexes. The pages are those of the rows alone.

@@ -31,7 +31,7 @@ func InspectGenerated(ctx context.Context, db Querier, publication string, table
 		g.PublishSQL = fmt.Sprintf("ALTER PUBLICATION %s SET (publish_generated_columns = stored);", sqltext.Identifier(publication))
 	}
 	if !exists {
-		g.PublishSQL = CreatePublicationSQL(publication, table.Name) + " " + g.PublishSQL
+		g.PublishSQL = CreatePublicationSQL(publication, nil, table.Name) + " " + g.PublishSQL
 	}
 	return g, nil
 }

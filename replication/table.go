@@ -1,10 +1,7 @@
 package replication
 
 import (
-	"context"
 	"fmt"
-
-	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
@@ -43,8 +40,8 @@ func FamilyMarksSQL(table string) string {
 type Relation struct {
 	OID  uint32
 	Name sqltext.TableName
-	// Parent is the table that it is a partition of or inherits from, or 0.
-	Parent uint32
+	// Parent is the table that it is a partition of or inherits from, or 0. Root is the outbox that it belongs to.
+	Parent, Root uint32
 	// Attachment changes when a partition is detached and attached again, and Storage when a table is rewritten or truncated.
 	Attachment, Storage string
 	// Detaching is set while a DETACH PARTITION CONCURRENTLY of it has begun and not finished.
@@ -70,6 +67,8 @@ type Table struct {
 	Columns []Column
 	// Children are all the tables beneath it, in the order of their OIDs.
 	Children []Relation
+	// Readable is set if the session's role may select from it.
+	Readable bool
 }
 
 // baseTypeSQL is a FROM item that computes Column.BaseType and Column.Equals from pg_attribute. It takes the
@@ -85,38 +84,6 @@ const baseTypeSQL = `LATERAL (
 		JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
 		JOIN pg_operator op ON op.oid = amopopr WHERE opcdefault AND opcintype = chain.oid), 'OPERATOR(pg_catalog.=)')
 	FROM chain WHERE base = 0) base (base_type, equals)`
-
-// InspectTable reads a table's columns and partitions from the catalog. It returns nil if there is no such table.
-func InspectTable(ctx context.Context, db Querier, name sqltext.TableName) (*Table, error) {
-	rows, _ := db.Query(ctx, `
-		WITH root (oid) AS MATERIALIZED (SELECT `+sqltext.FindTableSQL+`::oid)
-		SELECT c.oid, nspname, relname, relkind, relpersistence, relispartition, `+RelationMarksSQL+`,
-		       coalesce(inhparent, 0), coalesce(inhdetachpending, false)
-		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_inherits ON inhrelid = c.oid AND inhseqno = 1
-		WHERE c.oid IN (`+FamilySQL("TABLE root")+`)
-		ORDER BY c.oid = (TABLE root) DESC, c.oid`, name.String())
-	family, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r Relation, err error) {
-		err = row.Scan(&r.OID, &r.Name.Schema, &r.Name.Name, &r.kind, &r.persistence, &r.isPartition, &r.Attachment, &r.Storage, &r.Parent, &r.Detaching)
-		return r, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("looking up the table %s: %w", name, err)
-	}
-	if len(family) == 0 {
-		return nil, nil
-	}
-
-	table := &Table{Relation: family[0], Children: family[1:]}
-	rows, _ = db.Query(ctx, `
-		SELECT attname, format_type(atttypid, -1), coalesce(nullif(typbasetype, 0), atttypid) IN (20, 21, 23), attgenerated <> '',
-		       base_type, equals, attnum
-		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, `+baseTypeSQL+`
-		WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table.OID)
-	if table.Columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Column]); err != nil {
-		return nil, fmt.Errorf("reading the columns of %s: %w", table.Name, err)
-	}
-	return table, nil
-}
 
 // Column returns the column with this name, or nil.
 func (t *Table) Column(name string) *Column {

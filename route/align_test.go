@@ -68,7 +68,7 @@ func (m *modelTable) insert(values map[string]string) event.Event {
 func (m *modelTable) router(t *testing.T, settings Settings) *Router {
 	m.observe(Settings{})
 	router := newRouter(t, settings)
-	router.Follow(m.history)
+	router.SetTables(false, Table{History: m.history})
 	return router
 }
 

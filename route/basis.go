@@ -1,18 +1,23 @@
 package route
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"hash/crc32"
 	"slices"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/sqltext"
 )
 
 // basisOf sums up all that decides a record besides the row's values: the settings, and which of the
-// columns that they use exist in this layout, with their types.
-func basisOf(settings Settings, columns *binding) event.Basis {
+// columns that they use exist in this layout, with their types. The table's name counts if the record has it.
+func basisOf(settings Settings, columns *binding, table sqltext.TableName) event.Basis {
 	text, _ := json.Marshal(settings) // Strings and booleans always marshal.
+	if columns.tableName != nil || bytes.Contains(text, []byte(schemaPlaceholder)) || bytes.Contains(text, []byte(tablePlaceholder)) {
+		text = append(text, table.String()...)
+	}
 	used := []field{
 		columns.id.field, columns.key.field, columns.payload.field, columns.eventType,
 		columns.headers, columns.partition, columns.timestamp, columns.trace,

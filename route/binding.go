@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -15,10 +16,18 @@ import (
 type binding struct {
 	id, key, payload                                formatted
 	eventType, headers, partition, timestamp, trace field
+
 	// topic, envelopeName and subject have the index of each template part's column.
 	topic, envelopeName, subject []int
 	contentType                  []byte
 	columnHeaders, envelope      []placed
+	// These templates have the table's name filled in.
+	topicTemplate, envelopeNameTemplate, subjectTemplate []templatePart
+	// source is the table's ce_source. tableName is nil unless the relay has several tables.
+	source, tableName []byte
+	// placements name the headers that a row's own cannot shadow.
+	placements []Placement
+
 	// members are read before anything else, and the fields above may refer to them.
 	members members
 	// hasExtras is false under the usual settings, which give addExtras nothing to do.
@@ -130,6 +139,14 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 		hasExtras:     len(s.Headers) > 0 || s.HeaderFormat != Raw || s.PartitionColumn+s.TimestampColumn+s.TraceColumn != "",
 	}
 	columns.members = read
+	columns.topicTemplate, columns.envelopeNameTemplate = withTableName(r.template, r.table.Name), withTableName(r.envelopeName, r.table.Name)
+	columns.subjectTemplate = withTableName(r.subjectTemplate, r.table.Name)
+	columns.source, columns.placements = r.sourceOf(r.table), s.Headers
+	// A header of that name that the settings ask for takes the place of the relay's.
+	if r.several && !slices.ContainsFunc(s.Headers, func(p Placement) bool { return strings.EqualFold(p.Name, string(tableHeader)) }) {
+		columns.tableName = []byte(r.table.Name.String())
+		columns.placements = append(slices.Clip(s.Headers), Placement{Name: string(tableHeader)})
+	}
 	if valueFormat.isJSON() {
 		columns.contentType = contentTypeOf(pgtype.JSONOID)
 	}
@@ -142,7 +159,7 @@ func (r *Router) newBinding(layout *event.Layout, indexes []int) *binding {
 	if columns.unwritable = unwritable; unwritable != nil {
 		columns.fault = &event.Fault{Cause: event.Invalid, Detail: unwritable.Cause + "; change that format and retry the event, or discard it"}
 	}
-	columns.basis = basisOf(s, columns)
+	columns.basis = basisOf(s, columns, r.table.Name)
 	return columns
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxOwnHeaders = 9
+	maxOwnHeaders = 10
 	// maxOwnText is the longest lsn, ce_time and ce_sequence together.
 	maxOwnText = 17 + 27 + 32
 
@@ -62,6 +62,9 @@ func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *b
 	headers = append(headers,
 		event.Header{Key: idHeader, Value: id},
 		event.Header{Key: lsnHeader, Value: text.take(record.Position.LSN.Append(text))})
+	if columns.tableName != nil {
+		headers = append(headers, event.Header{Key: tableHeader, Value: columns.tableName})
+	}
 	if !r.settings.CloudEvents {
 		return headers
 	}
@@ -72,7 +75,7 @@ func (r *Router) appendOwnHeaders(headers []event.Header, text arena, columns *b
 	headers = append(headers,
 		event.Header{Key: specVersionHeader, Value: specVersion},
 		event.Header{Key: eventIDHeader, Value: id},
-		event.Header{Key: sourceHeader, Value: r.source},
+		event.Header{Key: sourceHeader, Value: columns.source},
 		event.Header{Key: typeHeader, Value: eventType})
 	if !record.CommitTime.IsZero() {
 		// The ledger keeps microseconds, and a replay must give the same text.

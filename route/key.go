@@ -29,10 +29,10 @@ func (s Settings) KeyInColumn(printed string, isBytea bool) (string, bool) {
 	return value.Raw, value.Raw != printed && (value.Type == gjson.Number || value.IsBool())
 }
 
-// Identify returns a row's id and key as Postgres prints them, or nil for NULL, and the OID of the type that the key had in
-// that row. It finds the columns as Route does, and makes no record.
-func (r *Router) Identify(e event.Event) (id, key []byte, keyType uint32) {
+// Identify returns a row's id as the relay lists it, its key as Postgres prints it or nil for NULL, and the OID of the type
+// that the key had in that row. It finds the columns as Route does, and makes no record.
+func (r *Router) Identify(e event.Event) (id string, key []byte, keyType uint32) {
 	columns := r.bind(&e)
 	values, _ := columns.members.appendTo(e.Values) // A key that cannot be read is NULL.
-	return columns.id.text(values), columns.key.text(values), columns.key.Type
+	return e.Layout.Label.Qualify(columns.id.text(values)), columns.key.text(values), columns.key.Type
 }

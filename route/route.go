@@ -20,14 +20,20 @@ type Router struct {
 	source    []byte
 	eras      event.Eras
 	uses      []ColumnUse
-	history   History
 	plans     map[*event.Layout]*plan
 	topics    map[string]string
 	scratch   []byte
 	mask      []byte
 	checksums event.Checksummer
 
-	defs         columnDefs
+	tables   map[event.Label][]*Table
+	several  bool
+	maxPlans int
+	// table is the one that a plan or a binding is being made for. history and defs are its own.
+	table   *Table
+	history History
+	defs    columnDefs
+
 	rewrite      *rewrite
 	envelopeName []templatePart
 
@@ -35,8 +41,8 @@ type Router struct {
 	lastSubject     string
 }
 
-// New returns a router. The relay's UUID is the default CloudEvents source. The table's column definitions are needed only
-// if Settings.NeedsColumnDefs says so.
+// New returns a router. The relay's UUID is the default CloudEvents source. It is for one table with these column
+// definitions, until SetTables is called.
 func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, error) {
 	template, err := parseTemplate(settings.Topic)
 	if err != nil {
@@ -49,7 +55,7 @@ func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, e
 	rewrite, _ := newRewrite(settings)
 	envelopeName, _ := parseTemplate(settings.EnvelopeName)
 	subject, _ := subjectGrammar.split(settings.Subject)
-	return &Router{
+	router := &Router{
 		settings: settings,
 		template: template,
 		source:   []byte(cmp.Or(settings.Source, "urn:uuid:"+relayID)),
@@ -57,8 +63,10 @@ func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, e
 		plans:    map[*event.Layout]*plan{},
 		topics:   map[string]string{},
 
-		defs: defs, rewrite: rewrite, envelopeName: envelopeName, subjectTemplate: subject,
-	}, nil
+		rewrite: rewrite, envelopeName: envelopeName, subjectTemplate: subject,
+	}
+	router.SetTables(false, Table{Declared: defs})
+	return router, nil
 }
 
 // Route makes the event's record. A row that cannot be sent, even one that lacks a column, still gives a record, whose
@@ -80,7 +88,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	}{}
 	record := &block.record
 	record.Event = e
-	record.ID = string(columns.id.text(values))
+	record.ID = e.Layout.Label.Qualify(columns.id.text(values))
 
 	var topicFault, idFault, keyFault, valueFault, subjectFault, extrasFault, headersFault *event.Fault
 	if record.ID == "" {
@@ -93,7 +101,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	if columns.hasExtras {
 		own, extrasFault = columns.addExtras(record, values, own)
 	}
-	record.Headers, headersFault = appendRowHeaders(own, r.settings.Headers, columns.headers, values)
+	record.Headers, headersFault = appendRowHeaders(own, columns.placements, columns.headers, values)
 	if r.settings.CloudEvents && headersFault == nil && (columns.hasExtras || columns.headers.text(values) != nil) {
 		record.Headers, headersFault = checkAttributes(record.Headers, columns.contentType)
 	}

@@ -103,7 +103,7 @@ func (s Settings) TopicPattern() *regexp.Regexp {
 	}
 	var pattern strings.Builder
 	for _, part := range parts {
-		if part.Column != "" {
+		if part.Column != "" || namesTable(part) {
 			pattern.WriteString(`[a-zA-Z0-9._-]*`)
 		} else {
 			pattern.WriteString(regexp.QuoteMeta(part.text))

@@ -31,20 +31,14 @@ type plan struct {
 	variants map[string]*binding
 }
 
-// Follow makes the router find the settings' columns in rows from before a migration of the History's table.
-// The History must end with the table as the settings name it. Other rows are routed by their columns' names.
-func (r *Router) Follow(history History) {
-	r.history = history.withImpliedNames(r.uses)
-	clear(r.plans)
-}
-
 // bind says where this event keeps the columns that the settings name.
 func (r *Router) bind(e *event.Event) *binding {
 	p := r.plans[e.Layout]
 	if p == nil || !p.contains(e.Position) {
-		if len(r.plans) >= maxCachedLayouts {
+		if len(r.plans) >= r.maxPlans {
 			clear(r.plans)
 		}
+		r.use(e.Layout)
 		p = r.newPlan(e.Layout, e.Position)
 		r.plans[e.Layout] = p
 	}
@@ -71,6 +65,7 @@ func (r *Router) newPlan(layout *event.Layout, at event.Position) *plan {
 	}
 	if len(p.candidates) == 1 && !slices.ContainsFunc(p.candidates[0], func(indexes []int) bool { return len(indexes) > 1 }) {
 		p.fixed = r.bindRow(p, &event.Event{Layout: layout, Values: make([][]byte, len(layout.Columns))})
+		p.candidates, p.variants = nil, nil
 	}
 	return p
 }
@@ -168,6 +163,7 @@ func (r *Router) bindRow(p *plan, e *event.Event) *binding {
 	if columns := p.variants[string(key)]; columns != nil {
 		return columns
 	}
+	r.use(e.Layout)
 	columns := r.newBinding(e.Layout, indexes)
 	if fault := r.layoutFault(p, indexes, ambiguous); fault != nil {
 		columns.fault = fault
@@ -223,6 +219,7 @@ func (r *Router) layoutFault(p *plan, indexes []int, ambiguous int) *event.Fault
 // RenamedOptional looks in an older layout of the table for an optional column that the settings name and that has
 // another name today. It returns that use and today's name, or "" if there is none.
 func (r *Router) RenamedOptional(layout *event.Layout, at event.Position) (ColumnUse, string) {
+	r.use(layout)
 	alignments := r.history.align(layout, at)
 	for _, use := range r.uses {
 		index := columnIndex(layout, use.Name)

@@ -69,8 +69,8 @@ func (s Settings) SubjectOf(topic string) (string, bool) {
 // subject fills in the template for a row that goes to this topic. Rows in a run of one subject share its string.
 func (r *Router) subject(columns *binding, values [][]byte, topic string) (string, *event.Fault) {
 	name, flaw := r.scratch[:0], ""
-	for i := range r.subjectTemplate {
-		switch part := &r.subjectTemplate[i]; {
+	for i := range columns.subjectTemplate {
+		switch part := &columns.subjectTemplate[i]; {
 		case part.text == topicPlaceholder:
 			name = append(name, topic...)
 		case part.Column == "":

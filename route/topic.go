@@ -18,7 +18,7 @@ const (
 	maxCachedTopics = 4096
 )
 
-// templatePart is constant text or, where Column is set, a placeholder.
+// templatePart is constant text or, where Column is set or namesTable holds, a placeholder.
 type templatePart struct {
 	text string
 	Reference
@@ -47,7 +47,9 @@ func parseTemplate(template string) ([]templatePart, error) {
 	var constant strings.Builder
 	hasColumns := false
 	for _, part := range parts {
-		if hasColumns = hasColumns || part.Column != ""; part.Column == "" {
+		if part.Column != "" || namesTable(part) {
+			hasColumns = true
+		} else {
 			constant.WriteString(part.text)
 		}
 	}
@@ -77,8 +79,9 @@ func (g grammar) split(template string) (parts []templatePart, _ error) {
 		if !closed || strings.Contains(name, "{") {
 			return refuse("has a { without its }")
 		}
-		if rest = after; g.hasTopic && strings.EqualFold("{"+strings.TrimSpace(name)+"}", topicPlaceholder) {
-			parts = append(parts, templatePart{text: topicPlaceholder})
+		rest = after
+		if part := (templatePart{text: "{" + strings.ToLower(strings.TrimSpace(name)) + "}"}); namesTable(part) || g.hasTopic && part.text == topicPlaceholder {
+			parts = append(parts, part)
 			continue
 		}
 		source, err := ParseReference(name)
@@ -122,8 +125,8 @@ func topicFlaw(name string) string {
 func (r *Router) topic(columns *binding, values [][]byte, memberFault *event.Fault) (string, *event.Fault) {
 	name := r.scratch[:0]
 	var null *Reference
-	for i := range r.template {
-		part := &r.template[i]
+	for i := range columns.topicTemplate {
+		part := &columns.topicTemplate[i]
 		if part.Column != "" {
 			if value := (field{index: columns.topic[i]}).text(values); value != nil {
 				name = append(name, value[:min(len(value), maxIllegalTopic+utf8.UTFMax)]...)
@@ -135,7 +138,7 @@ func (r *Router) topic(columns *binding, values [][]byte, memberFault *event.Fau
 	}
 	r.scratch = name
 	if r.rewrite != nil && null == nil {
-		name = []byte(r.rewrite.apply(fill(r.template, columns.topic, values)))
+		name = []byte(r.rewrite.apply(fill(columns.topicTemplate, columns.topic, values)))
 	}
 	if topic, cached := r.topics[string(name)]; cached {
 		return topic, nil

@@ -33,7 +33,7 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 			fields = append(fields, connectfmt.Field{Name: string(member.name), Schema: member.schemaOf(value)})
 		}
 		document = append(document, '}')
-		schema = &connectfmt.Schema{Type: "struct", Name: fill(r.envelopeName, columns.envelopeName, values), Fields: fields}
+		schema = &connectfmt.Schema{Type: "struct", Name: fill(columns.envelopeNameTemplate, columns.envelopeName, values), Fields: fields}
 	}
 	if r.settings.ValueFormat.HasSchema() {
 		document = schema.Wrap(document)

@@ -14,6 +14,7 @@ import (
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/erase"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 )
 
@@ -40,6 +41,7 @@ because afterwards the ledger no longer knows which events had the key.`,
 	var options erase.Options
 	cmd.Flags().StringVar(&options.Key, "key", "", "erase the events whose key column has this `value`")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show what would be erased, and change nothing")
+	onlyTable := cmd.Flags().String("only-table", "", "in a relay of several tables, erase the key only from these `tables`")
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
 	output := addJSONFlag(cmd)
 	_ = cmd.MarkFlagRequired("key") // It fails only for a flag that does not exist.
@@ -60,6 +62,13 @@ because afterwards the ledger no longer knows which events had the key.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !*yes && !options.DryRun && !canAsk() {
 			return noTerminal("erase")
+		}
+		if cmd.Flags().Changed("only-table") {
+			tables, err := sqltext.ParseTableSet(*onlyTable)
+			if err != nil {
+				return problem.New(problem.Usage, "--only-table: %v", err).WithFix("name a table with its schema, such as tenant_7.outbox")
+			}
+			options.OnlyTable = &tables
 		}
 		if err := erase.Run(cmd.Context(), app.config, app.log, options); err != nil {
 			return explainUnfinished(cmd, err)

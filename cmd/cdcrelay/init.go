@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/setup"
@@ -30,6 +31,7 @@ fits in a migration's transaction.`,
 		Example: `  cdcrelay init --database-url postgres://owner@db/shop
   cdcrelay init --table app.events --existing skip
   cdcrelay init --existing publish --unsent "status = 'PENDING'" --brokers kafka:9092
+  cdcrelay init --table 'tenant_*.outbox'
   cdcrelay init --print-sql > outbox.sql
   cdcrelay init --no-slot --grant-to relay --retention 7d`,
 		Args: cobra.NoArgs,
@@ -94,10 +96,11 @@ func printInit(w io.Writer, result setup.Result, addressFlag string) {
 		fmt.Fprintf(w, "Created the table %s.\n", printable(result.Table))
 	}
 	state := "was set up already"
-	if result.CreatedRelay {
+	if result.CreatedRelay || result.ChangedTables {
 		state = "is set up"
 	}
 	fmt.Fprintf(w, "The relay for %s %s: publication %s, slot %s.\n", printable(result.Table), state, printable(result.Publication), result.Slot)
+	printTables(w, result)
 	if result.GrantedTo != "" {
 		fmt.Fprintf(w, "The role %s has its grants. It must also be allowed to log in and to replicate.\n", printable(result.GrantedTo))
 	}
@@ -124,4 +127,23 @@ func printInit(w io.Writer, result setup.Result, addressFlag string) {
 		return
 	}
 	fmt.Fprintf(w, "Next: cdcrelay run, with the same settings and %s. Until then the slot holds WAL.\n", addressFlag)
+}
+
+func printTables(w io.Writer, result setup.Result) {
+	if result.Tables > 0 {
+		fmt.Fprintf(w, "It has %s.\n", display.Count(result.Tables, "table", "tables"))
+	}
+	for _, waiting := range result.Waiting {
+		fmt.Fprintf(w, "Not relayed yet: %s\n", printable(waiting))
+	}
+	switch {
+	case result.Trigger:
+		fmt.Fprintln(w, "An event trigger adds each new table to the publication, in the transaction that makes it.")
+	case result.Pattern:
+		fmt.Fprintln(w, "Only a superuser can have new tables added to the publication as they are made. So run init again after making one,\n"+
+			"before services write to it: a row that is deleted before then is lost.")
+	}
+	if result.ChangedTables {
+		fmt.Fprintln(w, "An instance that was given the old --table publishes nothing until it is given the new one, or none.")
+	}
 }

@@ -53,7 +53,7 @@ func probeMain() {
 	var result *output
 	result = addJSONFlag(add("show", func(*cobra.Command) error {
 		app.log.Debug("showing")
-		return result.print(app.config, func(w io.Writer) { fmt.Fprintln(w, app.config.Slot, app.config.Table, app.config.Brokers) })
+		return result.print(app.config, func(w io.Writer) { fmt.Fprintln(w, app.config.Slot, app.config.Tables, app.config.Brokers) })
 	}))
 	add("refuse", func(*cobra.Command) error {
 		return fmt.Errorf("starting: %w", problem.New(problem.Setup, "table \x1b[2J is gone").WithFix("run init"))

@@ -29,8 +29,7 @@ func newStatusCommand(app *app) *cobra.Command {
 		Long: `Show whether a relay is active, what delivery waits for, the lag, the WAL that the slot holds,
 the range that can be replayed, and the parked events.
 
-It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active, if delivery is
-stalled, or if the relay has seen a topic lose events.
+It asks Postgres alone, so it works with the relay down. It exits 1 if no relay is active, if delivery is stalled, if a table is not relayed, or if the relay has seen a topic lose events.
 
 With --fleet it prints a line for each relay, the worst first, and exits 1 if any needs attention.`,
 		Example: "  cdcrelay status\n  cdcrelay status --watch\n  cdcrelay status --json\n  cdcrelay status --fleet /etc/cdcrelay/fleet",
@@ -143,6 +142,13 @@ func printStatus(w io.Writer, s inspect.Status) {
 	if loss := s.Loss(); loss != nil {
 		row("Lost events:", "%s; noticed at %s", loss.Cause, s.Losses[0].NoticedAt.UTC().Format(time.RFC3339))
 		row("", "%s", loss.Fix)
+	}
+	if s.Tables > 0 || len(s.TableProblems) > 0 {
+		row("Tables:", "%d, and %s", s.Tables, display.Count(len(s.TableProblems), "problem", "problems"))
+	}
+	for _, found := range s.TableProblems[:min(len(s.TableProblems), shownGroups)] {
+		row("", "%s", found.Cause)
+		row("", "  fix: %s", found.Fix)
 	}
 	if s.InDoubt > 0 {
 		row("In doubt:", "%d rows, which are neither sent nor deleted: see `cdcrelay verify`", s.InDoubt)

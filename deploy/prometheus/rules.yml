@@ -81,6 +81,14 @@ groups:
           summary: "Kafka has lost events of {{ $labels.database }} (slot {{ $labels.slot }}): run cdcrelay verify --kafka"
           runbook_url: docs/operations.md#kafka-lost-events
 
+      - alert: CdcrelayTableNotRelayed
+        expr: max by (namespace, job, database, slot) (cdcrelay_tables_waiting + cdcrelay_tables_with_lost_rows) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A table of {{ $labels.database }} (slot {{ $labels.slot }}) is not relayed, or has lost rows: run cdcrelay status"
+          runbook_url: docs/operations.md#a-table-is-not-relayed
+
       - alert: CdcrelayDeadLetters
         expr: max by (namespace, job, database, slot) (cdcrelay_dead_letters) > 0
         for: 1m

@@ -227,6 +227,24 @@ tests:
               summary: "The instances of shop (slot cdcrelay_shop) have different settings"
               runbook_url: docs/operations.md#settings-differ
 
+  - name: a table that waits for more than a moment is reported
+    interval: 30s
+    input_series:
+      - series: 'cdcrelay_tables_waiting{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 0 1 0 1x9
+      - series: 'cdcrelay_tables_with_lost_rows{job="relay", instance="a", database="shop", slot="cdcrelay_shop"}'
+        values: 0x12
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: CdcrelayTableNotRelayed
+      - eval_time: 4m
+        alertname: CdcrelayTableNotRelayed
+        exp_alerts:
+          - exp_labels: {job: relay, database: shop, slot: cdcrelay_shop, severity: critical}
+            exp_annotations:
+              summary: "A table of shop (slot cdcrelay_shop) is not relayed, or has lost rows: run cdcrelay status"
+              runbook_url: docs/operations.md#a-table-is-not-relayed
+
   - name: lost events are reported at once, and until they are mended
     interval: 30s
     input_series:

@@ -24,7 +24,7 @@ var (
 
 // Build writes the document. The same settings, kinds of event and schemas always give the same one.
 func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) (Document, error) {
-	info.Title = cmp.Or(info.Title, "Events from "+cfg.Table.String())
+	info.Title = cmp.Or(info.Title, "Events from "+cfg.Tables.String())
 	info.Description = describeDelivery(cfg)
 	document := Document{
 		AsyncAPI: specVersion, Info: info, Channels: map[string]channel{}, Operations: map[string]operation{},
@@ -38,6 +38,9 @@ func Build(cfg config.Config, info Info, sample Sample, schemas Schemas) (Docume
 			id = idFor(eventType)
 		}
 		described := describeMessage(cfg.Routing, eventType, seen, sample.contentType)
+		if _, single := cfg.Tables.Single(); !single {
+			described.Headers.addTable(cfg.Routing)
+		}
 		if schemaID, supplied := schemas.idOfType[eventType]; supplied {
 			described.Payload = &reference{schemaPointer(schemaID)}
 		}
@@ -105,6 +108,10 @@ func (d Document) channelFor(topic string, routing route.Settings) channel {
 		Bindings: bindings{Kafka: kafkaBinding{Version: bindingVersion}},
 	}
 	added.Address = placeholder.ReplaceAllStringFunc(topic, func(braced string) string {
+		if part, found := strings.CutPrefix(strings.ToLower(strings.Trim(braced, "{} ")), "@"); found && (part == "schema" || part == "table") {
+			added.Parameters[part] = parameter{"The name of the outbox's " + part + "."}
+			return "{" + part + "}"
+		}
 		source, _ := route.ParseReference(strings.Trim(braced, "{}")) // The settings have been checked.
 		column := source.String()
 		name := unfitInName.ReplaceAllString(idFor(column), "_")
@@ -168,4 +175,13 @@ func describeHeaders(routing route.Settings, eventType string, sampled set) sche
 	}
 	maps.Copy(sometimes, always)
 	return schema{Type: "object", Required: slices.Sorted(maps.Keys(always)), Properties: sometimes}
+}
+
+// addTable describes, among a message's headers, what tells the tables of one relay apart.
+func (s *schema) addTable(routing route.Settings) {
+	s.Properties["table"] = text("The outbox table. An id is unique only within its table.")
+	s.Required = append(s.Required, "table")
+	if routing.CloudEvents {
+		s.Properties["ce_source"] = schema{Type: "string", Format: "uri-reference", Description: "Each table has its own."}
+	}
 }

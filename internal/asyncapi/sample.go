@@ -2,6 +2,7 @@ package asyncapi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -18,7 +19,8 @@ import (
 )
 
 const (
-	sampledPages = 2048
+	// The tables share sampledPages, but each gets at least minSampledPages.
+	sampledPages, minSampledPages = 2048, 8
 	// maxNames bounds the topics, types and header names together. With more, a column of data has been taken for one of them.
 	maxNames = 20_000
 	// hidden stands in for an id, a key or a payload. It is valid as text and as bytea, and illegal in a topic.
@@ -53,25 +55,29 @@ func TakeSample(ctx context.Context, cfg config.Config, log *slog.Logger) (Sampl
 }
 
 func (s *sampler) read(ctx context.Context, ledger *store.Store, cfg config.Config, log *slog.Logger) error {
-	table, err := replication.InspectTable(ctx, ledger.Conn(), cfg.Table)
+	tables, err := preflight.FindNewTables(ctx, ledger.Conn(), cfg)
+	if found, ok := errors.AsType[*problem.Error](err); ok {
+		return found.WithFix("check --table and --database-url, or add --no-sample to describe the settings alone")
+	}
+	for i := 0; i < len(tables) && err == nil; i++ {
+		err = s.readTable(ctx, ledger, cfg, log, tables[i], max(minSampledPages, sampledPages/int64(len(tables))))
+	}
+	return err
+}
+
+func (s *sampler) readTable(ctx context.Context, ledger *store.Store, cfg config.Config, log *slog.Logger, table *replication.Table, pages int64) error {
+	rows, err := preflight.MapColumns(cfg, table)
 	if err != nil {
-		return err
-	}
-	if table == nil {
-		return problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
-			WithFix("check --table and --database-url, or add --no-sample to describe the settings alone")
-	}
-	if _, err := preflight.MapColumns(cfg, table); err != nil {
 		return err
 	}
 	usage, err := table.Usage(ctx, ledger.Conn())
 	if err != nil {
 		return err
 	}
-	percent := 100 * sampledPages / float64(max(usage.Pages, sampledPages))
-	if percent < 100 {
-		log.Warn("only part of the outbox is sampled, so a rare type may be missing", "percent", fmt.Sprintf("%.2g", percent),
-			"fix", "give each type a file in --schemas")
+	percent := 100 * float64(pages) / float64(max(usage.Pages, pages))
+	if percent < 100 && !s.warned {
+		s.warned = true
+		log.Warn("only part of the outbox is sampled, so a rare type may be missing", "percent", fmt.Sprintf("%.2g", percent), "fix", "give each type a file in --schemas")
 	}
 
 	cfg.Routing = withoutConversions(cfg.Routing)
@@ -79,9 +85,10 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store, cfg config.Conf
 	if s.router, err = cfg.NewRouter(""); err != nil {
 		return err
 	}
+	s.router.SetTables(false, route.Table{Name: table.Name})
 	s.router.Mask(hidden)
 	used := append(routing.RequiredColumns(), routing.TypeColumn, routing.HeadersColumn, routing.TraceColumn)
-	layout, err := ledger.SampleEvenly(ctx, table, percent, used, privateColumns(routing), s.add)
+	layout, err := ledger.SampleEvenly(ctx, table, rows, percent, used, privateColumns(routing), s.add)
 	if err != nil {
 		return err
 	}
@@ -127,6 +134,7 @@ type sampler struct {
 	template string
 	router   *route.Router
 	names    int
+	warned   bool
 }
 
 func (s *sampler) add(row event.Event) error {

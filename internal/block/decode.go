@@ -140,6 +140,7 @@ func (d *Decoder) layoutOf(item []byte) (*event.Layout, error) {
 	for range r.count() {
 		layout.Modifiers = append(layout.Modifiers, int32(r.signed()))
 	}
+	layout.Label = event.Label(r.bytes(uint64(len(r.rest))))
 	if !r.done() {
 		return nil, errMalformed
 	}

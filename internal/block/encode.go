@@ -65,7 +65,7 @@ func (w *writer) writeLayout(layout *event.Layout) {
 	for _, modifier := range layout.Modifiers {
 		fields = binary.AppendVarint(fields, int64(modifier))
 	}
-	w.beginItem(layoutItem, fields, 0)
+	w.beginItem(layoutItem, append(fields, layout.Label...), 0)
 }
 
 // writeEvent writes the position, the commit time, each value's length, and then the values.

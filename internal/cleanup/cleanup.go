@@ -32,6 +32,8 @@ const (
 	// Without an index every query reads the whole table, so cleanup rests this many times as long as it worked.
 	unindexedRest = 20
 	warnInterval  = 10 * time.Minute
+	// prunerLife is how long a reading of the catalog is used again, for each table that it covers.
+	prunerLife = 50 * time.Millisecond
 )
 
 // Cleaner works beside one session of the relay, on connections of its own.
@@ -42,6 +44,9 @@ type Cleaner struct {
 	ledger *store.Store
 	reader *database.OutboxReader
 	box    *preflight.Outbox
+	// pruner is that of an earlier round, until prunerExpires. It is nil after a failure.
+	pruner        *store.Pruner
+	prunerExpires time.Time
 	// newEntries counts the entries written since the last round. It is the only field that the pipeline's goroutine touches.
 	newEntries atomic.Int64
 
@@ -72,6 +77,9 @@ func (c *Cleaner) Run(ctx context.Context) {
 	for pause := time.Duration(0); poll.Sleep(ctx, pause) == nil; {
 		var err error
 		pause, err = c.runOnce(ctx)
+		if err != nil {
+			c.pruner = nil
+		}
 		answer, _ := errors.AsType[*pgconn.PgError](err)
 		switch {
 		case err == nil, ctx.Err() != nil:
@@ -129,7 +137,7 @@ func (c *Cleaner) runOnce(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	switch {
-	case !pruner.Indexed:
+	case pruner.Unindexed != nil:
 		return max(interval, unindexedRest*time.Since(began)), nil
 	case c.expiry.behind, c.copies.due():
 		return 0, nil
@@ -157,23 +165,26 @@ func (c *Cleaner) expire(ctx context.Context, pruner *store.Pruner) error {
 	return err
 }
 
-// prepare connects if need be, and returns a Pruner. It reads the catalog each time, so a new right or index needs no restart.
+// prepare connects if need be, and returns a Pruner. It reads the catalog again and again, so a new right or index needs no restart.
 func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 	if err := c.connect(ctx); err != nil {
 		return nil, err
 	}
-	pruner, err := c.ledger.Pruner(ctx, c.box.Rows)
+	if c.pruner != nil && c.pruner.Conn() == c.ledger.Conn() && time.Now().Before(c.prunerExpires) {
+		return c.pruner, nil
+	}
+	pruner, err := c.ledger.Pruner(ctx, c.box.Head, c.box.Rows())
 	if err != nil {
 		return nil, err
 	}
-	if !pruner.Indexed {
-		c.warn("the outbox's id column has no index, so cleanup reads the whole table and may fall behind",
-			"fix", c.box.Table.IndexAdvice(c.box.Rows.IDColumn))
+	if rows := pruner.Unindexed; rows != nil {
+		c.warn("the outbox's id column has no index, so cleanup reads the whole table and may fall behind", "fix", c.box.TableWithOID(rows.OID).IndexAdvice(rows.IDColumn))
 	}
-	if c.cfg.Retention != nil && !pruner.MayDelete {
-		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", c.box.Rows.Table).
-			WithFix("GRANT DELETE ON %s TO %s;", c.box.Rows.Table, sqltext.Identifier(pruner.Role))
+	if rows := pruner.Undeletable; c.cfg.Retention != nil && rows != nil {
+		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", rows.Table).
+			WithFix("GRANT DELETE ON %s TO %s;", rows.Table, sqltext.Identifier(pruner.Role))
 	}
+	c.pruner, c.prunerExpires = pruner, time.Now().Add(time.Duration(len(c.box.Tables))*prunerLife)
 	return pruner, nil
 }
 

@@ -76,9 +76,9 @@ func (s *search) lookAtNew(ctx context.Context, pruner *store.Pruner, expiry *ex
 		_, err = forget(ctx, pruner, *entry)
 	case entry.Outcome == event.Published:
 		// The lines stay until they expire, but a recovery must know now that rows can be missing.
-		var gone int
-		if gone, err = pruner.Sample(ctx, *entry, sampleSize); gone > 0 && err == nil {
-			err = pruner.NoteDeletes(ctx, *entry, gone)
+		var deleted int
+		if _, deleted, err = pruner.Sample(ctx, *entry, sampleSize); deleted > 0 && err == nil {
+			err = pruner.NoteDeletes(ctx, *entry, deleted)
 		}
 	}
 	if err == nil {
@@ -117,7 +117,7 @@ func (s *search) lookAtOld(ctx context.Context, pruner *store.Pruner, expiry *ex
 
 // forget removes the lines of an entry's deleted rows, if a sample shows that there are any.
 func forget(ctx context.Context, pruner *store.Pruner, entry store.EntryInfo) (emptied bool, err error) {
-	if gone, err := pruner.Sample(ctx, entry, sampleSize); gone == 0 || err != nil {
+	if gone, _, err := pruner.Sample(ctx, entry, sampleSize); gone == 0 || err != nil {
 		return false, err
 	}
 	result, err := pruner.Forget(ctx, entry)

@@ -40,9 +40,11 @@ type Config struct {
 	RabbitMQ rabbitmq.Destination
 	// Database is the name of the database that the connection settings lead to.
 	Database    string
-	Table       sqltext.TableName
+	Tables      sqltext.TableSet
 	Slot        string
 	Publication string
+	// Where is nil if every row is an event.
+	Where *sqltext.Condition
 	// AdoptSlot makes `init` take over a slot that another reader made.
 	AdoptSlot bool
 	// Routing is everything that decides a record's topic and bytes.
@@ -78,7 +80,7 @@ type Config struct {
 // the same value given on purpose. For example, a table may lack the default type column, but it
 // must have one that the user named.
 type Explicit struct {
-	Table, Publication, TypeColumn, HeadersColumn, OrderColumn, Delivery, Archive bool
+	Table, Where, Publication, TypeColumn, HeadersColumn, OrderColumn, Delivery, Archive bool
 }
 
 // value is a setting's text, and where the user wrote it.
@@ -119,7 +121,7 @@ func Load(flags *pflag.FlagSet, environ []string) (Config, error) {
 func fromValues(given values) (Config, error) {
 	has := func(name string) bool { return given[name] != value{} }
 	config := Config{Explicit: Explicit{
-		Table: has("table"), Publication: has("publication"), Delivery: has("delivery"), Archive: has("archive"),
+		Table: has("table"), Where: has("where"), Publication: has("publication"), Delivery: has("delivery"), Archive: has("archive"),
 		TypeColumn: has("type-column"), HeadersColumn: has("headers-column"), OrderColumn: has("order-column"),
 	}}
 	for _, setting := range settings {

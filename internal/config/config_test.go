@@ -49,7 +49,7 @@ func mustLoad(t *testing.T, in input) Config {
 
 func TestDefaults(t *testing.T) {
 	want := Config{
-		Table: sqltext.TableName{Name: "outbox"}, Database: "shop", Slot: "cdcrelay_shop", Publication: "cdcrelay_shop",
+		Tables: sqltext.OneTable(sqltext.TableName{Name: "outbox"}), Database: "shop", Slot: "cdcrelay_shop", Publication: "cdcrelay_shop",
 		Routing: route.Settings{
 			Topic: "outbox.event.{aggregatetype}", IDColumn: "id", KeyColumn: "aggregateid", PayloadColumn: "payload",
 			TypeColumn: "type", HeadersColumn: "headers", CloudEvents: true,
@@ -89,7 +89,7 @@ log-level: WARNING
 `, "\n", "\r\n")})
 	want := Config{
 		DatabaseURL: "postgres://relay@db/orders", Brokers: []string{"a:9092", "b:1"},
-		Table: sqltext.TableName{Schema: "app", Name: "Events"}, Database: "orders", Slot: "second", Publication: "Second Outbox",
+		Tables: sqltext.OneTable(sqltext.TableName{Schema: "app", Name: "Events"}), Database: "orders", Slot: "second", Publication: "Second Outbox",
 		Routing: route.Settings{
 			Topic: "{Topic}", IDColumn: "EventId", PayloadColumn: "Body", TypeColumn: "no", HeadersColumn: "010", Source: "position",
 		},
@@ -108,7 +108,7 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 		environ: "CDCRELAY_SLOT=variable CDCRELAY_TABLE=variable CDCRELAY_TOPIC= CDCRELAY_KEY_COLUMN=",
 		file:    "{slot: file, table: file, topic: file, key-column: file}",
 	})
-	if got.Slot != "flag" || got.Publication != "flag" || got.Table.Name != "variable" || got.Routing.Topic != "file" || got.Routing.KeyColumn != "" {
+	if got.Slot != "flag" || got.Publication != "flag" || got.Tables.String() != "variable" || got.Routing.Topic != "file" || got.Routing.KeyColumn != "" {
 		t.Errorf("got %+v", got)
 	}
 	if got.Explicit != (Explicit{Table: true}) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
@@ -57,8 +58,21 @@ var postgresSettings = []setting{
 }
 
 var outboxSettings = []setting{
-	{name: "table", byDefault: "outbox", usage: "the outbox's `name` as SQL spells it, such as app.\"OutboxEvents\"",
-		apply: store(sqltext.ParseTableName, func(c *Config) *sqltext.TableName { return &c.Table })},
+	{name: "table", byDefault: "outbox", shape: list,
+		usage: "the outbox's `name` as SQL spells it, such as app.\"OutboxEvents\"; or several, comma-separated, with * for any text",
+		apply: store(sqltext.ParseTableSet, func(c *Config) *sqltext.TableSet { return &c.Tables })},
+	{name: "where", shape: clearable, usage: "an SQL `condition` on the outbox's columns; only the rows that match it are events",
+		apply: func(c *Config, text string) error {
+			if text == "" {
+				return nil
+			}
+			condition, err := sqltext.ParseCondition(text)
+			if err != nil {
+				return fmt.Errorf("the condition %w", err)
+			}
+			c.Where = &condition
+			return nil
+		}},
 	{name: "slot", usage: "the replication slot's `name`, which also names the relay (default cdcrelay_<database>)",
 		apply: func(c *Config, text string) error {
 			c.Slot = cmp.Or(text, c.Slot)

@@ -20,6 +20,7 @@ import (
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 )
 
@@ -32,8 +33,10 @@ const (
 // Options are the flags of `erase`, and its ways of reaching the operator.
 type Options struct {
 	// Key is the key column's value, in any spelling that its type reads.
-	Key    string
-	DryRun bool
+	Key string
+	// OnlyTable, unless it is nil, chooses among the tables of a relay of several.
+	OnlyTable *sqltext.TableSet
+	DryRun    bool
 	// Confirm is shown what the first search has found. If it returns an error, nothing is erased.
 	Confirm func(Result) error
 	// Report is given the result. Until it has returned nil, the marks keep the key's hash, so that a run which is
@@ -162,6 +165,13 @@ func (e *eraser) erase(ctx context.Context, reader *store.Store, first []*search
 		}
 		// The claim's commit also flushes the WAL, so the slot has the event of every row that the first search saw.
 		if err := stores[slot].Claim(ctx); err != nil {
+			return nil, err
+		}
+		head, err := stores[slot].Head(ctx)
+		if head != nil {
+			_, err = stores[slot].SyncTables(ctx, head)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -22,9 +22,10 @@ func (s *search) linesByHash(ctx context.Context, entries store.Entries) (lines 
 	for _, l := range found {
 		s.seqs[l.Seq] = true
 		switch {
+		case !s.covers(s.labelOf(l.ID)):
 		case l.Outcome == event.Erased:
 			s.marks = append(s.marks, l)
-		case s.hashedKeyColumn(l.Seq):
+		case s.hashedKeyColumn(l):
 			lines = append(lines, l)
 		case l.Outcome == event.Published:
 			s.keyedOtherwise = append(s.keyedOtherwise, l)
@@ -103,7 +104,7 @@ func (s *search) chooseLines(ctx context.Context, entries store.Entries, byHash 
 			staying[l.ID] = true
 		default:
 			explained[l.ID] = true
-			s.lines = append(s.lines, line{l, l.KeyHash != event.NoKeyHash && s.hashedKeyColumn(l.Seq)})
+			s.lines = append(s.lines, line{l, l.KeyHash != event.NoKeyHash && s.hashedKeyColumn(l)})
 		}
 	}
 
@@ -119,14 +120,25 @@ func (s *search) chooseLines(ctx context.Context, entries store.Entries, byHash 
 
 // rowsOfOtherKeys gives the payload checksum of each outbox row that has one of the ids and another key.
 func (s *search) rowsOfOtherKeys(ctx context.Context, ids []string) (map[string]uint32, error) {
-	if s.outbox == nil {
-		return nil, nil
+	byLabel, checksums := map[event.Label][]string{}, map[string]uint32{}
+	for _, id := range ids {
+		byLabel[s.labelOf(id)] = append(byLabel[s.labelOf(id)], id)
 	}
-	payload := s.settings.PayloadColumn
-	if s.outbox.Column(payload) == nil {
-		payload = ""
+	for _, table := range s.tables {
+		if table.outbox == nil || len(byLabel[table.label]) == 0 {
+			continue
+		}
+		payload := s.settings.PayloadColumn
+		if table.outbox.Column(payload) == nil {
+			payload = ""
+		}
+		found, err := table.OtherKeys(ctx, byLabel[table.label], payload)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(checksums, found)
 	}
-	return s.tables[0].OtherKeys(ctx, ids, payload)
+	return checksums, nil
 }
 
 // tally accounts for the erasure in the evidence about deleted rows (package evidence), so that it does not look like a loss.
@@ -148,7 +160,7 @@ func (s *search) tally(ctx context.Context, staying map[string]bool, otherRows m
 	}
 	deletedByOthers := func(id string) bool {
 		_, other := otherRows[id]
-		return id != "" && !s.hasRow[id] && !other && !s.rowsLeft && s.outbox != nil
+		return id != "" && !s.hasRow[id] && !other && !s.rowsLeft && s.isRead(id)
 	}
 	// An unfinished recovery has listed events from the table that the slot still holds.
 	recovered := map[string]bool{}

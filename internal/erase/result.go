@@ -75,7 +75,7 @@ func resultOf(searches []*search, dryRun bool) Result {
 	for _, s := range searches {
 		for i, table := range s.tables {
 			name := table.Table().String()
-			if (i == 0 || len(s.rows[i]) > 0) && !slices.ContainsFunc(result.Tables, func(t TableResult) bool { return t.Table == name }) {
+			if (i == 0 && !s.head.Several() || len(s.rows[i]) > 0) && !slices.ContainsFunc(result.Tables, func(t TableResult) bool { return t.Table == name }) {
 				result.Tables = append(result.Tables, TableResult{name, len(s.rows[i])})
 			}
 		}

@@ -54,7 +54,7 @@ func newSearch(r *relay) *search {
 // searchedAlike reports whether this search was of the same relay, tables and key, so that the next can build on it.
 func (s *search) searchedAlike(r *relay) bool {
 	return s.slot == r.slot && s.key == r.key && s.settings.Equal(r.settings) &&
-		slices.EqualFunc(s.tables, r.tables, func(a, b table) bool { return a.Table() == b.Table() })
+		slices.EqualFunc(s.tables, r.tables, func(a, b table) bool { return a.Table() == b.Table() && a.label == b.label })
 }
 
 // run searches everything, or with an earlier search only what that one found and what is newer. slot may be nil.
@@ -159,7 +159,7 @@ func (s *search) findInSlot(ctx context.Context, slot slotReader) (err error) {
 	s.slotRead, err = slot(ctx, s.relay, func(e event.Event) error {
 		switch {
 		case erasedBefore[store.AsErased(&e)]:
-			if _, stored, storedType := s.router.Identify(e); stored != nil && s.key.matches(stored, storedType) {
+			if _, stored, storedType := s.router.Identify(e); stored != nil && s.key.matches(stored, storedType) && s.covers(e.Layout.Label) {
 				s.inSlot++
 			}
 		case s.isOwn(e):
@@ -209,11 +209,12 @@ func (s *search) findSpooled(ctx context.Context) error {
 func (s *search) isOwn(e event.Event) bool {
 	id, stored, storedType := s.router.Identify(e)
 	switch {
-	case stored == nil && s.hasRow[string(id)], stored != nil && s.key.matches(stored, storedType):
-		s.copies[e.Position] = string(id)
+	case !s.covers(e.Layout.Label):
+	case stored == nil && s.hasRow[id], stored != nil && s.key.matches(stored, storedType):
+		s.copies[e.Position] = id
 		return true
-	case s.hasRow[string(id)]:
-		s.otherCopies[e.Position] = string(id)
+	case s.hasRow[id]:
+		s.otherCopies[e.Position] = id
 	}
 	return false
 }

@@ -39,7 +39,7 @@ func readLockedSlot(ctx context.Context, r *relay, lock *store.Store, head *stor
 	slotOnly.Progress.Spool.Events, slotOnly.ErasedInSlot = 0, nil
 	return lock.KeepLock(ctx, func(ctx context.Context) error {
 		return database.WithStore(ctx, r.cfg, func(ledger *store.Store) error {
-			return repair.EachUnsent(ctx, r.cfg, ledger, &slotOnly, r.outbox, visit)
+			return repair.EachUnsent(ctx, r.cfg, ledger, &slotOnly, r.box.AllTables(), visit)
 		})
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cdcrelay/internal/poll"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/replication"
 )
 
@@ -20,8 +21,8 @@ const (
 
 // readCounters sets now, and finds how far it can be compared with before.
 func (q *inquiry) readCounters(ctx context.Context) error {
-	tables := slices.Concat(q.Outbox.Table.FamilyOIDs(), q.changes.DepartedOIDs())
-	first, err := q.Ledger.ReadCounters(ctx, q.Outbox.Rows, tables)
+	tables := slices.Concat(q.Outbox.FamilyOIDs(), q.changes.DepartedOIDs())
+	first, err := q.Ledger.ReadCounters(ctx, tables)
 	if err != nil {
 		return err
 	}
@@ -29,7 +30,7 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if q.now, err = q.Ledger.ReadCounters(ctx, q.Outbox.Rows, tables); err != nil || q.before == nil {
+	if q.now, err = q.Ledger.ReadCounters(ctx, tables); err != nil || q.before == nil {
 		return err
 	}
 	// Every insert that had moved the sequence before the wait has been counted by now, if it ever will be.
@@ -49,7 +50,8 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	q.complete = q.continuous && reported
 	// Inserts go uncounted in a session that has not reported, in a partition that has come and gone, and in a transaction
 	// that truncates. Elsewhere a sequence that is ahead means only that an insert failed, or met ON CONFLICT.
-	if q.Patient && q.continuous && (!reported || !q.Outbox.Table.HoldsRows() || len(q.newStorage()) > 0) {
+	partitioned := slices.ContainsFunc(q.Outbox.Tables, func(table *preflight.Table) bool { return !table.HoldsRows() })
+	if q.Patient && q.continuous && (!reported || partitioned || len(q.newStorage()) > 0) {
 		q.uncounted = q.now.Uncounted(q.before)
 	}
 	// On Postgres 14, inserts from long before the gap may be reported only now, and would hide as many uncounted ones.

@@ -99,6 +99,4 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 }
 
 // replaced reports whether the outbox is another table than the one that the head's counters are of.
-func (q *inquiry) replaced() bool {
-	return q.Outbox.Table.OID != q.Outbox.Head.TableOID
-}
+func (q *inquiry) replaced() bool { return q.Outbox.Replaced() }

@@ -21,10 +21,10 @@ const (
 func GapWouldLose(ctx context.Context, ledger *store.Store, box *preflight.Outbox) (bool, error) {
 	entries := new(newestEntries)
 	// Until they have been reconciled, the lines of a dropped partition or of a replaced table look like deleted rows.
-	if box.Changes().RemovesRows() || box.Table.OID != box.Head.TableOID {
+	if box.Changes().RemovesRows() || box.Replaced() {
 		entries = new(0)
 	}
-	snapshot, err := ledger.OpenSnapshot(ctx, box.Rows, nil)
+	snapshot, err := ledger.OpenSnapshot(ctx, box.Rows(), nil)
 	if err != nil {
 		return false, err
 	}

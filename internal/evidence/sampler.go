@@ -43,7 +43,7 @@ func (s *Sampler) Sample(ctx context.Context, ledger *store.Store, box *prefligh
 	if err != nil {
 		return err
 	}
-	now, err := ledger.ReadCounters(ctx, box.Rows, box.Table.FamilyOIDs())
+	now, err := ledger.ReadCounters(ctx, box.FamilyOIDs())
 	if err != nil {
 		return err
 	}

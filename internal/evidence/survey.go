@@ -10,12 +10,22 @@ import (
 // newStorage lists the tables that may have been truncated during the gap.
 func (q *inquiry) newStorage() []replication.Relation {
 	tables := slices.Clone(q.changes.Rewritten)
-	for _, table := range slices.Concat(q.changes.Attached, q.changes.Reattached) {
-		if !table.HasFirstStorage() {
+	for _, table := range slices.Concat(q.changes.Attached, q.changes.Reattached, q.changes.Joined) {
+		// After a restore every table joins, and has the storage that the restore gave it.
+		if table.HoldsRows() && !table.HasFirstStorage() && !(q.NewEpoch && q.Outbox.Head.Several()) && !q.hadCounters(table) {
 			tables = append(tables, table)
 		}
 	}
 	return tables
+}
+
+// hadCounters reports whether a table has only joined again, under a new publication. Its marks then tell of any new storage.
+func (q *inquiry) hadCounters(table replication.Relation) bool {
+	if q.before == nil || !slices.Contains(q.changes.Joined, table) {
+		return false
+	}
+	_, known := q.before.Tables[table.OID]
+	return known
 }
 
 // findings are what the table and the ledger show.
@@ -84,7 +94,7 @@ func (q *inquiry) findTruncated(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		rows, err := snapshot.CountRows(ctx)
+		rows, err := snapshot.CountEveryRow(ctx)
 		if err != nil {
 			return "", err
 		}

@@ -19,6 +19,9 @@ func (q *inquiry) judge(ctx context.Context, found findings) (string, error) {
 			"and they can only be sent after the missed rows, which may put a key's events out of order", q.inSlot-q.inSpool), nil
 	}
 	if slices.ContainsFunc(q.dropped, q.tookInserts) {
+		if q.Outbox.Head.Several() {
+			return "a table or a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
+		}
 		return "a partition was dropped during the gap, and may have held missed rows, which were deleted with it", nil
 	}
 	if lost := max(q.unexplainedLead(found), q.beyondLedger-found.newRows-q.inSlot); lost > 0 {

@@ -30,8 +30,8 @@ func gapOf(inserts, deletes int64) *inquiry {
 }
 
 func outboxOf(oid uint32) *preflight.Outbox {
-	box := &preflight.Outbox{Head: &store.Head{State: store.StateReady}, Table: new(replication.Table)}
-	box.Table.OID, box.Head.TableOID = oid, oid
+	box := &preflight.Outbox{Head: &store.Head{State: store.StateReady}, Tables: []*preflight.Table{{Table: new(replication.Table)}}}
+	box.Tables[0].OID, box.Head.TableOID = oid, oid
 	return box
 }
 

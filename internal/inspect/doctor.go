@@ -61,8 +61,10 @@ type doctor struct {
 	db     *pgx.Conn
 	ledger *store.Store
 	server *replication.Conn
-	// Outbox is filled in step by step: Slot and Head, then Table, then Rows once the table fits the settings.
+	// Outbox is filled in step by step: Slot and Head, and then the Tables once they fit the settings. found are the tables
+	// that exist, whether or not they fit.
 	preflight.Outbox
+	found []*replication.Table
 	// needs is what recent and parked events ask of each topic.
 	needs map[string]publish.TopicNeed
 	// published are the topics in the ledger's latest entries.
@@ -219,7 +221,7 @@ func connectToRead(ctx context.Context, cfg config.Config) (*pgx.Conn, error) {
 }
 
 // tableFits reports whether the table exists, can be streamed, and has the columns that the settings name.
-func (d *doctor) tableFits() bool { return d.Rows.IDColumn != "" }
+func (d *doctor) tableFits() bool { return len(d.Tables) > 0 }
 
 // listed joins the first few names, and says how many more there are.
 func listed(names []string) string { return display.List(names) }

@@ -10,65 +10,34 @@ import (
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/evidence"
 	"cdcrelay/internal/preflight"
-	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/publish"
 	"cdcrelay/replication"
+	"cdcrelay/route"
 )
-
-func (d *doctor) checkTable(ctx context.Context) (_ string, err error) {
-	// Without this right, the look-up of the table would fail without saying what to grant.
-	if grant, err := replication.MissingSchemaGrant(ctx, d.db, d.cfg.Table.Schema); err != nil {
-		return "", err
-	} else if grant != "" {
-		return "", problem.New(problem.Setup, "the role may not use the schema %s", d.cfg.Table.Schema).WithFix("%s", grant)
-	}
-	if d.Head != nil {
-		opened, err := preflight.Open(ctx, d.ledger, d.cfg)
-		if err != nil {
-			return "", err
-		}
-		d.Columns = opened.Columns
-	}
-	if d.Table, err = replication.InspectTable(ctx, d.db, d.cfg.Table); err != nil {
-		return "", err
-	}
-	if d.Table == nil && !d.cfg.Explicit.Table {
-		return fmt.Sprintf("init will make the table %s", d.cfg.Table), nil
-	}
-	if d.Rows, err = preflight.CheckNewTable(ctx, d.db, d.cfg, d.Head, d.Table); err != nil {
-		return "", err
-	}
-	if missing := preflight.MissingTraceColumn(d.cfg, d.Table); missing != nil {
-		d.note(Warning, missing.Cause, missing.Fix)
-	}
-	for _, overlooked := range preflight.OverlookedColumns(d.cfg, d.Table) {
-		d.note(Warning, overlooked.Cause, overlooked.Fix)
-	}
-	return fmt.Sprintf("%s can be streamed, and has the columns that the settings name", d.Table.Name), nil
-}
 
 func (d *doctor) checkPublication(ctx context.Context) (string, error) {
 	switch {
-	case d.Head == nil && d.Table == nil:
+	case d.Head == nil && len(d.found) == 0:
 		return "init will make the publication " + d.cfg.Publication, nil
-	case !d.tableFits():
+	case !d.tableFits() && len(d.Waiting) == 0:
 		d.note(Skipped, "not checked until the table is mended", "")
 		return "", nil
 	case d.Head == nil && d.cfg.AdoptSlot:
-		return "init will adopt the publication " + d.cfg.Publication, preflight.CheckAdoptablePublication(ctx, d.db, d.cfg, d.Table)
+		return "init will adopt the publication " + d.cfg.Publication, preflight.CheckAdoptablePublication(ctx, d.db, d.cfg, d.found)
 	case d.Head != nil:
 		_, err := d.CheckCatalog(ctx, d.db)
 		for _, table := range d.Changes().Detaching {
 			if table.Detaching {
 				d.note(Warning, fmt.Sprintf("the partition %s is being detached, and cleanup waits until that has finished", table.Name),
-					fmt.Sprintf("if that statement is no longer running: ALTER TABLE %s DETACH PARTITION %s FINALIZE;", d.Table.ParentOf(table).Name, table.Name))
+					fmt.Sprintf("if that statement is no longer running: ALTER TABLE %s DETACH PARTITION %s FINALIZE;", d.TableWithOID(table.Root).ParentOf(table).Name, table.Name))
 			}
 		}
 		return d.Head.Publication + " has carried every insert", err
 	}
-	if exists, err := preflight.CheckNewPublication(ctx, d.db, d.cfg, d.Table); !exists || err != nil {
+	if exists, err := preflight.CheckNewPublication(ctx, d.db, d.cfg, d.found); !exists || err != nil {
 		return "init will make the publication " + d.cfg.Publication, err
 	}
 	return "init will adopt the publication " + d.cfg.Publication, nil
@@ -116,7 +85,11 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if d.Table != nil && slices.ContainsFunc(others, func(other store.OtherRelay) bool { return other.Table == d.Table.Name }) {
+	sharesTable := func(other store.OtherRelay) bool {
+		set, err := sqltext.ParseTableSet(other.Tables)
+		return err == nil && slices.ContainsFunc(d.found, func(table *replication.Table) bool { return set.Matches(table.Name) })
+	}
+	if slices.ContainsFunc(others, sharesTable) {
 		found := preflight.OtherSlotProblem(d.cfg, others)
 		d.note(Warning, found.Cause, found.Fix)
 		return nil
@@ -126,7 +99,9 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 		// If the rows cannot be read, the check of the rights has said why.
 		var hasRows bool
 		_ = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
-			hasRows, err = d.Table.HasRows(ctx, reader.Conn())
+			for i := 0; i < len(d.Tables) && !hasRows && err == nil; i++ {
+				hasRows, err = reader.HasEvents(ctx, d.Tables[i].Rows)
+			}
 			return err
 		})
 		if hasRows {
@@ -138,10 +113,10 @@ func (d *doctor) checkSlotBeforeInit(ctx context.Context) error {
 }
 
 func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
-	if d.Rows.OrderColumn == "" {
+	if at := slices.IndexFunc(d.Tables, func(table *preflight.Table) bool { return table.Rows.OrderColumn == "" }); at >= 0 {
 		fix := "name a column that rises with each insert in --order-column"
-		if d.Table.Column("seq") == nil {
-			fix += fmt.Sprintf("; or add one, which rewrites the table: ALTER TABLE %s ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY;", d.Table.Name)
+		if d.Tables[at].Column("seq") == nil {
+			fix += fmt.Sprintf("; or add one, which rewrites the table: ALTER TABLE %s ADD COLUMN seq bigint GENERATED ALWAYS AS IDENTITY;", d.Tables[at].Name)
 		}
 		d.note(Warning, "the outbox has no order column, which recover needs to publish a key's missed events in order", fix)
 	}
@@ -158,7 +133,7 @@ func (d *doctor) checkRecovery(ctx context.Context) (string, error) {
 		d.note(Warning, "something other than the relay has deleted outbox rows. Their events are relayed, but recover needs the rows kept",
 			"have the service stop deleting its rows, and let the relay delete them: give it --retention 7d")
 	}
-	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.Rows.OrderColumn), err
+	return fmt.Sprintf("a recovery should be exact: %s orders the rows, and nothing is deleting recent ones", d.Tables[0].Rows.OrderColumn), err
 }
 
 func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
@@ -171,18 +146,18 @@ func (d *doctor) deletesSeen(ctx context.Context) (deletes bool, err error) {
 		return deletes, err
 	}
 	// Before there is a ledger, only the statistics can tell.
-	usage, err := d.Table.Usage(ctx, d.db)
+	usage, err := d.usage(ctx)
 	return usage.HasDeletes, err
 }
 
 func (d *doctor) checkRetention(ctx context.Context) (string, error) {
-	pruner, err := d.ledger.Pruner(ctx, d.Rows)
+	pruner, err := d.ledger.Pruner(ctx, cmp.Or(d.Head, new(store.Head)), d.Rows())
 	if err != nil {
 		return "", err
 	}
-	if !pruner.Indexed {
+	if rows := pruner.Unindexed; rows != nil {
 		d.note(Warning, "the outbox's id column has no index, so cleanup, replay and trace read the whole table",
-			d.Table.IndexAdvice(d.Rows.IDColumn))
+			d.TableWithOID(rows.OID).IndexAdvice(rows.IDColumn))
 	}
 	if d.cfg.Retention != nil {
 		return "published rows are deleted after " + display.FormatDuration(*d.cfg.Retention), pruner.CheckNoCascade(ctx)
@@ -192,19 +167,18 @@ func (d *doctor) checkRetention(ctx context.Context) (string, error) {
 			return "something other than the relay deletes the old rows", err
 		}
 	}
-	usage, err := d.Table.Usage(ctx, d.db)
+	usage, err := d.usage(ctx)
 	d.note(Warning, fmt.Sprintf("--retention is not set, so the outbox (now %s) and the ledger grow for ever, unless something else removes old rows", display.FormatBytes(usage.DiskBytes)),
 		"give the relay --retention 7d, or as long as you may want to replay")
 	return "", err
 }
 
+// sampledTables is the most tables whose recent rows are routed.
+const sampledTables = 50
+
 // checkRecentEvents routes a sample of recent rows. That also tells which topics the relay needs, and how large their events are.
 func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
-	declared, err := preflight.Declarations(ctx, d.db, d.cfg)
-	if err != nil {
-		return "", err
-	}
-	router, err := d.cfg.NewRouter(cmp.Or(d.Head, &store.Head{}).RelayID, declared...)
+	router, err := d.cfg.NewRouter(cmp.Or(d.Head, &store.Head{}).RelayID)
 	if err != nil {
 		return "", err
 	}
@@ -230,9 +204,20 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 		return nil
 	}
 	err = d.readOutbox(ctx, func(ctx context.Context, reader *store.Store) (err error) {
-		sampled, faulty, keyed = 0, 0, 0
-		huge, err = reader.SampleNewest(ctx, d.Table, visit)
-		return err
+		sampled, faulty, keyed, huge = 0, 0, 0, 0
+		// Of many tables the newest are sampled, since a new tenant's topics are the likeliest to be missing.
+		for _, table := range d.Tables[max(0, len(d.Tables)-sampledTables):] {
+			declared, err := preflight.Declarations(ctx, reader.Conn(), d.cfg, table.Table)
+			if err != nil {
+				return err
+			}
+			router.SetTables(len(d.Tables) > 1, route.Table{Label: table.Record.Label, Name: table.Name, Declared: declared})
+			unread, err := reader.SampleNewest(ctx, table.Table, table.Rows, visit)
+			if huge += unread; err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if huge > 0 {
 		d.note(Skipped, fmt.Sprintf("%d of %d sampled rows hold over %s each, and were not read", huge, huge+sampled, display.FormatBytes(store.MaxSampledRowBytes)),

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
@@ -34,35 +35,43 @@ func (d *doctor) checkRights(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	if d.Table == nil {
+	if len(d.found) == 0 {
 		return "the role lacks no right that can be checked without the table", nil
 	}
-	rights, err := d.Table.Rights(ctx, d.db)
-	if err != nil {
-		return "", err
+	var lacking []*problem.Error
+	for _, table := range d.found {
+		rights, err := table.Rights(ctx, d.db)
+		if err != nil {
+			return "", err
+		}
+		role, name := rights.Role, table.Name
+		if !rights.Select {
+			lacking = append(lacking, problem.New(problem.Setup, "the role %s may not read %s, which replay, recover and verify need", role, name).
+				WithFix("GRANT SELECT ON %s TO %s;", name, role))
+		}
+		if rights.RowSecurity {
+			lacking = append(lacking, problem.New(problem.Setup, "row security can hide rows of %s from the role %s", name, role).WithFix("ALTER ROLE %s BYPASSRLS;", role))
+		}
+		if d.cfg.Retention != nil && !rights.Delete {
+			lacking = append(lacking, problem.New(problem.Setup, "--retention is set, and the role %s may not delete from %s", role, name).
+				WithFix("GRANT DELETE ON %s TO %s;", name, role))
+		}
 	}
-	role, name := rights.Role, d.Table.Name
-	if !rights.Select {
-		d.note(Failure, fmt.Sprintf("the role %s may not read %s, which replay, recover and verify need", role, name),
-			fmt.Sprintf("GRANT SELECT ON %s TO %s;", name, role))
+	d.noteEach(Failure, lacking)
+	if len(d.found) > 1 {
+		return "the role has the rights that it needs on each table", nil
 	}
-	if rights.RowSecurity {
-		d.note(Failure, fmt.Sprintf("row security can hide rows of %s from the role %s", name, role), fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", role))
-	}
-	if d.cfg.Retention != nil && !rights.Delete {
-		d.note(Failure, fmt.Sprintf("--retention is set, and the role %s may not delete from %s", role, name),
-			fmt.Sprintf("GRANT DELETE ON %s TO %s;", name, role))
-	}
-	return "the role has the rights that it needs on " + name.String(), nil
+	return "the role has the rights that it needs on " + d.found[0].Name.String(), nil
 }
 
 // checkRightsForInit warns if the role may not run `init`. That is no failure, because another role can run it.
 func (d *doctor) checkRightsForInit(ctx context.Context) error {
 	var oid uint32
-	if d.Table != nil {
-		oid = d.Table.OID
+	if len(d.found) > 0 {
+		oid = d.found[0].OID
 	}
-	grants, err := replication.MissingInitGrants(ctx, d.db, oid, d.cfg.Table.Schema, d.cfg.Publication)
+	name, _ := d.cfg.Tables.Single()
+	grants, err := replication.MissingInitGrants(ctx, d.db, oid, name.Schema, d.cfg.Publication)
 	if len(grants) > 0 {
 		d.note(Warning, "the role may not make all that init makes: the schema, the publication and any missing table",
 			"have the table's owner run what init --print-sql prints; or: "+strings.Join(grants, " "))

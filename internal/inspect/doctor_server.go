@@ -151,10 +151,11 @@ func (d *doctor) checkFailover(ctx context.Context) (string, error) {
 
 // checkIDs warns of a sequence that a failover could take back, or may have.
 func (d *doctor) checkIDs(ctx context.Context) (string, error) {
-	sequence, err := d.IDSequence(ctx, d.db)
-	if sequence == nil {
+	sequences, err := d.IDSequences(ctx, d.db)
+	if len(sequences) == 0 {
 		return "the id column has no sequence that a failover or a restore could take back", err
 	}
+	sequence := sequences[0]
 	if d.Head != nil && d.server != nil {
 		risk, err := d.RepeatedIDsRisk(ctx, d.ledger, d.server)
 		if err != nil {

@@ -40,7 +40,7 @@ func lockedStatus(ctx context.Context, ledger *store.Store, cfg config.Config, w
 		return Status{}, err
 	}
 	s := Status{
-		At: wal.At.UTC(), Database: wal.Database, Slot: cfg.Slot, Table: cfg.Table.String(), State: Stalled, WaitingFor: wait,
+		At: wal.At.UTC(), Database: wal.Database, Slot: cfg.Slot, Table: cfg.Tables.String(), State: Stalled, WaitingFor: wait,
 		LagBytes: wal.Lag, WALPosition: int64(wal.Flushed), WALHeldBytes: wal.Retained, WALRoomBytes: wal.Safe, HasSlot: wal.Usable, Partial: true,
 	}
 	s.PID, err = ledger.LockHolder(ctx)
@@ -67,9 +67,9 @@ func (d *doctor) noteLock(ctx context.Context, err error) bool {
 
 // outboxLocked describes a lock that keeps readers and writers out of the outbox, or returns nil.
 func (d *doctor) outboxLocked(ctx context.Context) *Wait {
-	table := d.cfg.Table
+	table := d.cfg.Tables
 	if d.Head != nil {
-		table = d.Head.Table
+		table = d.Head.TableSet()
 	}
 	blocker, _ := replication.ExclusiveLockerOf(ctx, d.db, table) // Without an answer, the check's own error stands.
 	if !blocker.Known() {

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"cdcrelay/internal/display"
 	"cdcrelay/internal/kafkacheck"
 	"cdcrelay/internal/poll"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 )
@@ -94,18 +96,49 @@ type Status struct {
 	InDoubt int64 `json:"in_doubt"`
 	// Losses are the topics that the relay has seen lose events, and that have not been mended since.
 	Losses []store.TopicLoss `json:"losses"`
+	// Tables counts those of a relay of several. TableProblems says which of them are not relayed, or have lost rows.
+	Tables        int            `json:"tables,omitempty"`
+	TableProblems []TableProblem `json:"table_problems,omitempty"`
 	// Partial is set if a lock kept the schema from being read. The replayable range and the counts of events are then unknown.
 	Partial bool `json:"partial,omitempty"`
 
 	rangeReadAt time.Time
 }
 
-// Problem returns the error that `status` exits with. It is nil if a relay is active, delivery is not stalled,
-// and no topic has lost events.
+// TableProblem is what keeps one table of several from being relayed, or has cost it events.
+type TableProblem struct {
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+}
+
+func tableProblemsOf(problems []*problem.Error) (plain []TableProblem) {
+	for _, found := range problems {
+		plain = append(plain, TableProblem{found.Cause, found.Fix})
+	}
+	return plain
+}
+
+// firstTableProblem stands for them all, or is nil if there are none.
+func firstTableProblem(problems []TableProblem) *problem.Error {
+	if len(problems) == 0 {
+		return nil
+	}
+	cause := problems[0].Cause
+	if more := len(problems) - 1; more > 0 {
+		cause += "; " + display.Count(more, "more table needs", "more tables need") + " attention"
+	}
+	return problem.New(problem.Setup, "%s", cause).WithFix("%s", problems[0].Fix)
+}
+
+// TableProblem puts the TableProblems into words, or is nil if there are none.
+func (s Status) TableProblem() *problem.Error { return firstTableProblem(s.TableProblems) }
+
+// Problem returns the error that `status` exits with. It is nil if a relay is active, delivery is not stalled, every table
+// is relayed, and no topic has lost events.
 func (s Status) Problem() error {
 	switch s.State {
 	case Healthy, Waiting:
-		if loss := s.Loss(); loss != nil {
+		if loss := cmp.Or(s.Loss(), s.TableProblem()); loss != nil {
 			return loss
 		}
 		return nil
@@ -153,13 +186,14 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		return Status{}, err
 	}
 	s := Status{
-		At: seen.wal.At.UTC(), Database: seen.wal.Database, Slot: cfg.Slot, Table: seen.head.Table.String(),
+		At: seen.wal.At.UTC(), Database: seen.wal.Database, Slot: cfg.Slot, Table: seen.head.TableSet().String(),
 		State: seen.state, Active: seen.streaming(), PID: seen.holder.PID, WaitingFor: seen.wait, LastProgress: seen.head.ProgressedAt,
 		Replayable: earlier.Replayable, Archive: earlier.Archive, rangeReadAt: earlier.rangeReadAt,
 	}
 	if s.Spool, err = ledger.SpoolContents(ctx); err != nil {
 		return Status{}, err
 	}
+	s.countTables(seen.head)
 	s.measureLag(seen)
 	s.measureWAL(seen, earlier)
 
@@ -183,6 +217,19 @@ func readStatus(ctx context.Context, ledger *store.Store, cfg config.Config, ear
 		s.Parked, s.Held = s.Parked+group.Events, s.Held+group.Held
 	}
 	return s, err
+}
+
+// countTables takes the problems that the relay has recorded, since this role's own rights on the tables say nothing.
+func (s *Status) countTables(head *store.Head) {
+	if !head.Several() {
+		return
+	}
+	s.Tables, s.TableProblems = len(head.PresentTables()), tableProblemsOf(preflight.LostRowsProblems(head))
+	for _, record := range head.Tables {
+		if record.Waiting != "" {
+			s.TableProblems = append(s.TableProblems, TableProblem{record.Waiting, record.WaitingFix})
+		}
+	}
 }
 
 func (s *Status) measureLag(seen observation) {

@@ -44,6 +44,8 @@ type Verdict struct {
 	Unproven string `json:"unproven,omitempty"`
 	// Gap is why the slot cannot be trusted.
 	Gap string `json:"gap,omitempty"`
+	// TableProblems says which tables of a relay of several could not be compared, or have lost rows.
+	TableProblems []TableProblem `json:"table_problems,omitempty"`
 }
 
 // Problem is why the verdict is not OK, or nil.
@@ -57,6 +59,9 @@ func (v Verdict) Problem() error {
 	}
 	if len(causes) > 0 {
 		fixes = append(fixes, "run `cdcrelay recover`")
+	}
+	if found := firstTableProblem(v.TableProblems); found != nil {
+		causes, fixes = append(causes, found.Cause), append(fixes, found.Fix)
 	}
 	if v.InDoubt.Count > 0 {
 		doubt := reconcile.DoubtProblem(v.InDoubt.Count)
@@ -132,7 +137,7 @@ func (v verifier) run(ctx context.Context) (Verdict, error) {
 		found.Unproven = unproven
 	}
 	if found.box != nil {
-		found.Spooled = found.box.Head.Progress.Spool.Events
+		found.Spooled, found.TableProblems = found.box.Head.Progress.Spool.Events, tableProblemsOf(found.box.TableProblems())
 	}
 	found.OK = err == nil && found.Problem() == nil
 	return found.Verdict, err
@@ -265,7 +270,7 @@ func (v verifier) awaitRelay(ctx context.Context) (unproven string, err error) {
 		// The wait starts afresh for a reconciliation, which takes the stream several more turns.
 		deadline = time.Now().Add(v.Wait)
 		err = poll.Until(ctx, pollInterval, func() (done bool, err error) {
-			if box, err = preflight.Open(ctx, v.ledger, v.cfg); err != nil || !box.Changes().Due() {
+			if box, err = preflight.Open(ctx, v.ledger, v.cfg); err != nil || !box.Changes().Due() && !box.Unsynced {
 				return true, err
 			}
 			return false, keepWaiting()
@@ -312,7 +317,7 @@ func (v verifier) whatWaits(ctx context.Context) (string, error) {
 	if detached, err := v.ledger.Existing(ctx, changes.DepartedOIDs()); err != nil || len(detached) > 0 {
 		return "no relay is running, and a detached partition has not been compared with the ledger", err
 	}
-	if unsent, err := repair.HoldsUnsent(ctx, v.cfg, v.ledger, box.Head, box.Table); err != nil || unsent {
+	if unsent, err := repair.HoldsUnsent(ctx, v.cfg, v.ledger, box.Head, box.AllTables()); err != nil || unsent {
 		return "no relay is running, and the slot or the spool holds events that have not been sent", err
 	}
 	return unfinishedDetach(changes), nil

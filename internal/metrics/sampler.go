@@ -34,6 +34,7 @@ type sample struct {
 	behindFor       time.Duration
 	parked, spooled int64
 	lossyTopics     int
+	tables          store.TableTrouble
 	parkedAt        time.Time
 	// holderWait and holderCause say what the relay's session waits for inside Postgres. They are read only while the ledger is slow.
 	holderWait  pipeline.Wait
@@ -95,6 +96,9 @@ func (s *sampler) read(ctx context.Context, ledger *store.Store) (err error) {
 		return err
 	}
 	if next.spooled, err = ledger.CountSpooled(ctx); err != nil {
+		return err
+	}
+	if next.tables, err = ledger.TableTrouble(ctx); err != nil {
 		return err
 	}
 	losses, err := ledger.Losses(ctx)

@@ -94,8 +94,8 @@ const Forever = ^event.LSN(0)
 type StreamHooks struct {
 	// Described is called, and waited for, each time that the stream has described the outbox.
 	Described func(context.Context, decode.Description) error
-	// Partition is called, and waited for, before the first event of each partition, with the partition's OID.
-	Partition func(context.Context, uint32) error
+	// Partition is called, and waited for, before the first event of each partition, with the OIDs of both tables.
+	Partition func(ctx context.Context, table, partition uint32) error
 	// TableRows gives rows that the stream did not show. It is called between transactions, after each keepalive.
 	TableRows func() []event.Event
 	// Done is asked at the same moments whether the Source should end.
@@ -113,14 +113,8 @@ func FromStream(reader *Reader, until event.LSN, hooks StreamHooks) Source {
 			case err != nil:
 			case step.IsEvent && step.Event.Position.LSN >= until:
 				step.Reached = until
-			case step.partition != 0 && hooks.Partition != nil:
-				if err = hooks.Partition(ctx, step.partition); err == nil && step.IsEvent {
-					err = feed.Add(ctx, step.Event)
-				}
-			case step.IsEvent:
-				err = feed.Add(ctx, step.Event)
-			case step.described && hooks.Described != nil:
-				err = hooks.Described(ctx, reader.decoder.LastDescription())
+			default:
+				err = feed.take(ctx, reader, &step, hooks)
 			}
 			if err != nil {
 				return err
@@ -155,6 +149,24 @@ func FromStream(reader *Reader, until event.LSN, hooks StreamHooks) Source {
 			}
 		}
 	}
+}
+
+// take runs the hooks that a step calls for, and adds its event. The first insert into a table that joins has all three.
+func (f *Feed) take(ctx context.Context, reader *Reader, step *Step, hooks StreamHooks) error {
+	if step.described && hooks.Described != nil {
+		if err := hooks.Described(ctx, reader.decoder.LastDescription()); err != nil {
+			return err
+		}
+	}
+	if step.partition != 0 && hooks.Partition != nil {
+		if err := hooks.Partition(ctx, step.Event.Layout.Table, step.partition); err != nil {
+			return err
+		}
+	}
+	if !step.IsEvent {
+		return nil
+	}
+	return f.Add(ctx, step.Event)
 }
 
 // endsTransaction reports whether the loop has yet to hear that the latest event's transaction is complete.

@@ -38,7 +38,8 @@ type Reader struct {
 }
 
 // OpenReader streams the inserts into these tables from where the head stands. It takes over the connection.
-func OpenReader(ctx context.Context, server *replication.Conn, slot string, head *store.Head, tables ...uint32) (*Reader, error) {
+// The joiner is nil for a relay of one table.
+func OpenReader(ctx context.Context, server *replication.Conn, slot string, head *store.Head, tables []decode.Table, joiner decode.Joiner) (*Reader, error) {
 	stream, err := server.Start(ctx, slot, head.Publication, head.Progress.Resume())
 	if err != nil {
 		return nil, err
@@ -47,7 +48,9 @@ func OpenReader(ctx context.Context, server *replication.Conn, slot string, head
 	for _, e := range head.ErasedInSlot {
 		erased[e] = true
 	}
-	return &Reader{stream: stream, decoder: decode.New(head.Epoch(), tables...), erased: erased}, nil
+	decoder := decode.New(head.Epoch())
+	decoder.Want(tables, joiner)
+	return &Reader{stream: stream, decoder: decoder, erased: erased}, nil
 }
 
 // Step is what one message of the stream has brought.

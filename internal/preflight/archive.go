@@ -16,13 +16,17 @@ const shortRetention = 24 * time.Hour
 
 // NeedsArchive reports whether a relay that is being set up would soon have nothing to replay: it has no archive, and
 // either its retention is short, or Postgres has counted deletes that no retention explains.
-func NeedsArchive(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) (bool, error) {
+func NeedsArchive(ctx context.Context, db replication.Querier, cfg config.Config, tables []*Table) (bool, error) {
 	switch {
 	case cfg.Archive != nil:
 		return false, nil
 	case cfg.Retention != nil:
 		return *cfg.Retention < shortRetention, nil
 	}
-	usage, err := table.Usage(ctx, db)
-	return usage.HasDeletes, err
+	for _, table := range tables {
+		if usage, err := table.Usage(ctx, db); err != nil || usage.HasDeletes {
+			return usage.HasDeletes, err
+		}
+	}
+	return false, nil
 }

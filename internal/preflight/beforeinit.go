@@ -1,24 +1,59 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // This file holds the checks of a relay that does not exist yet. `init` refuses with their errors, and `doctor` prints them.
 
-// CheckNewTable refuses a table, nil if there is none, that is unfit to be the outbox under these settings.
-// head is nil before `init`.
-func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Config, head *store.Head, table *replication.Table) (store.OutboxTable, error) {
-	if table == nil {
-		return store.OutboxTable{}, problem.New(problem.Setup, "the table %s does not exist", cfg.Table).
+// FindNewTables returns the tables that the settings name. It refuses a name that no table has, and a pattern that none matches.
+func FindNewTables(ctx context.Context, db replication.Querier, cfg config.Config) ([]*replication.Table, error) {
+	missing := func(name sqltext.TableName) error {
+		return problem.New(problem.Setup, "the table %s does not exist", name).
 			WithFix("check --table (a name with capitals needs double quotes), or run `cdcrelay init --create-table`")
 	}
+	if name, single := cfg.Tables.Single(); single {
+		table, err := replication.InspectTable(ctx, db, name)
+		if table == nil {
+			return nil, cmp.Or(err, missing(name))
+		}
+		return []*replication.Table{table}, nil
+	}
+	tables, err := replication.InspectMatching(ctx, db, cfg.Tables)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range cfg.Tables.Names() {
+		if slices.ContainsFunc(tables, func(table *replication.Table) bool { return table.Name == name }) {
+			continue
+		}
+		if other, err := replication.InspectTable(ctx, db, name); other == nil {
+			return nil, cmp.Or(err, missing(name))
+		}
+		return nil, problem.New(problem.Setup, "%s is a partition or no table, and cannot be one of several in --table", name).WithFix("list its topmost parent instead")
+	}
+	if len(tables) == 0 {
+		return nil, problem.New(problem.Setup, "no table matches --table %s", cfg.Tables).
+			WithFix("check the pattern (capitals need double quotes, and a name without a schema means public), or make the first table")
+	}
+	return tables, nil
+}
+
+// CheckNewTable refuses a table that is unfit to be an outbox under these settings. head is nil before `init`.
+func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Config, head *store.Head, table *replication.Table) (store.OutboxTable, error) {
 	if unfit := table.CheckStreamable(); unfit != nil {
 		return store.OutboxTable{}, unfit
 	}
@@ -26,6 +61,46 @@ func CheckNewTable(ctx context.Context, db replication.Querier, cfg config.Confi
 		return store.OutboxTable{}, err
 	}
 	return MapColumns(cfg, table)
+}
+
+// CheckWhere refuses a --where that the server cannot make a publication's row filter of.
+func CheckWhere(ctx context.Context, conn *pgx.Conn, cfg config.Config, table *replication.Table) error {
+	if cfg.Where == nil {
+		return nil
+	}
+	if version := replication.MajorVersion(conn.PgConn()); version < 15 {
+		return problem.New(problem.Setup, "--where needs the row filters of Postgres 15, and this is Postgres %d", version).
+			WithFix("upgrade Postgres, or keep the other rows in a table of their own")
+	}
+	// The relay's own queries give the table another name, so a column with the table's name before it fails here too.
+	_, err := conn.PgConn().Prepare(ctx, "", fmt.Sprintf("SELECT FROM %s o WHERE %s AND true", table.Name, cfg.Where), nil)
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return WhereProblem(fmt.Sprintf("on %s, %s", table.Name, answer.Message))
+	}
+	return err
+}
+
+// WhereProblem is the error for a --where that Postgres has refused.
+func WhereProblem(reason string) error {
+	return problem.New(problem.Usage, "--where: %s", reason).
+		WithFix(`give one true-or-false expression of the outbox's bare columns and built-in, immutable functions, such as --where "type <> 'internal'"`)
+}
+
+// inspectPublication returns what the settings' publication does with the first table that it mistreats, or else with the
+// first table. It returns nil if there is no such publication.
+func inspectPublication(ctx context.Context, db replication.Querier, cfg config.Config, tables []*replication.Table) (*replication.Publication, *replication.Table, error) {
+	byTable, err := replication.InspectPublication(ctx, db, cfg.Publication, false, replication.OIDs(tables)...)
+	at := max(0, slices.IndexFunc(tables, func(table *replication.Table) bool {
+		return byTable[table.OID] != nil && byTable[table.OID].Defect != ""
+	}))
+	publication := byTable[tables[at].OID]
+	if publication != nil && publication.Defect == replication.NotIncluded && len(tables) > 1 {
+		publication.Defect += " " + tables[at].Name.String()
+	}
+	if publication != nil && cfg.Where != nil {
+		publication.Defect = "is not the relay's own, which --where needs for its row filter"
+	}
+	return publication, tables[at], err
 }
 
 // CheckSlotNameFree refuses to make a new slot if one of that name exists.
@@ -39,8 +114,8 @@ func CheckSlotNameFree(slot *replication.Slot) error {
 }
 
 // CheckNewPublication reports whether the publication exists, and refuses one that does not carry all the table's inserts.
-func CheckNewPublication(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) (exists bool, err error) {
-	publication, err := replication.InspectPublication(ctx, db, cfg.Publication, table)
+func CheckNewPublication(ctx context.Context, db replication.Querier, cfg config.Config, tables []*replication.Table) (exists bool, err error) {
+	publication, _, err := inspectPublication(ctx, db, cfg, tables)
 	if publication != nil && publication.Defect != "" {
 		err = problem.New(problem.Setup, "the publication %q exists already, and %s", cfg.Publication, publication.Defect).
 			WithFix("choose another --publication; or, if nothing uses that one: DROP PUBLICATION %s;", sqltext.Identifier(cfg.Publication))
@@ -84,8 +159,8 @@ func CheckReaderStopped(slot *replication.Slot) *problem.Error {
 
 // CheckAdoptablePublication refuses to go on with a slot whose publication does not carry the table's inserts.
 // A new publication would not do: Postgres decodes each change under the publication as it was then.
-func CheckAdoptablePublication(ctx context.Context, db replication.Querier, cfg config.Config, table *replication.Table) error {
-	publication, err := replication.InspectPublication(ctx, db, cfg.Publication, table)
+func CheckAdoptablePublication(ctx context.Context, db replication.Querier, cfg config.Config, tables []*replication.Table) error {
+	publication, table, err := inspectPublication(ctx, db, cfg, tables)
 	switch {
 	case err != nil:
 		return err

@@ -111,14 +111,13 @@ func (o *Outbox) CheckSlot(name string, slot *replication.Slot) error {
 // head was written, and can go on doing so. Otherwise it returns them as they are now.
 // Changes of storage and of partitions are no reason to refuse: see Changes.
 func (o *Outbox) CheckCatalog(ctx context.Context, db replication.Querier) (store.Catalog, error) {
-	head := o.Head
-	if o.Table.OID != head.TableOID {
-		return store.Catalog{}, replication.GapProblem("the table %s has been replaced by another of the same name", o.Table.Name)
+	if o.Replaced() {
+		return store.Catalog{}, replication.GapProblem("the table %s has been replaced by another of the same name", o.Name())
 	}
-	if unfit := o.Table.CheckStreamable(); unfit != nil {
+	if unfit := o.CheckStreamable(); unfit != nil {
 		return store.Catalog{}, problem.New(problem.Gap, "%s", unfit.Cause).WithFix("%s then run `cdcrelay recover`", unfit.Fix)
 	}
-	publication, err := replication.InspectPublication(ctx, db, head.Publication, o.Table)
+	publication, err := o.InspectPublication(ctx, db)
 	if err != nil {
 		return store.Catalog{}, err
 	}
@@ -128,13 +127,31 @@ func (o *Outbox) CheckCatalog(ctx context.Context, db replication.Querier) (stor
 	return o.CatalogWith(publication), nil
 }
 
+// CheckStreamable refuses a relay's only table if the stream could miss its rows. One of several is among the Waiting then.
+func (o *Outbox) CheckStreamable() *problem.Error {
+	if o.Head.Several() {
+		return nil
+	}
+	return o.Tables[0].CheckStreamable()
+}
+
+// InspectPublication reads what the publication does with a relay's only table, or the publication alone for a relay of
+// several. It returns nil if there is none.
+func (o *Outbox) InspectPublication(ctx context.Context, db replication.Querier) (*replication.Publication, error) {
+	if o.Head.Several() {
+		return replication.InspectPublicationAlone(ctx, db, o.Head.Publication)
+	}
+	byTable, err := replication.InspectPublication(ctx, db, o.Head.Publication, o.Head.Where != nil, o.Tables[0].OID)
+	return byTable[o.Tables[0].OID], err
+}
+
 func (o *Outbox) checkPublication(publication *replication.Publication) error {
 	name := sqltext.Identifier(o.Head.Publication)
 	switch {
 	case publication == nil:
 		return replication.GapProblem("the publication %s is missing", name)
 	case publication.Defect != "":
-		return replication.GapProblem("the publication %s %s, so inserts into %s can be lost", name, publication.Defect, o.Table.Name)
+		return replication.GapProblem("the publication %s %s, so inserts into %s can be lost", name, publication.Defect, o.Name())
 	case publication.Fingerprint != o.Head.PublicationMark && !o.onlyOwnerChanged(publication):
 		return replication.GapProblem("the publication %s was altered or made anew, and may have left out inserts meanwhile", name)
 	}
@@ -143,13 +160,13 @@ func (o *Outbox) checkPublication(publication *replication.Publication) error {
 
 // onlyOwnerChanged reports whether a new owner explains the new fingerprint, whose last part is the version of the catalog row.
 func (o *Outbox) onlyOwnerChanged(publication *replication.Publication) bool {
-	identity := publication.Fingerprint[:strings.LastIndex(publication.Fingerprint, "/")+1]
-	return publication.Owner != o.Head.PublicationOwner && strings.HasPrefix(o.Head.PublicationMark, identity)
+
+	return publication.Owner != o.Head.PublicationOwner && strings.HasPrefix(o.Head.PublicationMark, publication.Membership())
 }
 
 // PublicationUnaltered reports whether the publication has kept its identity and its options, whatever its tables.
 func (o *Outbox) PublicationUnaltered(ctx context.Context, db replication.Querier) (bool, error) {
-	publication, err := replication.InspectPublication(ctx, db, o.Head.Publication, o.Table)
+	publication, err := o.InspectPublication(ctx, db)
 	if publication == nil {
 		return false, err
 	}
@@ -159,5 +176,9 @@ func (o *Outbox) PublicationUnaltered(ctx context.Context, db replication.Querie
 
 // CatalogWith describes the table and this publication for the head.
 func (o *Outbox) CatalogWith(publication *replication.Publication) store.Catalog {
-	return store.Catalog{Table: o.Table.Name, TableOID: o.Table.OID, PublicationMark: publication.Fingerprint, PublicationOwner: publication.Owner}
+	catalog := store.Catalog{PublicationMark: publication.Fingerprint, PublicationOwner: publication.Owner}
+	if !o.Head.Several() {
+		catalog.Table, catalog.TableOID = o.Tables[0].Name, o.Tables[0].OID
+	}
+	return catalog
 }

@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"context"
 	"reflect"
 	"slices"
 
@@ -23,15 +22,10 @@ type Columns struct {
 	attributes []event.Attribute
 }
 
-// InspectColumns adds the table's present columns to what the head remembers. It stores nothing.
-func InspectColumns(ctx context.Context, db replication.Querier, head *store.Head, table *replication.Table) (Columns, error) {
-	seen, err := replication.InspectAttributes(ctx, db, table.OID)
-	if err != nil {
-		return Columns{}, err
-	}
-	stored := head.ColumnHistory
-	if stored.Table != table.OID || stored.SystemID != seen.SystemID {
-		fresh := route.History{Table: table.OID, SystemID: seen.SystemID, FirstEpoch: stored.FirstEpoch}
+// observeColumns adds a table's present columns to its stored history.
+func observeColumns(head *store.Head, stored route.History, oid uint32, seen replication.Attributes) Columns {
+	if stored.Table != oid || stored.SystemID != seen.SystemID {
+		fresh := route.History{Table: oid, SystemID: seen.SystemID, FirstEpoch: stored.FirstEpoch}
 		if stored.SystemID != seen.SystemID {
 			fresh.FirstEpoch = head.Epoch()
 		}
@@ -45,8 +39,11 @@ func InspectColumns(ctx context.Context, db replication.Querier, head *store.Hea
 		}
 		stored = fresh
 	}
-	history := stored.Observe(head.Routing, seen.Attributes, event.Position{Epoch: max(head.Epoch(), stored.FirstEpoch), LSN: seen.LSN})
-	return Columns{History: history, stored: stored, attributes: seen.Attributes}, nil
+	history := stored.Observe(head.Routing, seen.ByTable[oid], event.Position{Epoch: max(head.Epoch(), stored.FirstEpoch), LSN: seen.LSN})
+	if reflect.DeepEqual(stored.Columns, history.Columns) {
+		stored = history // With many tables, a second copy of each would count.
+	}
+	return Columns{History: history, stored: stored, attributes: seen.ByTable[oid]}
 }
 
 // Follow returns today's name of the column that the head's settings call by this name.
@@ -69,9 +66,48 @@ func (c Columns) Today(routing route.Settings) route.Settings {
 	})
 }
 
-// ColumnsDiffer reports whether the table's columns have changed since an earlier Outbox, whose routers are then out of date.
-func (o *Outbox) ColumnsDiffer(earlier *Outbox) bool {
-	return !slices.Equal(o.Columns.attributes, earlier.Columns.attributes) || !reflect.DeepEqual(o.Declared, earlier.Declared)
+// Differs reports whether the tables or their columns have changed since an earlier Outbox, whose routers are then out of date.
+func (o *Outbox) Differs(earlier *Outbox) bool {
+	same := func(a, b *Table) bool {
+		return a.Record.Number == b.Record.Number && a.Name == b.Name &&
+			slices.Equal(a.Columns.attributes, b.Columns.attributes) && reflect.DeepEqual(a.Declared, b.Declared)
+	}
+	return o.Unsynced || len(o.Head.Tables) != len(earlier.Head.Tables) ||
+		!slices.EqualFunc(o.Tables, earlier.Tables, same) || !slices.EqualFunc(o.Waiting, earlier.Waiting, same)
+}
+
+// ShareColumns saves memory, by taking over the columns of an earlier Outbox from which this one does not differ.
+func (o *Outbox) ShareColumns(earlier *Outbox) {
+	for i, table := range o.Tables {
+		table.Columns = earlier.Tables[i].Columns
+	}
+}
+
+// Columns are those of a table that stands for all. They are empty if there is no table.
+func (o *Outbox) Columns() Columns {
+	if len(o.Tables) == 0 {
+		return Columns{}
+	}
+	return o.Tables[0].Columns
+}
+
+// ColumnsByRecord is what Store.RecordStartup keeps of the tables.
+func (o *Outbox) ColumnsByRecord() map[int64]store.TableColumns {
+	columns := map[int64]store.TableColumns{}
+	for _, table := range o.AllTables() {
+		columns[table.Record.Number] = store.TableColumns{History: table.Columns.History, Declared: table.Declared}
+	}
+	return columns
+}
+
+// TableWithOID returns one of AllTables, or nil.
+func (o *Outbox) TableWithOID(oid uint32) *Table {
+	for _, tables := range [][]*Table{o.Tables, o.Waiting} {
+		if at := slices.IndexFunc(tables, func(table *Table) bool { return table.OID == oid }); at >= 0 {
+			return tables[at]
+		}
+	}
+	return nil
 }
 
 // checkRenames refuses settings that still use the old name of a renamed column, and says what the new one is.
@@ -121,13 +157,13 @@ func (c Columns) checkIDColumn(cfg config.Config, head *store.Head, table *repli
 
 // CheckLayout refuses settings that have missed the rename of an optional column, where only a row from before the
 // rename shows it. That is so if it happened before the relay began to keep a history of the columns.
-func (o *Outbox) CheckLayout(cfg config.Config, layout *event.Layout, at event.Position) error {
+func (o *Outbox) CheckLayout(cfg config.Config, table *Table, layout *event.Layout, at event.Position) error {
 	router, err := o.NewRouter(cfg)
 	if err != nil {
 		return err
 	}
 	if use, today := router.RenamedOptional(layout, at); today != "" {
-		return renamedColumn(o.Table, use, today)
+		return renamedColumn(table.Table, use, today)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ func noRelay(ctx context.Context, ledger *store.Store, cfg config.Config) error 
 func OtherSlotProblem(cfg config.Config, others []store.OtherRelay) *problem.Error {
 	var relays, flags []string
 	for _, other := range others {
-		relays, flags = append(relays, fmt.Sprintf("%s (for %s)", other.Slot, other.Table)), append(flags, "--slot "+other.Slot)
+		relays, flags = append(relays, fmt.Sprintf("%s (for %s)", other.Slot, other.Tables)), append(flags, "--slot "+other.Slot)
 	}
 	return problem.New(problem.Setup, "this database has no relay with the slot %s, but it has %s", cfg.Slot, strings.Join(relays, ", ")).
 		WithFix("pass %s; or, to add another relay, run `cdcrelay init` with the same settings", strings.Join(flags, " or "))

@@ -5,10 +5,10 @@ package preflight
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
-	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/problem"
@@ -18,19 +18,23 @@ import (
 	"cdcrelay/route"
 )
 
-// Outbox is what Postgres says about one relay that `init` has made, and about the table that its settings name today.
+// Outbox is what Postgres says about one relay that `init` has made, and about the tables that its settings name today.
 type Outbox struct {
 	Head *store.Head
 	// Slot is the relay's slot as it was just before Head was read, or nil if there was none.
 	Slot     *replication.Slot
 	SlotName string
 
-	// The other fields are set by Open, and not by Read.
-	Table   *replication.Table
-	Rows    store.OutboxTable
-	Columns Columns
-	// Declared holds the column definitions that route.New needs.
-	Declared []event.ColumnDef
+	// The other fields are set by Open and ReadTables, and not by Read.
+
+	// Tables are those whose rows can be compared with the ledger. After Open, a relay of one table has exactly that.
+	Tables []*Table
+	// Waiting are the other tables of a relay of several. They hold nothing up.
+	Waiting []*Table
+	// Unsynced is set if tables have come, gone or been renamed since Store.SyncTables was last called.
+	Unsynced bool
+	// former are the tables that have left, and whose events may still have to be routed.
+	former []route.Table
 }
 
 // RequireHead reads the head, and fails with advice if `init` has not made this relay.
@@ -81,58 +85,113 @@ func (o *Outbox) ReadSlot(ctx context.Context, db replication.Querier) (err erro
 	return err
 }
 
-// Open reads the slot, the head and the table. It refuses settings that belong to another relay, and a table that
-// lacks a column that they name.
+// Open reads the slot, the head and the tables. It refuses settings that belong to another relay, and a table that
+// lacks a column that they name. A new table of a relay of several is put among the Waiting instead.
 func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
 	o, err := Read(ctx, ledger, cfg)
 	if err != nil {
 		return nil, err
 	}
-	head := o.Head
-	table, err := replication.InspectTable(ctx, ledger.Conn(), cfg.Table)
-	if err != nil {
+	head, db := o.Head, ledger.Conn()
+	if err := checkSameRelay(cfg, head); err != nil {
 		return nil, err
 	}
-	if err := checkSameRelay(cfg, head, table); err != nil {
+	name, _ := cfg.Tables.Single()
+	if err := o.readTables(ctx, ledger, name); err != nil {
 		return nil, err
 	}
-	if table == nil {
-		return nil, problem.New(problem.Setup, "the outbox %s no longer exists", head.Table).
-			WithFix("if it was renamed, pass the new name as --table; otherwise create it again and run `cdcrelay recover`")
-	}
-	o.Table = table
-	if o.Columns, err = InspectColumns(ctx, ledger.Conn(), head, table); err != nil {
+	if !head.Several() {
+		if err := o.checkSameTable(cfg, name); err != nil {
+			return nil, err
+		}
+	} else if err := o.readPublication(ctx, db); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(o.Columns.checkIDColumn(cfg, head, table), o.Columns.checkRenames(cfg, head, table)); err != nil {
+	if err := readDeclarations(ctx, db, cfg, o.AllTables()); err != nil {
 		return nil, err
 	}
-	if o.Rows, err = MapColumns(cfg, table); err != nil {
-		return nil, err
+	for _, table := range o.AllTables() {
+		err := table.fit(ctx, db, cfg, head)
+		unfit, isProblem := errors.AsType[*problem.Error](err)
+		if err != nil && (!isProblem || !head.Several() || table.Problem == nil && !table.isNew()) {
+			return nil, err
+		}
+		table.Problem = cmp.Or(unfit, table.Problem)
 	}
-	if err := checkGenerated(ctx, ledger.Conn(), cfg, head, table); err != nil {
-		return nil, err
-	}
-	if o.Declared, err = Declarations(ctx, ledger.Conn(), cfg); err != nil {
-		return nil, err
-	}
+	o.sortOut(o.AllTables())
 	return o, nil
 }
 
-// checkSameRelay refuses settings that name another table or publication than the head does.
-func checkSameRelay(cfg config.Config, head *store.Head, table *replication.Table) error {
-	// A renamed table keeps its OID. A replaced one keeps its name.
-	sameTable := cfg.Table.Name == head.Table.Name && (cfg.Table.Schema == "" || cfg.Table.Schema == head.Table.Schema)
-	if table != nil {
-		sameTable = table.OID == head.TableOID || table.Name == head.Table
+// OpenSynced is Open after Store.SyncTables. Call it with the relay's lock, while no stream is read.
+func OpenSynced(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
+	head, err := RequireHead(ctx, ledger, cfg)
+	if err == nil {
+		_, err = ledger.SyncTables(ctx, head)
 	}
+	if err != nil {
+		return nil, err
+	}
+	return Open(ctx, ledger, cfg)
+}
+
+// fit checks the settings against the table, and sets its Rows.
+func (t *Table) fit(ctx context.Context, db replication.Querier, cfg config.Config, head *store.Head) error {
+	if err := cmp.Or(t.Columns.checkIDColumn(cfg, head, t.Table), t.Columns.checkRenames(cfg, head, t.Table)); err != nil {
+		return err
+	}
+	rows, err := MapColumns(cfg, t.Table)
+	if err != nil {
+		return err
+	}
+	rows.Label, rows.Filter = t.Record.Label, head.Where
+	t.Rows = rows
+	if err := checkGenerated(ctx, db, cfg, head, t.Table); err != nil || !cfg.Routing.NeedsColumnDefs() {
+		return err
+	}
+	return route.CheckTypes(cfg.Routing, t.Declared)
+}
+
+// SelectsOtherTables reports whether the settings have a list or a pattern that is not the head's, or the head has one and
+// they do not. Only `init` changes that.
+func SelectsOtherTables(cfg config.Config, head *store.Head) bool {
+	if !head.Several() {
+		_, single := cfg.Tables.Single()
+		return !single
+	}
+	return cfg.Explicit.Table && cfg.Tables.Qualified().String() != head.TableSet().String()
+}
+
+// checkSameRelay refuses settings that name other tables, other rows or another publication than the head does.
+func checkSameRelay(cfg config.Config, head *store.Head) error {
 	switch {
-	case !sameTable:
-		return problem.New(problem.Usage, "the slot %s relays the table %s, not %s", cfg.Slot, head.Table, cfg.Table).
-			WithFix("pass --table %s; a second outbox needs its own --slot", sqltext.Literal(head.Table.String()))
+	case SelectsOtherTables(cfg, head):
+		return problem.New(problem.Usage, "the slot %s relays %s, not %s", cfg.Slot, head.TableSet(), cfg.Tables).
+			WithFix("pass --table %s; or, to change the relay's tables, run `cdcrelay init` with the new --table", sqltext.Literal(head.TableSet().String()))
+	case cfg.Explicit.Where && cfg.Where.Text() != head.Where.Text():
+		return problem.New(problem.Usage, "the slot %s was made with --where %s, not %s", cfg.Slot, sqltext.Literal(head.Where.Text()), sqltext.Literal(cfg.Where.Text())).
+			WithFix("leave --where out. A relay's --where cannot change: make a second relay with another --slot and --publication, and then tear this one down")
 	case cfg.Explicit.Publication && cfg.Publication != head.Publication:
 		return problem.New(problem.Usage, "the slot %s reads the publication %q, not %q", cfg.Slot, head.Publication, cfg.Publication).
 			WithFix("leave --publication out")
+	}
+	return nil
+}
+
+// checkSameTable refuses to open a relay of one table under the name of another, or if its table is gone.
+func (o *Outbox) checkSameTable(cfg config.Config, name sqltext.TableName) error {
+	head := o.Head
+	// A renamed table keeps its OID. A replaced one keeps its name.
+	same := name.Name == head.Table.Name && (name.Schema == "" || name.Schema == head.Table.Schema)
+	if len(o.Tables) > 0 {
+		same = o.Tables[0].OID == head.TableOID || o.Tables[0].Name == head.Table
+	}
+	switch {
+	case !same:
+		return problem.New(problem.Usage, "the slot %s relays the table %s, not %s", cfg.Slot, head.Table, name).
+			WithFix("pass --table %s; to relay both, list both in --table and run `cdcrelay init`", sqltext.Literal(head.Table.String()))
+	case len(o.Tables) == 0:
+		return problem.New(problem.Setup, "the outbox %s no longer exists", head.Table).
+			WithFix("if it was renamed, pass the new name as --table; otherwise create it again and run `cdcrelay recover`")
 	}
 	return nil
 }
@@ -159,14 +218,14 @@ func MapColumns(cfg config.Config, table *replication.Table) (store.OutboxTable,
 	}
 
 	id := table.Column(routing.IDColumn)
-	rows := store.OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
+	rows := store.NewOutboxTable(table, "", id.Name, cfg.Where)
 	switch {
 	case table.Column(cfg.OrderColumn) != nil:
-		rows.OrderColumn = cfg.OrderColumn
+		rows.OrderColumn, rows.OrderType = cfg.OrderColumn, table.Column(cfg.OrderColumn).Type
 	case cfg.OrderColumn != "" && cfg.Explicit.OrderColumn:
 		return store.OutboxTable{}, missingColumn(table, cfg.OrderColumn, "order-column")
 	case id.Integer && !cfg.Explicit.OrderColumn:
-		rows.OrderColumn = id.Name
+		rows.OrderColumn, rows.OrderType = id.Name, id.Type
 	}
 	return rows, nil
 }

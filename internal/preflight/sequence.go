@@ -12,18 +12,24 @@ import (
 // forkMemory is how long after a fork the sequence is still worth moving. By then, ids that were to repeat have done so.
 const forkMemory = 7 * 24 * time.Hour
 
-// IDSequence returns the sequence that gives the events' ids, or nil if none does.
-func (o *Outbox) IDSequence(ctx context.Context, db replication.Querier) (*replication.Sequence, error) {
-	return replication.InspectSequence(ctx, db, o.Table, o.Rows.IDColumn)
+// IDSequences returns the sequences that give the events' ids.
+func (o *Outbox) IDSequences(ctx context.Context, db replication.Querier) (sequences []*replication.Sequence, err error) {
+	for _, table := range o.Tables {
+		sequence, err := replication.InspectSequence(ctx, db, table.Table, table.Rows.IDColumn)
+		if err != nil {
+			return nil, err
+		}
+		if sequence != nil {
+			sequences = append(sequences, sequence)
+		}
+	}
+	return sequences, nil
 }
 
 // RepeatedIDsRisk describes a sequence that a promotion or a restore may have taken back, until it has been moved on.
 // It returns nil if there is no such risk. The server cannot tell how far the lost history went, or whether any was lost.
 func (o *Outbox) RepeatedIDsRisk(ctx context.Context, ledger *store.Store, server *replication.Conn) (*problem.Error, error) {
-	sequence, err := o.IDSequence(ctx, ledger.Conn())
-	if sequence == nil {
-		return nil, err
-	}
+
 	ids, err := ledger.IDsSinceFork(ctx)
 	if err != nil {
 		return nil, err
@@ -32,6 +38,16 @@ func (o *Outbox) RepeatedIDsRisk(ctx context.Context, ledger *store.Store, serve
 		ids.Then = ids.Now
 	} else if ids.Age == nil || *ids.Age > forkMemory {
 		return nil, nil
+	}
+	sequences, err := o.IDSequences(ctx, ledger.Conn())
+	if len(sequences) == 0 {
+		return nil, err
+	}
+	sequence := sequences[0]
+	if len(sequences) > 1 {
+		return problem.New(problem.Setup, "the database was promoted or restored, and %d sequences give the events' ids: if any commit was lost, "+
+			"new events get ids that were already published, and consumers drop them as duplicates", len(sequences)).
+			WithFix("unless a synchronous standby was promoted, move each sequence on once, as its owner, like this one: %s", sequence.LeapSQL()), nil
 	}
 	if sequence.Last != nil {
 		ids.Now = sequence.Last

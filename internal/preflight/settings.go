@@ -102,3 +102,13 @@ func MissingTraceColumn(cfg config.Config, table *replication.Table) *problem.Er
 	return problem.New(problem.Setup, "the table %s has no column %q, which --trace-column names, so events get no trace headers", table.Name, name).
 		WithFix("leave --trace-column out, or set it to one of the table's columns: %s", streamedColumns(table))
 }
+
+// MissingTraceColumn returns the warning for the first table that has one.
+func (o *Outbox) MissingTraceColumn(cfg config.Config) *problem.Error {
+	for _, table := range o.Tables {
+		if missing := MissingTraceColumn(cfg, table.Table); missing != nil {
+			return missing
+		}
+	}
+	return nil
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/store"
@@ -15,12 +16,16 @@ import (
 // It waits for any migration that is under way. If the table is then no longer the one that this Outbox describes, it
 // fails with store.ErrSnapshotStale, and the caller has to begin again with Open.
 func (o *Outbox) OpenSnapshot(ctx context.Context, reader *store.Store) (*store.Snapshot, error) {
-	snapshot, err := reader.OpenSnapshot(ctx, o.Rows, nil)
+	snapshot, err := reader.OpenSnapshot(ctx, o.Rows(), nil)
 	if err != nil {
 		return nil, err
 	}
-	table, err := replication.InspectTable(ctx, reader.Conn(), o.Table.Name)
-	if err == nil && !reflect.DeepEqual(table, o.Table) {
+	tables, err := replication.InspectByOID(ctx, reader.Conn(), oidsOf(o.Tables)...)
+	// Both are in the order of their OIDs. Another role may have taken this snapshot than has opened the outbox.
+	if err == nil && !slices.EqualFunc(tables, o.Tables, func(now *replication.Table, then *Table) bool {
+		now.Readable = then.Readable
+		return reflect.DeepEqual(now, then.Table)
+	}) {
 		err = store.ErrSnapshotStale
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
@@ -18,7 +19,7 @@ const NamedDoubts = 1000
 // DoubtProblem tells an operator about rows in doubt.
 func DoubtProblem(rows int64) *problem.Error {
 	return problem.New(problem.Setup, "%d rows are in doubt, and are neither sent nor deleted: each differs from the event that was "+
-		"published under its id (the id was reused, or the row was changed), or may have been published before its partition was detached", rows).
+		"published under its id (the id was reused, or the row was changed), or may have been published before its partition was detached or its table was copied", rows).
 		WithFix("to send them, run `cdcrelay recover --resend-changed`; to leave them unsent, run `cdcrelay recover --skip-changed`")
 }
 
@@ -49,10 +50,12 @@ func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Ou
 	}
 	// A row that cannot be compared counts only if the stream did not see it written, and its id is not a UUID.
 	// Other ids, such as a sequence's, can be given out twice.
+	rows := box.Rows()
+	find := rows.Finder()
 	doubtChanged := func(snapshot *store.Snapshot, filter store.ListedFilter) error {
 		return snapshot.FindChanged(ctx, filter, func(row store.ListedRow) (bool, error) {
 			match, err := matcher.Match(row.Row, row.Lines...)
-			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && box.Rows.IDType != "uuid", err
+			return match == event.Changed || match == event.Unknown && (filter.All || row.Recent) && rows[find(row.ID)].IDType != "uuid", err
 		}, func(ids []string) error { return snapshot.Doubt(ctx, store.RowChanged, ids) })
 	}
 
@@ -65,10 +68,17 @@ func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Ou
 	if err != nil {
 		return err
 	}
-	if scope.Before != nil && scope.Before.IDType != box.Rows.IDType {
-		if err := within(ctx, snapshot, scope.Rewritten, func(rewritten *store.Snapshot) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
+	for _, table := range box.Tables {
+		if then := table.Record.Reconciled.IDType; then == "" || then == table.Rows.IDType {
+			continue
+		}
+		rewritten := slices.DeleteFunc(slices.Clone(scope.Rewritten), func(r replication.Relation) bool { return r.Root != table.OID })
+		if err := within(ctx, snapshot, rewritten, func(rewritten *store.Snapshot) error { return doubtNewIDs(ctx, rewritten) }); err != nil {
 			return err
 		}
+	}
+	if err := doubtCopies(ctx, snapshot, box, matcher); err != nil {
+		return err
 	}
 	if !scope.All {
 		return nil
@@ -78,6 +88,33 @@ func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Ou
 		filter.Since = scope.Before.XID
 	}
 	return doubtChanged(snapshot, filter)
+}
+
+// doubtCopies is for a new table that has taken the name of another. A migration may have copied that one's rows into it, or
+// a new tenant may have written the same again. So a row that equals the other table's event is neither sent nor skipped.
+func doubtCopies(ctx context.Context, snapshot *store.Snapshot, box *preflight.Outbox, matcher *preflight.Matcher) error {
+	predecessors, successors := box.Predecessors(), map[event.Label]event.Label{}
+	if len(predecessors) == 0 {
+		return nil
+	}
+	for successor, predecessor := range predecessors {
+		successors[predecessor] = successor
+	}
+	labelOf := box.Head.Labeller()
+	err := snapshot.Relabelled(predecessors).FindChanged(ctx, store.ListedFilter{All: true}, func(row store.ListedRow) (bool, error) {
+		match, err := matcher.Match(row.Row, row.Lines...)
+		return match != event.Changed, err
+	}, func(ids []string) error {
+		for i, id := range ids {
+			label := labelOf(id)
+			ids[i] = successors[label].Prefix() + id[len(label.Prefix()):]
+		}
+		return snapshot.Doubt(ctx, store.Copied, ids)
+	})
+	if err != nil {
+		return err
+	}
+	return snapshot.DropListedDoubts(ctx, store.Copied)
 }
 
 // doubtNewIDs follows a change of the id's type. If that gave the rows new ids, sending the unlisted ones

@@ -6,9 +6,11 @@ import (
 
 	"cdcrelay/event"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
+	"cdcrelay/replication"
 )
 
 const (
@@ -76,7 +78,7 @@ func (p *pass) resolveDoubts(ctx context.Context, lastSeq int64, action store.Do
 		return err
 	}
 	return p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) (err error) {
-		if p.result.Skipped, err = p.ledger.ResolveDoubts(ctx, p.box.Rows, lastSeq, action); err != nil {
+		if p.result.Skipped, err = p.ledger.ResolveDoubts(ctx, p.box.Rows(), lastSeq, action); err != nil {
 			return err
 		}
 		p.result.InDoubt, err = p.ledger.Doubts(ctx, NamedDoubts)
@@ -91,10 +93,19 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 		return err
 	}
 	for _, table := range tables {
-		rows, hasID := table.Rows(p.box.Table, p.box.Rows, !p.scope.Departed[table.OID])
+		departure := p.scope.Departed[table.OID]
+		outbox := departure.From
+		if outbox == nil {
+			if outbox, err = p.formerTable(ctx, table, departure.Record); err != nil {
+				return err
+			} else if outbox == nil {
+				continue
+			}
+		}
+		rows, hasID := table.Rows(outbox.Table, outbox.Rows, !departure.InGap)
 		if !hasID {
 			return problem.New(problem.Setup, "%s was detached from the outbox and has lost its id column, so its rows cannot be compared with the ledger", table.Name).
-				WithFix("give that column the name %s again; or, if the table's rows are not needed, drop it", sqltext.Identifier(p.box.Rows.IDColumn))
+				WithFix("give that column the name %s again; or, if the table's rows are not needed, drop it", sqltext.Identifier(outbox.Rows.IDColumn))
 		}
 		if !table.Readable {
 			if err := p.checkUnreadable(ctx, table, rows); err != nil {
@@ -104,7 +115,7 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 		}
 		var missed *store.MissedRows
 		err := p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) error {
-			snapshot, err := p.ledger.OpenSnapshot(ctx, rows, nil)
+			snapshot, err := p.ledger.OpenSnapshot(ctx, store.OutboxTables{rows}, nil)
 			if err != nil {
 				return err
 			}
@@ -120,6 +131,22 @@ func (p *pass) publishDeparted(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// formerTable describes a table that has left a relay of several and still exists. It returns nil if that can no longer be
+// read as an outbox, which must not hold the other tables up.
+func (p *pass) formerTable(ctx context.Context, left store.DetachedTable, record *store.TableRecord) (*preflight.Table, error) {
+	table, err := replication.InspectTable(ctx, p.ledger.Conn(), left.Name)
+	if table == nil {
+		return nil, err
+	}
+	rows, unfit := preflight.MapColumns(p.Config, table)
+	if unfit != nil || !left.Readable {
+		p.Log.Warn("a table has left the relay, and its last rows cannot be compared with the ledger", "table", left.Name.String())
+		return nil, nil //nolint:nilerr // The warning stands for it.
+	}
+	rows.Label, rows.Filter = record.Label, p.box.Head.Where
+	return &preflight.Table{Table: table, Rows: rows}, nil
 }
 
 // checkUnreadable refuses to go on past a detached table that holds unlisted rows, and that the relay's role may not read.

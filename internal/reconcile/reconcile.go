@@ -29,14 +29,17 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
 
+const writersInterval = 250 * time.Millisecond
+
 // ErrNewStream is transient: the session restarts, and the reconciliation goes on with its new stream.
-var ErrNewStream = errors.New("a partition was attached, which Postgres 14 needs a new stream for")
+var ErrNewStream = errors.New("a table has joined the outbox, which needs a new stream")
 
 // Reconciler works beside one session of the relay, on connections that it opens only while it has work.
 type Reconciler struct {
@@ -163,6 +166,9 @@ func (r *Reconciler) runOnce(ctx context.Context) (err error) {
 	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
 		return err
 	}
+	if p.box.Unsynced {
+		return ErrNewStream
+	}
 	err = database.Explain(p.run(ctx))
 	found, ok := errors.AsType[*problem.Error](err)
 	if !ok || found.Kind == problem.Gap || r.InCommand || p.box.Changes().Due() {
@@ -188,7 +194,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if p.scope.Before, err = p.ledger.StoredCounters(ctx); err != nil {
 		return err
 	}
-	counters, err := p.ledger.ReadCounters(ctx, p.box.Rows, p.box.Table.FamilyOIDs())
+	counters, err := p.ledger.ReadCounters(ctx, p.box.FamilyOIDs())
 	if err != nil {
 		return err
 	}
@@ -217,35 +223,60 @@ func (p *pass) awaitStream(ctx context.Context) error {
 	return p.ledger.AwaitSettled(ctx, func() error { return nil })
 }
 
-// restartIfNeeded works around Postgres 14, whose stream goes on leaving out a table that it saw written to before
-// the table was attached. A stream that starts after the attachment has no such memory. The restart does not wait for
-// the broker, because a relay that spools would otherwise pass over that table's inserts for the whole outage.
+// restartIfNeeded works around a stream that goes on leaving out a table which it once saw written to outside the outbox.
+// Postgres 14 does that after an attachment, and several versions after a table was added to the publication during a
+// transaction that wrote to it. A stream that starts later has no such memory. The restart does not wait for the broker,
+// because a relay that spools would otherwise pass over that table's inserts for the whole outage.
 func (p *pass) restartIfNeeded(ctx context.Context) error {
-	if replication.MajorVersion(p.ledger.Conn().PgConn()) > 14 {
+	var marks []string
+	var joined []uint32
+	for _, table := range p.scope.Joined {
+		if publication := p.box.TableWithOID(table.Root).Publication; publication != nil && !publication.Always {
+			marks, joined = append(marks, table.Attachment+publication.Membership()), append(joined, table.OID)
+		}
+	}
+	if replication.MajorVersion(p.ledger.Conn().PgConn()) <= 14 {
+		for _, table := range slices.Concat(p.scope.Attached, p.scope.Reattached) {
+			marks = append(marks, table.Attachment)
+		}
+	}
+	if !slices.ContainsFunc(marks, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
 		return nil
 	}
-	var attachments []string
-	for _, table := range slices.Concat(p.scope.Attached, p.scope.Reattached) {
-		attachments = append(attachments, table.Attachment)
-	}
-	if !slices.ContainsFunc(attachments, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
-		return nil
+	if err := p.awaitWriters(ctx, joined); err != nil {
+		return err
 	}
 	if err := p.ledger.AwaitRead(ctx); err != nil {
 		return err
 	}
-	*p.RestartedFor = attachments
+	*p.RestartedFor = marks
 	return ErrNewStream
 }
 
+// awaitWriters waits for the transactions that are writing to these tables now. What they wrote before a table was added to
+// the publication is not in the stream, and a snapshot has it only once they have committed.
+func (p *pass) awaitWriters(ctx context.Context, tables []uint32) error {
+	early, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
+	if err != nil || len(early) == 0 {
+		return err
+	}
+	return poll.Until(ctx, writersInterval, func() (bool, error) {
+		open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
+		return !slices.ContainsFunc(open, func(writer string) bool { return slices.Contains(early, writer) }), err
+	})
+}
+
 func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, counters store.Counters) error {
-	detached, err := p.ledger.Existing(ctx, slices.Concat(p.box.Head.Reconciled.Detached, p.scope.DepartedOIDs()))
+	marks, _, err := p.scope.Marks(ctx, p.ledger, false)
 	if err != nil {
 		return err
 	}
+	if err := p.noteLostRows(ctx, counters); err != nil {
+		return err
+	}
 	baseline := store.Baseline{
-		Marks: p.scope.Marks(detached, nil), Counters: counters,
-		RestartTally: !counters.Continues(p.scope.Before) || p.scope.RemovesRows(), StorageChanged: p.scope.RemovesRows(),
+		Marks: marks, Counters: counters,
+		RestartTally: !counters.Continues(p.scope.Before) || p.scope.RemovesRows() || len(p.scope.Joined) > 0, StorageChanged: p.scope.RemovesRows(),
 	}
 	if err := p.ledger.FinishReconciliation(ctx, baseline, request, p.result); err != nil {
 		return err
@@ -260,4 +291,23 @@ func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, count
 		}
 	}
 	return nil
+}
+
+// noteLostRows reports each table that has joined, and whose rows were deleted before either the stream or this pass saw them.
+func (p *pass) noteLostRows(ctx context.Context, counters store.Counters) error {
+	var numbers []int64
+	for _, relation := range p.scope.Joined {
+		if relation.OID == relation.Root {
+			numbers = append(numbers, p.box.TableWithOID(relation.OID).Record.Number)
+		}
+	}
+	if len(numbers) == 0 {
+		return nil
+	}
+	names, err := p.ledger.NoteLostRows(ctx, numbers, counters)
+	for _, name := range names {
+		lost := preflight.LostRowsProblem(name)
+		p.Log.Error("events may be lost", "cause", lost.Cause, "fix", lost.Fix)
+	}
+	return err
 }

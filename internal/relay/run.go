@@ -18,9 +18,13 @@ import (
 	"cdcrelay/internal/pipeline"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/repair"
 	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 )
+
+// restartPause keeps a cause of restarts that does not go away from taking a whole core.
+const restartPause = 50 * time.Millisecond
 
 // Relay runs one session after another, until it is stopped or something needs a person.
 // With --listen it waits for that person, blocked.
@@ -161,7 +165,31 @@ func (r *Relay) lockAndRun(ctx context.Context, s *session.Session) (isFirst boo
 	}
 	s.Reclaim = r.blockedWhileStreaming()
 	state := s.Outbox.Head.State
-	return state == store.StateNew || state == store.StateAdopting, s.Run(ctx)
+	return state == store.StateNew || state == store.StateAdopting, r.runThroughRestarts(ctx, s)
+}
+
+// runThroughRestarts keeps the lock while it starts a new stream for a change of the tables. Otherwise each new tenant would
+// look like a relay that is down, and would invite a standby to take over.
+func (r *Relay) runThroughRestarts(ctx context.Context, s *session.Session) error {
+	for {
+		err := s.Run(ctx)
+		_, unrecorded := errors.AsType[*pipeline.Unrecorded](err)
+		if !session.NeedsRestart(err) || unrecorded || s.Reclaim || r.ledgerFailure(err) != nil || s.Ledger.Conn().IsClosed() || poll.Sleep(ctx, restartPause) != nil {
+			return err
+		}
+		r.Log.Info("restarting the stream", "cause", err.Error())
+		handovers := s.Outbox.Head.Handovers
+		s.Outbox = nil // This frees it before the next is read.
+		if _, err := repair.AwaitIdleSlot(ctx, s.Ledger.Conn(), r.Config.Slot); err != nil {
+			return err
+		}
+		if err := s.Open(ctx); err != nil {
+			return err
+		}
+		if s.Outbox.Head.Handovers != handovers {
+			return pipeline.ErrHandover
+		}
+	}
 }
 
 func (r *Relay) retryAfter(ctx context.Context, pause time.Duration) {

@@ -59,7 +59,7 @@ func (r *Relay) standBy(ctx context.Context, s *session.Session) error {
 			announced = waitingFor
 			r.Log.Info("standing by", "slot", r.Config.Slot, "cause", waitingFor)
 		}
-		r.noteSettings(s.Outbox.Columns.SettingsChanges(head, r.Config))
+		r.noteSettings(s.Outbox.Columns().SettingsChanges(head, r.Config))
 		r.Monitor.become(StandingBy)
 		if time.Since(began) > unblockAfter {
 			r.unblock()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -127,7 +128,7 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, err
 	}
-	snapshot, err := reader.OpenSnapshot(ctx, latest.Rows, &exported)
+	snapshot, err := reader.OpenSnapshot(ctx, latest.Rows(), &exported)
 	if err != nil {
 		return 0, err
 	}
@@ -137,14 +138,15 @@ func (r *recovery) rememberSnapshot(ctx context.Context, reader *store.Store) (e
 	if err != nil {
 		return 0, err
 	}
-	err = snapshot.RememberUnlisted(ctx, box.Changes().Attached)
+	changes := box.Changes()
+	err = snapshot.RememberUnlisted(ctx, slices.Concat(changes.Attached, changes.Joined))
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.InsufficientPrivilege {
 		return 0, problem.New(problem.Setup, "adopting a slot needs a temporary table: %s", answer.Message).
 			WithFix("GRANT TEMPORARY ON DATABASE %s TO %s; then run this again",
 				sqltext.Identifier(r.cfg.Database), sqltext.Identifier(reader.Conn().Config().User))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("listing the rows of %s: %w", r.Rows.Table, err)
+		return 0, fmt.Errorf("listing the rows of %s: %w", r.Name(), err)
 	}
 	return exported.Start, snapshot.Close(ctx)
 }
@@ -158,7 +160,7 @@ func (r *recovery) drainAdopted(ctx context.Context, until event.LSN) error {
 	if err != nil {
 		return err
 	}
-	reader, _, err := openSlot(ctx, r.cfg, box.Head, r.Table)
+	reader, _, err := openSlot(ctx, r.cfg, box.Head, r.AllTables())
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/session"
+	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -35,6 +36,9 @@ var errSlotChanged = errors.New("the slot has changed")
 // ready before step 6. So after a crash, or when another cut is needed, another call publishes only what is still unlisted.
 func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
 	if at.catalog, err = r.mendPublication(ctx); err != nil {
+		return err
+	}
+	if at.published, err = preflight.OpenSynced(ctx, r.ledger, r.cfg); err != nil {
 		return err
 	}
 	defer func() {
@@ -68,21 +72,27 @@ func (r *recovery) catchUp(ctx context.Context, at *cut) (err error) {
 // mendPublication comes before the snapshot, so that the stream misses nothing after it.
 func (r *recovery) mendPublication(ctx context.Context) (store.Catalog, error) {
 	db, name := r.ledger.Conn(), r.Head.Publication
-	publication, err := replication.InspectPublication(ctx, db, name, r.Table)
+	publication, err := r.InspectPublication(ctx, db)
 	if err != nil {
 		return store.Catalog{}, err
 	}
-	if publication != nil && publication.Defect == "" {
+	// The catalog does not say whether an altered row filter still means what --where does, so it is set again.
+	if publication != nil && publication.Defect == "" && (r.Head.Where == nil || publication.Fingerprint == r.Head.PublicationMark) {
 		return r.CatalogWith(publication), nil
 	}
-
-	mend := replication.CreatePublicationSQL(name, r.Table.Name)
+	var tables []sqltext.TableName
+	for _, table := range r.AllTables() {
+		if table.CheckStreamable() == nil && table.Rows.IDColumn != "" {
+			tables = append(tables, table.Name)
+		}
+	}
+	mend := replication.CreatePublicationSQL(name, r.Head.Where, tables...)
 	if publication != nil {
-		mend = replication.ResetPublicationSQL(name, r.Table.Name)
+		mend = replication.ResetPublicationSQL(name, r.Head.Where, tables...)
 	}
 	if r.Head.PublicationAdopted {
 		return store.Catalog{}, problem.New(problem.Setup, "the publication %q needs mending, and is not the relay's own to alter", name).
-			WithFix("make it publish every insert into %s, then run `cdcrelay recover` again. If nothing else uses it: %s", r.Table.Name, mend)
+			WithFix("make it publish every insert into %s, then run `cdcrelay recover` again. If nothing else uses it: %s", r.Name(), mend)
 	}
 	r.log.Info("mending the publication")
 	_, err = db.Exec(ctx, mend)
@@ -93,7 +103,7 @@ func (r *recovery) mendPublication(ctx context.Context) (store.Catalog, error) {
 	if err != nil {
 		return store.Catalog{}, fmt.Errorf("mending the publication: %w", err)
 	}
-	if publication, err = replication.InspectPublication(ctx, db, name, r.Table); err != nil {
+	if publication, err = r.InspectPublication(ctx, db); err != nil {
 		return store.Catalog{}, err
 	}
 	if publication == nil || publication.Defect != "" {
@@ -105,7 +115,7 @@ func (r *recovery) mendPublication(ctx context.Context) (store.Catalog, error) {
 // resolveDoubts drops the doubts that the recovery has settled, and reports those that remain.
 func (r *recovery) resolveDoubts(ctx context.Context, at *cut) error {
 	return r.read(ctx, func(ctx context.Context, reader *store.Store) error {
-		skipped, err := reader.ResolveDoubts(ctx, at.box.Rows, at.missed.LastSeq(), r.Doubts)
+		skipped, err := reader.ResolveDoubts(ctx, at.box.Rows(), at.missed.LastSeq(), r.Doubts)
 		if err != nil {
 			return err
 		}
@@ -157,7 +167,7 @@ func (r *recovery) count(changes event.Changes) {
 }
 
 func (r *recovery) publishUnlisted(ctx context.Context, at *cut) error {
-	if at.box.Rows.OrderColumn == "" && !at.missed.IsEmpty() {
+	if at.box.Rows().Unordered() && !at.missed.IsEmpty() {
 		if err := r.check("cdcrelay recover", []Concession{unordered}); err != nil {
 			return err
 		}

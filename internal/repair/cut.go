@@ -24,6 +24,8 @@ type cut struct {
 	slotMaker *cut
 	// catalog is the table and the publication, as they were just before the cut.
 	catalog store.Catalog
+	// published has the tables as they were then, with their places in the publication.
+	published *preflight.Outbox
 	// box is the outbox as the snapshot had it, and baseline is what the head will keep of that.
 	box      *preflight.Outbox
 	baseline store.Baseline
@@ -65,7 +67,7 @@ func (r *recovery) takeCut(ctx context.Context, at *cut) error {
 	if err != nil {
 		return err
 	}
-	if at.baseline.Counters, err = reader.ReadCounters(ctx, box.Rows, box.Table.FamilyOIDs()); err != nil {
+	if at.baseline.Counters, err = reader.ReadCounters(ctx, box.FamilyOIDs()); err != nil {
 		return err
 	}
 	name := r.cfg.Slot
@@ -80,10 +82,10 @@ func (r *recovery) takeCut(ctx context.Context, at *cut) error {
 		return err
 	}
 	at.start, at.madeSlot = exported.Start, slot == nil
-	if at.box, err = preflight.Open(ctx, reader, r.cfg); err != nil {
+	if at.box, err = preflight.OpenSynced(ctx, reader, r.cfg); err != nil {
 		return err
 	}
-	if at.box.Table.OID != r.Table.OID {
+	if !r.Head.Several() && at.box.Tables[0].OID != r.Tables[0].OID {
 		return errors.New("the outbox was replaced during the recovery, which has to be run again")
 	}
 	if maker := at.slotMaker; maker != nil && slot != nil && slot.Confirmed == maker.start && at.catalog == maker.catalog {
@@ -127,7 +129,7 @@ func (r *recovery) leaveToSlot(ctx context.Context, reader *store.Store, at *cut
 
 // copyCut takes what the cut needs from the slot's snapshot, and commits the doubts that it finds there.
 func (r *recovery) copyCut(ctx context.Context, reader *store.Store, exported replication.Snapshot, at *cut) error {
-	snapshot, err := reader.OpenSnapshot(ctx, at.box.Rows, &exported)
+	snapshot, err := reader.OpenSnapshot(ctx, at.box.Rows(), &exported)
 	if err != nil {
 		return err
 	}
@@ -163,13 +165,19 @@ func (r *recovery) survey(ctx context.Context, reader *store.Store, snapshot *st
 		return err
 	}
 	at.baseline.Gone = &deletions.Gone
-	detached, err := reader.Existing(ctx, at.box.Head.Reconciled.Detached)
-	if err != nil {
-		return err
+	at.baseline.RestartTally = true
+	at.baseline.Marks, at.leftInGap, err = changes.Marks(ctx, reader, true)
+	// A table that came into the publication after that was read may have done so after the cut, and so has to join again.
+	for _, table := range at.box.Tables {
+		if marks, changed := at.baseline.Marks[table.Record.Number]; changed && at.box.Head.Several() {
+			if before := at.published.TableWithOID(table.OID); before == nil || before.Problem != nil || before.Publication == nil {
+				delete(at.baseline.Marks, table.Record.Number)
+			} else {
+				marks.Membership = before.Publication.Membership()
+				at.baseline.Marks[table.Record.Number] = marks
+			}
+		}
 	}
-	unexamined, err := reader.Existing(ctx, changes.DepartedOIDs())
-	at.leftInGap = len(unexamined) > 0
-	at.baseline.Marks, at.baseline.RestartTally = changes.Marks(detached, unexamined), true
 	at.baseline.StorageChanged = changes.RemovesRows() || r.replaced
 	return err
 }
@@ -218,5 +226,6 @@ func (r *recovery) selectFromSlot(ctx context.Context, reader *store.Store, snap
 func (r *recovery) outboxAtCut(ctx context.Context, at *cut) (_ *preflight.Outbox, err error) {
 	box := *at.box
 	box.Head, err = preflight.RequireHead(ctx, r.ledger, r.cfg)
+
 	return &box, err
 }

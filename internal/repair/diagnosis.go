@@ -64,7 +64,7 @@ func (r *recovery) examine(ctx context.Context) error {
 // diagnose takes an outbox that was opened before the server was connected.
 func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *preflight.Outbox, server *replication.Conn) (*diagnosis, error) {
 	d := &diagnosis{Outbox: box}
-	if unfit := box.Table.CheckStreamable(); unfit != nil {
+	if unfit := box.CheckStreamable(); unfit != nil {
 		return nil, unfit
 	}
 	if box.Head.State == store.StateAdopting {
@@ -83,21 +83,26 @@ func diagnose(ctx context.Context, ledger *store.Store, cfg config.Config, box *
 
 	state := box.Head.State
 	d.newEpoch = soundness.Server != nil
-	d.replaced = !d.newEpoch && box.Table.OID != box.Head.TableOID
+	d.replaced = !d.newEpoch && box.Replaced()
 	slotContinues := !d.newEpoch && soundness.Slot == nil
 	// An old table that has become a partition of the new one goes on taking rows beside the other partitions.
-	d.oldTableLeft = d.replaced && !slices.Contains(box.Table.FamilyOIDs(), box.Head.TableOID)
+	d.oldTableLeft = d.replaced && !slices.Contains(box.FamilyOIDs(), box.Head.TableOID)
 	d.drainFirst = slotContinues && d.oldTableLeft && (state == store.StateReady || state == store.StateGap)
 	if d.newEpoch {
 		// The old cluster's OIDs would pass for tables of this one that were replaced or detached.
-		box.Head.TableOID, box.Head.Reconciled = box.Table.OID, store.Marks{}
+		for _, record := range box.Head.Tables {
+			record.Reconciled = store.Marks{IDType: record.Reconciled.IDType}
+		}
+		if !box.Head.Several() {
+			box.Head.TableOID = box.Tables[0].OID
+		}
 	}
 	if state == store.StateNew {
 		// Nothing has been published, so no settings are the relay's yet.
 		return d, nil
 	}
 
-	if box.Rows.OrderColumn == "" && len(d.gaps) > 0 {
+	if box.Rows().Unordered() && len(d.gaps) > 0 {
 		d.concessions = append(d.concessions, unordered)
 	}
 	if d.replaced {
@@ -122,13 +127,13 @@ func (d *diagnosis) judgeReplacement(ctx context.Context, ledger *store.Store, c
 		d.concessions = append(d.concessions, tableLeftBehind)
 	}
 	// A reused id is found by its checksums, but only if the row differs from the old one.
-	if !d.Rows.HasIntegerIDs() {
+	if !d.Tables[0].Rows.HasIntegerIDs() {
 		return nil
 	}
 	var afresh bool
 	err = ledger.KeepLock(ctx, func(ctx context.Context) error {
 		return database.ReadOutbox(ctx, cfg, ledger, func(ctx context.Context, reader *store.Store) (err error) {
-			afresh, err = reader.IDsStartedAfresh(ctx, d.Rows)
+			afresh, err = reader.IDsStartedAfresh(ctx, d.Tables[0].Rows)
 			return err
 		})
 	})

@@ -50,7 +50,7 @@ func (r *recovery) drainSelectedFrom(ctx context.Context, at *cut, from event.LS
 	}
 	start := *box.Head
 	start.Progress.Confirmable = max(start.Progress.Confirmable, from)
-	reader, _, err := openSlot(ctx, r.cfg, &start, at.box.Table)
+	reader, _, err := openSlot(ctx, r.cfg, &start, at.box.AllTables())
 	if err != nil {
 		return 0, err
 	}

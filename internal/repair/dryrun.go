@@ -31,7 +31,7 @@ func (r *recovery) countMissed(ctx context.Context) error {
 	if r.Doubts == store.ResendDoubts {
 		r.result.Missed += r.result.InDoubt.Count
 	}
-	if r.Head.State == store.StateNew && r.Rows.OrderColumn == "" && r.result.Missed > 0 {
+	if r.Head.State == store.StateNew && r.Rows().Unordered() && r.result.Missed > 0 {
 		r.result.Inexact = append(r.result.Inexact, unordered)
 	}
 	return err

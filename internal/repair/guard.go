@@ -89,7 +89,7 @@ func (g *guard) onlyCopies(ctx context.Context, snapshot *store.Snapshot, record
 // eachBatch routes the unsent events of the spool and the slot, and visits them some at a time. The visitor may keep the slice.
 func (g *guard) eachBatch(ctx context.Context, ledger *store.Store, visit func([]*event.Record) error) error {
 	return g.inBatches(func(add func(event.Event) error) error {
-		return EachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.Table, add)
+		return EachUnsent(ctx, g.cfg, ledger, g.box.Head, g.box.AllTables(), add)
 	}, visit)
 }
 
@@ -113,7 +113,7 @@ func (g *guard) inBatches(read func(add func(event.Event) error) error, visit fu
 // onlyCopiesNow is onlyCopies in a snapshot of its own, so that reading a long slot keeps no migration waiting.
 func (g *guard) onlyCopiesNow(ctx context.Context, outbox *database.OutboxReader, records []*event.Record) (onlyCopies []*event.Record, err error) {
 	err = outbox.Read(ctx, func(ctx context.Context, reader *store.Store) error {
-		snapshot, err := reader.OpenSnapshot(ctx, g.box.Rows, nil)
+		snapshot, err := reader.OpenSnapshot(ctx, g.box.Rows(), nil)
 		if err != nil {
 			return err
 		}

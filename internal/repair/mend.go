@@ -85,7 +85,7 @@ func (r *recovery) followServer(ctx context.Context) error {
 	}
 	defer server.Close()
 	if r.newEpoch {
-		if err := r.ledger.ForgetTables(ctx, r.Table.OID); err != nil {
+		if err := r.ledger.ForgetTables(ctx, r.Head.TableOID); err != nil {
 			return err
 		}
 	}

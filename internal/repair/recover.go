@@ -44,6 +44,8 @@ type Recovery struct {
 	InDoubt       store.Listed `json:"in_doubt"`
 	Resent        int64        `json:"resent,omitempty"`
 	SkippedDoubts int64        `json:"skipped_in_doubt,omitempty"`
+	// AcceptedTables counts the tables whose reports of lost rows --allow-missing has ended.
+	AcceptedTables int64 `json:"accepted_tables,omitempty"`
 	// NewCluster is set if the destination is another cluster now, which lacks all that was published before.
 	NewCluster string `json:"new_cluster,omitempty"`
 }
@@ -107,6 +109,11 @@ func (r *recovery) run(ctx context.Context) error {
 	}
 	if err != nil || r.DryRun {
 		return err
+	}
+	if r.AllowMissing && !r.Unattended && r.Head.Several() {
+		if r.result.AcceptedTables, err = r.ledger.AcceptLostRows(ctx); err != nil {
+			return err
+		}
 	}
 	if err := r.reachDestination(ctx); err != nil {
 		return err

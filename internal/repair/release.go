@@ -74,7 +74,7 @@ func (r *release) run(ctx context.Context) error {
 	}
 	// A missing --unordered is refused before a running relay is disturbed. A missing --allow-missing is refused
 	// only once the slot has been read, so that the operator learns how many events are at stake.
-	if box.Rows.OrderColumn == "" && !r.consent.Unordered {
+	if box.Rows().Unordered() && !r.consent.Unordered {
 		return r.consent.check("cdcrelay release", r.result.Inexact)
 	}
 	if err := r.ledger.ForceLock(ctx); err != nil {
@@ -129,10 +129,10 @@ func (r *release) checkConsent(ctx context.Context) error {
 // tell which of a spooled row's columns is which.
 func (r *release) recordColumns(ctx context.Context) error {
 	box, err := preflight.Open(ctx, r.ledger, r.cfg)
-	if err != nil || box.RoutingChanged(r.cfg) || box.Table.OID != box.Head.TableOID || box.Columns.History.SystemID != box.Head.SystemID {
+	if err != nil || box.RoutingChanged(r.cfg) || box.Replaced() || box.Columns().History.SystemID != box.Head.SystemID {
 		return err
 	}
-	return r.ledger.RecordStartup(ctx, box.Head.Catalog, r.cfg.Routing, box.Columns.History, box.Head.ExactlyOnce)
+	return r.ledger.RecordStartup(ctx, box.Head.Catalog, r.cfg.Routing, box.ColumnsByRecord(), box.Head.ExactlyOnce)
 }
 
 func (r *release) openGuard(ctx context.Context) (*guard, error) {
@@ -163,7 +163,7 @@ func (r *release) spool(ctx context.Context) error {
 			return err
 		}
 	}
-	reader, until, err := openSlot(ctx, r.cfg, box.Head, box.Table)
+	reader, until, err := openSlot(ctx, r.cfg, box.Head, box.AllTables())
 	if err != nil {
 		return err
 	}
@@ -199,10 +199,10 @@ func (r *release) dropSlot(ctx context.Context) (err error) {
 // ConcessionsAfterSlotLoss says why a recovery might not be exact, if the slot were lost now.
 func ConcessionsAfterSlotLoss(ctx context.Context, cfg config.Config, ledger *store.Store, box *preflight.Outbox) ([]Concession, error) {
 	concessions := []Concession{}
-	if box.Rows.OrderColumn == "" {
+	if box.Rows().Unordered() {
 		concessions = append(concessions, unordered)
 	}
-	if box.Table.OID != box.Head.TableOID {
+	if box.Replaced() {
 		return append(concessions, tableLeftBehind), nil
 	}
 	var deletes bool

@@ -13,7 +13,9 @@ import (
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/session"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
@@ -37,25 +39,29 @@ func AwaitIdleSlot(ctx context.Context, db replication.Querier, name string) (*r
 	}, backoff.WithContext(pause, ctx))
 }
 
-// openSlot streams the slot from where the head stands, and also returns the end of the WAL. Given the table, it takes
-// inserts into its partitions as events too: rows from a time without publish_via_partition_root come under their names.
-func openSlot(ctx context.Context, cfg config.Config, head *store.Head, table *replication.Table) (*pipeline.Reader, event.LSN, error) {
+// openSlot streams the slot from where the head stands, and also returns the end of the WAL. Given the tables, it takes
+// inserts into their partitions as events too: rows from a time without publish_via_partition_root come under their names.
+func openSlot(ctx context.Context, cfg config.Config, head *store.Head, tables []*preflight.Table) (*pipeline.Reader, event.LSN, error) {
 	server, err := database.ConnectReplication(ctx, cfg)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer server.Close() // This does nothing once the reader has taken the connection over.
-	tables := []uint32{head.TableOID}
-	if table != nil {
-		tables = append(tables, table.FamilyOIDs()...)
+	var family []decode.Table
+	for _, table := range tables {
+		for _, oid := range table.FamilyOIDs() {
+			if record := table.Record; record.Number != 0 {
+				family = append(family, decode.Table{OID: oid, Label: record.Label, From: record.From})
+			}
+		}
 	}
-	reader, err := pipeline.OpenReader(ctx, server, cfg.Slot, head, tables...)
+	reader, err := session.OpenReader(ctx, cfg, server, head, family...)
 	return reader, server.Flushed, err
 }
 
 // EachUnsent visits the events that have committed so far, that the spool or the slot holds and that the head has not
 // settled. It never moves the slot. It ends early, without an error, where Postgres can decode no further.
-func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table, visit func(event.Event) error) error {
+func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, tables []*preflight.Table, visit func(event.Event) error) error {
 	if err := ledger.EachSpooled(ctx, head.Progress, visit, nil); err != nil {
 		return err
 	}
@@ -68,7 +74,7 @@ func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, hea
 				return 0, err
 			}
 			visited.Progress.Confirmable = max(visited.Progress.Confirmable, from)
-			reader, flushed, err := openSlot(ctx, cfg, &visited, table)
+			reader, flushed, err := openSlot(ctx, cfg, &visited, tables)
 			if err != nil {
 				return 0, err
 			}
@@ -81,12 +87,12 @@ func EachUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, hea
 }
 
 // HoldsUnsent reports whether the spool or the slot holds any event that the head has not settled.
-func HoldsUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, table *replication.Table) (bool, error) {
+func HoldsUnsent(ctx context.Context, cfg config.Config, ledger *store.Store, head *store.Head, tables []*preflight.Table) (bool, error) {
 	if head.Progress.Spool.Events > 0 {
 		return true, nil
 	}
 	found := errors.New("found")
-	err := EachUnsent(ctx, cfg, ledger, head, table, func(event.Event) error { return found })
+	err := EachUnsent(ctx, cfg, ledger, head, tables, func(event.Event) error { return found })
 	if errors.Is(err, found) {
 		return true, nil
 	}

@@ -157,20 +157,15 @@ func (s *spooling) moveSlot(ctx context.Context) (keptFor WALKeptFor, err error)
 // relaySettings returns the settings that the relay last ran with, if they still fit the table, and otherwise those given.
 // The spool keeps whole rows, so the settings only tell which columns are the id and the key.
 func (s *spooling) relaySettings(ctx context.Context) (config.Config, error) {
-	head, err := preflight.RequireHead(ctx, s.ledger, s.cfg)
-	if err != nil {
-		return s.cfg, err
+	box, err := preflight.Read(ctx, s.ledger, s.cfg)
+	if err == nil {
+		err = box.ReadTables(ctx, s.ledger)
 	}
-	table, err := replication.InspectTable(ctx, s.ledger.Conn(), head.Table)
-	if err != nil || table == nil {
-		return s.cfg, err
-	}
-	columns, err := preflight.InspectColumns(ctx, s.ledger.Conn(), head, table)
 	if err != nil {
 		return s.cfg, err
 	}
 	stored := s.cfg
-	stored.Table, stored.Routing, stored.Explicit = head.Table, head.Routing.Renamed(columns.Follow), config.Explicit{}
+	stored.Tables, stored.Routing, stored.Explicit = box.Head.TableSet(), box.Head.Routing.Renamed(box.Columns().Follow), config.Explicit{}
 	if _, err = preflight.Open(ctx, s.ledger, stored); problem.KindOf(err) != 0 {
 		return s.cfg, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"cdcrelay/event"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
@@ -53,7 +54,7 @@ func (r *replay) plan(ctx context.Context) error {
 // The archive needs neither the outbox nor today's settings. So if there is one, a table that is gone or has lost a column
 // is an error only once something does need it.
 func (r *replay) takeSnapshot(ctx context.Context, ledger *store.Store) (err error) {
-	r.routers.today, r.routers.then = nil, pastRouter{}
+	r.routers.today, r.routers.then = nil, map[event.Label]*pastRouter{}
 	if r.box, err = preflight.Open(ctx, ledger, r.cfg); err == nil {
 		if r.routers.today, err = r.box.NewRouter(r.cfg); err == nil {
 			r.outboxErr = nil

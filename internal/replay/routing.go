@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 	"cdcrelay/route"
 )
@@ -26,8 +27,8 @@ const (
 type routers struct {
 	// routings are all that the relay has recorded, the latest first.
 	routings []store.PastRouting
-	// then is the router of the last line. Lines come in the order of their publishing, so it rarely changes.
-	then pastRouter
+	// then has, for each table, the router of its last line. Lines come in the order of their publishing, so it rarely changes.
+	then map[event.Label]*pastRouter
 	// today follows the command's own settings. It is nil if those do not fit the outbox.
 	today *route.Router
 }
@@ -36,6 +37,9 @@ type routers struct {
 type pastRouter struct {
 	*route.Router
 	routing *store.PastRouting
+	// seq is the entry for which it was last chosen. today is the history of its table as that is now.
+	seq   int64
+	today route.History
 	// forThen and forToday adapt the rows that this router and today's cannot take as they are.
 	forThen, forToday layoutChange
 }
@@ -59,7 +63,7 @@ func (r *replay) rebuild(l line, row *event.Event, archived bool) (*event.Record
 	if row == nil {
 		return nil, Deleted, nil
 	}
-	then, err := r.routerOf(l.seq)
+	then, err := r.routerOf(row.Layout.Label, l.seq)
 	if err != nil {
 		return nil, "", err
 	}
@@ -67,7 +71,7 @@ func (r *replay) rebuild(l line, row *event.Event, archived bool) (*event.Record
 		asThen := *row
 		if !archived {
 			asThen = then.forThen.apply(asThen, func(layout event.Layout) event.Layout {
-				return withPastNames(layout, then.routing.History, r.box.Columns.History)
+				return withPastNames(layout, then.routing.History, then.today)
 			})
 		}
 		switch record, err := then.Route(asThen); {
@@ -119,30 +123,40 @@ func (r *replay) placesAs(routing *store.PastRouting) bool {
 	return now.PartitionColumn == then.PartitionColumn && now.TimestampColumn == then.TimestampColumn
 }
 
-// routerOf returns the router that published an entry. Its routing is nil if none was recorded.
-func (r *replay) routerOf(seq int64) (*pastRouter, error) {
-	then := &r.routers.then
+// routerOf returns the router that published a table's events in an entry. Its routing is nil if none was recorded.
+func (r *replay) routerOf(label event.Label, seq int64) (*pastRouter, error) {
+	then := r.routers.then[label]
+	if then != nil && then.seq == seq {
+		return then, nil
+	}
 	var routing *store.PastRouting
 	for i := range r.routers.routings {
-		if r.routers.routings[i].AfterSeq < seq {
-			routing = &r.routers.routings[i]
+		if past := &r.routers.routings[i]; past.AfterSeq < seq && past.Label == label {
+			routing = past
 			break
 		}
 	}
-	if routing == then.routing {
+	if then != nil && routing == then.routing {
+		then.seq = seq
 		return then, nil
 	}
-	if *then = (pastRouter{}); routing == nil {
+	then = &pastRouter{seq: seq, routing: routing}
+	if r.routers.then[label] = then; routing == nil {
 		return then, nil
 	}
-	router, err := route.New(routing.Settings, r.head.RelayID, routing.Declared...)
+	if r.box != nil {
+		if at := slices.IndexFunc(r.box.Tables, func(table *preflight.Table) bool { return table.Record.Label == label }); at >= 0 {
+			then.today = r.box.Tables[at].Columns.History
+		}
+	}
+	router, err := route.New(routing.Settings, r.head.RelayID)
 	if err != nil {
 		return nil, fmt.Errorf("reading the routing settings that the relay once had: %w", err)
 	}
-	router.Follow(routing.History)
+	router.SetTables(routing.Several, routing.Table)
 	router.SetEras(r.head.Eras)
 	router.AllowOnly(r.cfg.AllowTopics)
-	then.Router, then.routing = router, routing
+	then.Router = router
 	return then, nil
 }
 

@@ -20,16 +20,21 @@ const visibilityInterval = 20 * time.Millisecond
 // columns. So the check of an unfamiliar layout waits until the transaction is visible. An earlier transaction's
 // migration is visible already, or it would still hold the lock that the insert needed.
 func (w *catalogWatch) whenDescribed(ctx context.Context, description decode.Description) error {
-	if w.outbox.Columns.History.IsCurrent(description.Layout) {
+	table := w.outbox.TableWithOID(description.Layout.Table)
+	if table != nil && table.Columns.History.IsCurrent(description.Layout) {
+		// A check that began after the commit has seen all that came before it. That spares a backlog a check for each table.
+		if uint64(description.Position.LSN) < w.checkedAt.Load() {
+			return nil
+		}
 		return w.await(ctx)
 	}
 	if err := w.awaitVisible(ctx, description.Transaction); err != nil {
 		return err
 	}
-	if err := w.await(ctx); err != nil {
+	if err := w.await(ctx); err != nil || table == nil {
 		return err
 	}
-	return w.outbox.CheckLayout(w.config, description.Layout, description.Position)
+	return w.outbox.CheckLayout(w.config, table, description.Layout, description.Position)
 }
 
 // awaitVisible returns once queries see a transaction that has committed. It holds a lock on its own id until then.

@@ -60,7 +60,7 @@ func recordForReplay(ctx context.Context, cfg config.Config, ledger *store.Store
 	if err := ledger.SetArchive(ctx, cfg.Archive); err != nil {
 		return err
 	}
-	return ledger.RecordRouting(ctx, store.Routing{Settings: cfg.Routing, History: box.Columns.History, Declared: box.Declared})
+	return ledger.RecordRoutings(ctx, cfg.Routing, box.Head.Several(), box.Routings())
 }
 
 func newPublisher(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, head *store.Head, job pipeline.Job) (_ publish.Publisher, err error) {

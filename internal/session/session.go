@@ -73,14 +73,14 @@ type Session struct {
 
 // NeedsRestart reports whether a session ended only so that the next can start from the catalog as it is now.
 func NeedsRestart(err error) bool {
-	return errors.Is(err, errColumnsChanged) || errors.Is(err, reconcile.ErrNewStream) || errors.Is(err, decode.ErrUndescribed)
+	return errors.Is(err, errTablesChanged) || errors.Is(err, reconcile.ErrNewStream) || errors.Is(err, decode.ErrUndescribed)
 }
 
 // Open reads the head and the catalog, and checks the settings against them.
 func (s *Session) Open(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, StatementLimit)
 	defer cancel()
-	s.Outbox, err = preflight.Open(ctx, s.Ledger, s.Config)
+	s.Outbox, err = preflight.OpenSynced(ctx, s.Ledger, s.Config)
 	return err
 }
 
@@ -121,7 +121,7 @@ func (s *Session) stream(ctx context.Context) error {
 		s.OnStreaming(ctx)
 	}
 	head := s.Outbox.Head
-	s.Log.Info("streaming", "slot", s.Config.Slot, "table", head.Table.String(), "from", head.Progress.Resume())
+	s.Log.Info("streaming", "slot", s.Config.Slot, "table", head.TableSet().String(), "from", head.Progress.Resume())
 
 	// The background jobs get the claim without the connection, which belongs to the pipeline from here on.
 	claim := s.Ledger.On(nil)
@@ -131,7 +131,7 @@ func (s *Session) stream(ctx context.Context) error {
 	if !s.SpoolOnly {
 		background.Go(func() { stop(reconciler.Run(ctx)) })
 	}
-	watch := newCatalogWatch(s.Config, s.Outbox, reconciler)
+	watch := newCatalogWatch(s.Config, s.Log, s.Outbox, reconciler)
 	background.Go(func() { stop(watch.run(ctx, claim)) })
 
 	hooks := pipeline.StreamHooks{Described: watch.whenDescribed, Partition: watch.awaitWith, TableRows: reconciler.Take}

@@ -11,8 +11,8 @@ import (
 )
 
 // takeSlot checks that nothing can have been missed, starts the stream, and claims the ledger.
-func (s *Session) takeSlot(ctx context.Context, server *replication.Conn) (*pipeline.Reader, error) {
-	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
+func (s *Session) takeSlot(streaming context.Context, server *replication.Conn) (*pipeline.Reader, error) {
+	ctx, cancel := context.WithTimeout(streaming, catalogLimit)
 	defer cancel()
 	db, head := s.Ledger.Conn(), s.Outbox.Head
 
@@ -41,7 +41,7 @@ func (s *Session) takeSlot(ctx context.Context, server *replication.Conn) (*pipe
 		return nil, err
 	}
 
-	reader, err := pipeline.OpenReader(ctx, server, s.Config.Slot, head, head.TableOID)
+	reader, err := OpenReader(streaming, s.Config, server, head)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (s *Session) claim(ctx context.Context, server *replication.Conn, catalog s
 	if err != nil {
 		return err
 	}
-	s.Outbox.Head = head
+	head.Tables, s.Outbox.Head = before.Tables, head // The Outbox's tables refer to these records.
 	if s.Outbox.Head.Progress.Resume() != before.Progress.Resume() {
 		return store.ErrSuperseded
 	}
@@ -95,13 +95,13 @@ func (s *Session) claim(ctx context.Context, server *replication.Conn, catalog s
 
 // recordSettings makes this session's settings the relay's, and warns if that changes what is published.
 func (s *Session) recordSettings(ctx context.Context, catalog store.Catalog) error {
-	if missing := preflight.MissingTraceColumn(s.Config, s.Outbox.Table); missing != nil {
+	if missing := s.Outbox.MissingTraceColumn(s.Config); missing != nil {
 		s.Log.Warn(missing.Cause, "fix", missing.Fix)
 	}
-	if err := s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.Columns.History, s.Config.ExactlyOnce); err != nil {
+	if err := s.Ledger.RecordStartup(ctx, catalog, s.Config.Routing, s.Outbox.ColumnsByRecord(), s.Config.ExactlyOnce); err != nil {
 		return err
 	}
-	if changes := s.Outbox.Columns.SettingsChanges(s.Outbox.Head, s.Config); len(changes) > 0 {
+	if changes := s.Outbox.Columns().SettingsChanges(s.Outbox.Head, s.Config); len(changes) > 0 {
 		s.Log.Warn("taking over with other settings than the relay had", "changes", changes, "fix", "unless you meant to change them: "+preflight.SettingsFix)
 		if s.OnSettingsChange != nil {
 			s.OnSettingsChange()

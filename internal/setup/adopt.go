@@ -19,7 +19,7 @@ func (o Options) Check(cfg config.Config) error {
 }
 
 // checkAdoptable refuses a slot or a publication that cannot be adopted. It runs before anything is made.
-func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier, table *replication.Table) error {
+func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier, tables []*replication.Table) error {
 	slot, err := replication.InspectSlot(ctx, db, i.cfg.Slot)
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func (i *initializer) checkAdoptable(ctx context.Context, db replication.Querier
 	if active := preflight.CheckReaderStopped(slot); active != nil {
 		return active
 	}
-	if err := preflight.CheckAdoptablePublication(ctx, db, i.cfg, table); err != nil || i.NoSlot {
+	if err := preflight.CheckAdoptablePublication(ctx, db, i.cfg, tables); err != nil || i.NoSlot {
 		return err
 	}
 	return i.cfg.RequireBrokers()

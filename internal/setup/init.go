@@ -2,10 +2,12 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -55,11 +57,19 @@ type Result struct {
 	Publication string `json:"publication"`
 	Slot        string `json:"slot"`
 	// LedgerTopic is set for exactly-once delivery.
-	LedgerTopic  string `json:"ledger_topic,omitempty"`
-	CreatedTable bool   `json:"created_table"`
-	CreatedRelay bool   `json:"created_relay"`
-	Published    int64  `json:"published"`
-	Parked       int64  `json:"parked"`
+	LedgerTopic string `json:"ledger_topic,omitempty"`
+	// Tables counts those of a relay of several. ChangedTables is set if this run gave an existing relay another --table.
+	Tables        int  `json:"tables,omitempty"`
+	ChangedTables bool `json:"changed_tables,omitempty"`
+	// Waiting says why some of them are not relayed.
+	Waiting []string `json:"waiting,omitempty"`
+	// Trigger is set if an event trigger adds each new table to the publication, and Pattern if new tables can match.
+	Pattern      bool  `json:"pattern,omitempty"`
+	Trigger      bool  `json:"trigger,omitempty"`
+	CreatedTable bool  `json:"created_table"`
+	CreatedRelay bool  `json:"created_relay"`
+	Published    int64 `json:"published"`
+	Parked       int64 `json:"parked"`
 	// SkippedAsSent counts the rows that Unsent left out.
 	SkippedAsSent int64 `json:"skipped_as_sent,omitempty"`
 	// AdoptedSlot is set if this run finished taking over another reader's slot, which had confirmed Skipped rows.
@@ -145,7 +155,7 @@ func (i *initializer) prepare(ctx context.Context) error {
 }
 
 func (i *initializer) warnOfTraceColumn(box *preflight.Outbox) {
-	if missing := preflight.MissingTraceColumn(i.cfg, box.Table); missing != nil {
+	if missing := box.MissingTraceColumn(i.cfg); missing != nil {
 		i.log.Warn(missing.Cause, "fix", missing.Fix)
 	}
 }
@@ -159,7 +169,7 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 	}
 	i.warnOfTraceColumn(box)
 	i.result.SlotPending = box.Head.State == store.StateNew
-	if i.result.SlotPending && box.Rows.OrderColumn == "" && !box.Head.UnorderedBackfill {
+	if i.result.SlotPending && box.Rows().Unordered() && !box.Head.UnorderedBackfill {
 		i.log.Warn("the table has no order column, so the first run will refuse to publish rows that are written before it",
 			"fix", "name one with --order-column, or repeat init with --unordered to accept that they may be out of order")
 	}
@@ -172,6 +182,9 @@ func (i *initializer) prepareWithoutSlot(ctx context.Context) error {
 // doOwnersPart does what needs the table's owner. After any migration it is one transaction, so a refusal leaves nothing half made.
 func (i *initializer) doOwnersPart(ctx context.Context) (box *preflight.Outbox, err error) {
 	if err := i.migrate(ctx); err != nil {
+		return nil, err
+	}
+	if err := i.reselect(ctx); err != nil {
 		return nil, err
 	}
 	// The transaction may read the whole outbox, so it has to give way to a service's migration.
@@ -197,7 +210,7 @@ func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, err
 		if head, err = i.ledger.Head(ctx); err != nil {
 			return err
 		}
-		if head != nil && i.Unsent != nil {
+		if head != nil && i.Unsent != nil && !i.result.ChangedTables {
 			i.log.Warn("the relay exists already, so --unsent is not applied: its first init chose which rows to skip")
 		}
 		if head == nil {
@@ -210,10 +223,19 @@ func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, err
 				return err
 			}
 		}
+		if head != nil && head.Several() {
+			i.install.Tables, i.install.Where = head.TableSet(), head.Where
+		}
+		if err := i.publishNewTables(ctx, tx, head); err != nil {
+			return err
+		}
 		if box, err = preflight.Open(ctx, i.ledger, i.cfg); err != nil {
 			return err
 		}
-		if i.result.NeedsArchive, err = preflight.NeedsArchive(ctx, tx, i.cfg, box.Table); err != nil {
+		if err := i.describeTables(ctx, box); err != nil {
+			return err
+		}
+		if i.result.NeedsArchive, err = preflight.NeedsArchive(ctx, tx, i.cfg, box.Tables); err != nil {
 			return err
 		}
 		return i.grant(ctx, tx)
@@ -221,78 +243,111 @@ func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, err
 	if err != nil {
 		return nil, err
 	}
-	i.result.Table, i.result.Publication, i.result.Slot = box.Table.Name.String(), box.Head.Publication, i.cfg.Slot
+	i.result.Table, i.result.Publication, i.result.Slot = box.Name(), box.Head.Publication, i.cfg.Slot
 	i.result.CreatedRelay, i.result.GrantedTo = head == nil, i.GrantTo
 	return box, nil
 }
 
 func (i *initializer) makeRelay(ctx context.Context, tx pgx.Tx) error {
-	before, err := replication.InspectTable(ctx, tx, i.cfg.Table)
+	tables, err := i.makeTables(ctx, tx)
 	if err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, i.table()); err != nil {
-		return i.explainTableCreation(err)
-	}
-	table, err := replication.InspectTable(ctx, tx, i.cfg.Table)
-	if err != nil {
+	if err := i.checkTables(ctx, i.ledger, tables); err != nil {
 		return err
 	}
-	if err := i.checkTable(ctx, tx, table); err != nil {
-		return err
-	}
-	if err := i.checkUnsent(ctx, tx); err != nil {
-		return err
+	for _, table := range tables {
+		if err := i.checkUnsent(ctx, tx, table.Name); err != nil {
+			return err
+		}
 	}
 	if slot, err := replication.InspectSlot(ctx, tx, i.cfg.Slot); err != nil {
 		return err
 	} else if err := preflight.CheckSlotNameFree(slot); err != nil && !i.cfg.AdoptSlot {
 		return err
 	}
-
+	existed, err := preflight.CheckNewPublication(ctx, tx, i.cfg, tables)
+	if err != nil {
+		return err
+	}
 	if _, err := tx.Exec(ctx, store.SchemaSQL()); err != nil {
 		return fmt.Errorf("creating the cdcrelay schema: %w", err)
 	}
 	if _, err := tx.Exec(ctx, i.relay()); err != nil {
-		return fmt.Errorf("creating the publication: %w", err)
+		return explainPublishing(i.cfg.Where, err)
 	}
-	if _, err := preflight.CheckNewPublication(ctx, tx, i.cfg, table); err != nil {
-		return err
+	if !existed && i.cfg.Where == nil {
+		if _, err := preflight.CheckNewPublication(ctx, tx, i.cfg, tables); err != nil {
+			return err
+		}
 	}
-	i.result.CreatedTable = before == nil
 	if i.Unsent != nil {
 		i.result.SkippedAsSent, err = i.ledger.CountSkipped(ctx)
 	}
 	return err
 }
 
-func (i *initializer) explainTableCreation(err error) error {
-	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.InvalidSchemaName {
-		return problem.New(problem.Setup, "the table %s cannot be created: %s", i.cfg.Table, answer.Message).
-			WithFix("name an existing schema in --table, or make it first with CREATE SCHEMA")
+// makeTables creates the tables that are missing, if it may, and returns all that the settings name.
+func (i *initializer) makeTables(ctx context.Context, tx pgx.Tx) ([]*replication.Table, error) {
+	_, missing := preflight.FindNewTables(ctx, tx, i.cfg)
+	if missing != nil && problem.KindOf(missing) == 0 {
+		return nil, missing
 	}
-	return fmt.Errorf("creating the table %s: %w", i.cfg.Table, err)
+	if _, err := tx.Exec(ctx, i.table()); err != nil {
+		return nil, i.explainTableCreation(err)
+	}
+	i.result.CreatedTable = missing != nil
+	return preflight.FindNewTables(ctx, tx, i.cfg)
 }
 
-func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, table *replication.Table) error {
-	rows, err := preflight.CheckNewTable(ctx, tx, i.cfg, nil, table)
-	if err != nil {
-		return err
+// explainPublishing blames --where for an expression that Postgres takes in a query, and not as a row filter.
+func explainPublishing(where *sqltext.Condition, err error) error {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	if ok && where != nil && (answer.Code == pgerrcode.FeatureNotSupported || pgerrcode.IsSyntaxErrororAccessRuleViolation(answer.Code) && answer.Code != pgerrcode.InsufficientPrivilege) {
+		return preflight.WhereProblem(strings.TrimSuffix(cmp.Or(answer.Detail, answer.Message), "."))
 	}
-	id, err := replication.InspectIDType(ctx, tx, table.Name, rows.IDColumn)
-	if err == nil {
-		err = id.CheckSearchable(rows.IDColumn)
+	return fmt.Errorf("creating the publication: %w", err)
+}
+
+func (i *initializer) explainTableCreation(err error) error {
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && answer.Code == pgerrcode.InvalidSchemaName {
+		return problem.New(problem.Setup, "the table %s cannot be created: %s", i.cfg.Tables, answer.Message).
+			WithFix("name an existing schema in --table, or make it first with CREATE SCHEMA")
 	}
-	if err != nil {
-		return err
-	}
-	if _, err := preflight.Declarations(ctx, tx, i.cfg); err != nil {
-		return err
+	return fmt.Errorf("creating the table %s: %w", i.cfg.Tables, err)
+}
+
+// checkTables refuses tables that cannot become the outbox of a new relay.
+func (i *initializer) checkTables(ctx context.Context, ledger *store.Store, tables []*replication.Table) error {
+	for _, table := range tables {
+		if err := i.checkTable(ctx, ledger, table, i.cfg.AdoptSlot); err != nil {
+			return err
+		}
 	}
 	if i.cfg.AdoptSlot {
-		return i.checkAdoptable(ctx, tx, table)
+		return i.checkAdoptable(ctx, ledger.Conn(), tables)
 	}
-	if hasRows, err := table.HasRows(ctx, tx); err != nil || !hasRows {
+	return nil
+}
+
+// checkTable refuses a table that does not fit the settings, or whose rows the flags do not say what to do with.
+func (i *initializer) checkTable(ctx context.Context, ledger *store.Store, table *replication.Table, anyRows bool) error {
+	db := ledger.Conn()
+	rows, err := preflight.CheckNewTable(ctx, db, i.cfg, nil, table)
+	if err != nil {
+		return err
+	}
+	id, err := replication.InspectIDType(ctx, db, table.Name, rows.IDColumn)
+	if err == nil {
+		err = cmp.Or(id.CheckSearchable(rows.IDColumn), preflight.CheckWhere(ctx, db, i.cfg, table))
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := preflight.Declarations(ctx, db, i.cfg, table); err != nil || anyRows {
+		return err
+	}
+	if hasRows, err := ledger.HasEvents(ctx, rows); err != nil || !hasRows {
 		return err
 	}
 	switch {
@@ -302,7 +357,7 @@ func (i *initializer) checkTable(ctx context.Context, tx replication.Querier, ta
 	case i.Existing == Publish && rows.OrderColumn == "" && !i.Unordered:
 		return problem.New(problem.Setup, "the table %s has no order column, so a key's existing rows may be published in the wrong order", table.Name).
 			WithFix("name one with --order-column, or accept that with --unordered")
-	case i.Existing == Publish && !i.NoSlot:
+	case i.Existing == Publish && !i.NoSlot && !i.result.ChangedTables:
 		return i.cfg.RequireBrokers()
 	}
 	return nil

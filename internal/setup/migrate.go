@@ -7,7 +7,6 @@ import (
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
-	"cdcrelay/replication"
 )
 
 // migrate updates a schema of an earlier format. It has its own transaction, because running relays wait
@@ -27,13 +26,16 @@ func (i *initializer) checkSettings(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if head != nil {
+	if head != nil && !preflight.SelectsOtherTables(i.cfg, head) {
 		_, err := preflight.Open(ctx, i.ledger, i.cfg)
 		return err
 	}
-	table, err := replication.InspectTable(ctx, i.ledger.Conn(), i.cfg.Table)
-	if err != nil || table == nil && i.createsTable() {
+	tables, err := preflight.FindNewTables(ctx, i.ledger.Conn(), i.cfg)
+	if problem.KindOf(err) != 0 && i.createsTable() {
+		return nil
+	}
+	if err != nil || head != nil {
 		return err
 	}
-	return i.checkTable(ctx, i.ledger.Conn(), table)
+	return i.checkTables(ctx, i.ledger, tables)
 }

@@ -30,7 +30,7 @@ type script struct {
 
 func newScript(cfg config.Config, options Options) script {
 	return script{cfg, options, store.Install{
-		Slot: cfg.Slot, Publication: cfg.Publication, Table: cfg.Table, Routing: cfg.Routing, ExactlyOnce: cfg.ExactlyOnce,
+		Slot: cfg.Slot, Publication: cfg.Publication, Tables: cfg.Tables, Where: cfg.Where, Routing: cfg.Routing, ExactlyOnce: cfg.ExactlyOnce,
 	}}
 }
 
@@ -38,6 +38,9 @@ func newScript(cfg config.Config, options Options) script {
 func PrintSQL(cfg config.Config, options Options) string {
 	s := newScript(cfg, options)
 	owners := []string{s.table(), store.SchemaSQL(), s.relay()}
+	if s.several() {
+		owners = append(owners, s.newTables(s.GrantTo != ""))
+	}
 	if s.Unordered {
 		owners = append(owners, s.install.AcceptUnorderedSQL())
 	}
@@ -87,29 +90,39 @@ PERFORM ` + store.SchemaLockSQL + `;`
 
 func (s script) table() string {
 	body := prelude
-	if s.createsTable() {
-		body += "\n" + sqltext.OnUserPath(fmt.Sprintf("IF to_regclass(%s) IS NULL THEN\nCREATE TABLE %s (%s);\nEND IF;", sqltext.Literal(s.cfg.Table.String()), s.cfg.Table, defaultColumns))
+	for _, name := range s.cfg.Tables.Names() {
+		if s.createsTable() {
+			body += "\n" + sqltext.OnUserPath(fmt.Sprintf("IF to_regclass(%s) IS NULL THEN\nCREATE TABLE %s (%s);\nEND IF;", sqltext.Literal(name.String()), name, defaultColumns))
+		}
 	}
 	return sqltext.Block(body)
 }
 
+func (s script) several() bool {
+	_, single := s.cfg.Tables.Single()
+	return !single
+}
+
+// newTables publishes the tables that have come since an earlier init, and has those that are yet to come published at once.
+func (s script) newTables(replaceTrigger bool) string {
+	return s.install.PublishTablesSQL() + "\n" + s.install.TriggerSQL(s.GrantTo, s.cfg.Retention != nil, replaceTrigger)
+}
+
 // relay makes the publication and the head, and deals with the rows that the outbox has already.
 func (s script) relay() string {
-	var existingRows string
-	switch {
-	case s.cfg.AdoptSlot:
+	if s.cfg.AdoptSlot {
 		return s.install.AdoptSQL()
-	case s.Existing == Refuse:
-		existingRows = fmt.Sprintf(`IF EXISTS (SELECT FROM %s) THEN
-  RAISE 'the outbox has rows: choose --existing publish or --existing skip';
-END IF;`, s.cfg.Table)
-	case s.Existing == Skip:
-		existingRows = s.install.Rows().SkipUnlistedSQL(s.cfg.Slot)
-	case s.Unsent != nil:
-		// A row that commits later is not listed, so the backfill or the stream has it, whatever a poller does to it.
-		existingRows = s.install.Rows().SkipSentSQL(s.cfg.Slot, *s.Unsent)
-	default:
-		return s.install.CreateSQL()
 	}
-	return s.install.CreateSQL(sqltext.OnUserPath(existingRows))
+	return s.install.CreateSQL(s.existingRows())
+}
+
+func (s script) existingRows() string {
+	switch {
+	case s.Existing == Refuse:
+		return s.install.RefuseRowsSQL()
+	case s.Existing == Skip || s.Unsent != nil:
+		// A row that commits later is not listed, so the backfill or the stream has it, whatever a poller does to it.
+		return s.install.SkipRowsSQL(s.Unsent)
+	}
+	return ""
 }

@@ -79,7 +79,7 @@ func (i *initializer) needsBackfill(ctx context.Context, reader *store.Store, bo
 			return loss != "", err
 		}
 	}
-	snapshot, err := reader.OpenSnapshot(ctx, box.Rows, &exported)
+	snapshot, err := reader.OpenSnapshot(ctx, box.Rows(), &exported)
 	if err != nil {
 		return false, err
 	}

@@ -3,17 +3,18 @@ package setup
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
+	"cdcrelay/internal/display"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
-	"cdcrelay/replication"
 )
 
 // TeardownOptions are the flags of `teardown`.
@@ -47,6 +48,8 @@ type Removal struct {
 	UnsentInSlot bool `json:"unsent_in_slot"`
 	// Unreconciled is set if a detached partition has yet to be compared with the ledger.
 	Unreconciled bool `json:"unreconciled,omitempty"`
+	// Unread are the tables of a relay of several that are new to it, or that this role may not read.
+	Unread []string `json:"unread,omitempty"`
 }
 
 // Undelivered describes the events that the teardown gives up, or is "".
@@ -66,6 +69,9 @@ func (r Removal) Undelivered() string {
 	}
 	if r.Unreconciled {
 		kinds = append(kinds, "any that a detached partition holds")
+	}
+	if len(r.Unread) > 0 {
+		kinds = append(kinds, "any in "+display.List(r.Unread))
 	}
 	return strings.Join(kinds, ", ")
 }
@@ -175,7 +181,7 @@ func (t teardown) planOnce(ctx context.Context, ledger *store.Store, locked bool
 			return plan, nil
 		}
 	}
-	if box.Table, err = replication.InspectTable(ctx, ledger.Conn(), head.Table); err != nil {
+	if err := box.ReadTables(ctx, ledger); err != nil {
 		return plan, err
 	}
 	if err := t.countUnpublished(ctx, ledger, box, &plan); err != nil {
@@ -189,13 +195,16 @@ func (t teardown) planOnce(ctx context.Context, ledger *store.Store, locked bool
 			return plan, err
 		}
 	}
-	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger, head, box.Table)
+	plan.UnsentInSlot, err = repair.HoldsUnsent(ctx, t.cfg, ledger, head, box.AllTables())
 	return plan, err
 }
 
 // countUnpublished counts the rows that were never published. It goes by the head, so a teardown needs no setting but the slot.
 func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box *preflight.Outbox, plan *Removal) error {
-	if box.Table == nil {
+	for _, table := range box.Waiting {
+		plan.Unread = append(plan.Unread, table.Name.String())
+	}
+	if len(box.Tables) == 0 {
 		return nil
 	}
 	changes := box.Changes()
@@ -204,12 +213,9 @@ func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box
 		return err
 	}
 	plan.Unreconciled = len(detached)+len(changes.Detaching) > 0
-	columns, err := preflight.InspectColumns(ctx, ledger.Conn(), box.Head, box.Table)
-	idColumn := columns.Follow(box.Head.Routing.IDColumn)
-	if err != nil || box.Table.Column(idColumn) == nil {
-		return err
+	if box.Tables = slices.DeleteFunc(box.Tables, func(table *preflight.Table) bool { return table.Rows.IDColumn == "" }); len(box.Tables) == 0 {
+		return nil
 	}
-	box.Rows = store.OutboxTable{Table: box.Table.Name, IDColumn: idColumn}
 	view, err := box.OpenSnapshot(ctx, ledger)
 	if err != nil {
 		return err
@@ -217,7 +223,7 @@ func (t teardown) countUnpublished(ctx context.Context, ledger *store.Store, box
 	defer view.Discard(ctx)
 	// Rows whose ids were reused are found with the settings that the relay last ran with, if those still fit the table.
 	cfg := t.cfg
-	cfg.Table, cfg.Routing = box.Table.Name, box.Head.Routing
+	cfg.Tables, cfg.Routing, cfg.Explicit.Where = box.Head.TableSet(), box.Head.Routing, false
 	if routed, err := preflight.Open(ctx, ledger, cfg); err == nil {
 		if err := reconcile.FindDoubts(ctx, view, routed, cfg, reconcile.Scope{Changes: changes, All: true}); err != nil {
 			return err

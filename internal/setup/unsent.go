@@ -27,7 +27,7 @@ func ParseUnsent(text string, existing Existing) (*sqltext.Condition, error) {
 }
 
 // checkUnsent tries the condition on every row before any is skipped, which cannot be undone.
-func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
+func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx, table sqltext.TableName) error {
 	if i.Unsent == nil {
 		return nil
 	}
@@ -35,7 +35,10 @@ func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, "SELECT "+sqltext.UserPathSQL); err != nil {
 		return err
 	}
-	query := fmt.Sprintf("SELECT count(*) FROM %s WHERE (%s AND true) IS NULL", i.cfg.Table, i.Unsent)
+	query := fmt.Sprintf("SELECT count(*) FROM %s WHERE (%s AND true) IS NULL", table, i.Unsent)
+	if i.cfg.Where != nil {
+		query += " AND " + i.cfg.Where.String()
+	}
 	_, err := tx.Prepare(ctx, "", query)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return problem.New(problem.Usage, "--unsent: %s", answer.Message).WithFix("%s", unsentFix)
@@ -48,7 +51,7 @@ func (i *initializer) checkUnsent(ctx context.Context, tx pgx.Tx) error {
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// By now the message could quote a row.
 		return problem.New(problem.Usage, "--unsent fails on the outbox's rows, with SQLSTATE %s", answer.Code).
-			WithFix("to see why, run: SELECT count(*) FROM %s WHERE %s;", i.cfg.Table, i.Unsent)
+			WithFix("to see why, run: SELECT count(*) FROM %s WHERE %s;", table, i.Unsent)
 	}
 	if undecided > 0 {
 		return problem.New(problem.Usage, "--unsent is NULL for %d rows, which may or may not have been sent", undecided).

@@ -48,3 +48,11 @@ func ParseCondition(text string) (Condition, error) {
 }
 
 func (c Condition) String() string { return "(" + c.text + ")" }
+
+// Text is the condition as the user wrote it, or "" for nil.
+func (c *Condition) Text() string {
+	if c == nil {
+		return ""
+	}
+	return c.text
+}

@@ -26,21 +26,23 @@ func (s *Store) SkipTo(ctx context.Context, progress event.Progress, lsn event.L
 // RememberUnlisted copies the ids of the unlisted rows, except those of some tables, for FinishAdoption on the same
 // connection. That has to compare them with entries that are written later, which this snapshot cannot see.
 func (v *Snapshot) RememberUnlisted(ctx context.Context, except []replication.Relation) error {
-	rows := v.rows
-	rows.only = "tableoid NOT IN (0"
+	only := "tableoid NOT IN (0"
 	for _, table := range except {
-		rows.only += fmt.Sprintf(", %d", table.OID)
+		only += fmt.Sprintf(", %d", table.OID)
 	}
-	rows.only += ")"
-	_, err := v.tx.Exec(ctx, fmt.Sprintf("SET idle_session_timeout = 0; CREATE TABLE %[1]s (id) AS SELECT %[2]s %[3]s; ANALYZE %[1]s",
-		rememberedRows.Table, rows.idTextSQL(), rows.UnlistedSQL(v.slot)))
+	tables := slices.Clone(v.tables)
+	for i := range tables {
+		tables[i].only = only + ")"
+	}
+	_, err := v.tx.Exec(ctx, fmt.Sprintf("SET idle_session_timeout = 0; CREATE TABLE %[1]s (id) AS SELECT o.id %[2]s; ANALYZE %[1]s",
+		rememberedRows.Table, tables.UnlistedSQL(v.slot)))
 	return err
 }
 
 // FinishAdoption records as skipped the remembered rows that are still unlisted, and resumes at start, all or nothing.
 func (s *Store) FinishAdoption(ctx context.Context, start event.LSN, catalog Catalog) (skipped int64, err error) {
 	err = s.atomically(ctx, func() error {
-		if _, err := s.conn.Exec(ctx, hashJoinsOnly+rememberedRows.SkipUnlistedSQL(s.slot)); err != nil {
+		if _, err := s.conn.Exec(ctx, hashJoinsOnly+OutboxTables{rememberedRows}.skipUnlistedSQL(s.slot)); err != nil {
 			return fmt.Errorf("recording the rows that were sent before: %w", err)
 		}
 		if skipped, err = s.CountSkipped(ctx); err != nil {

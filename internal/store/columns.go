@@ -17,6 +17,7 @@ import (
 var lineColumns = []string{
 	"ids", "lsns", "indexes", "commit_times", "topic_numbers", "checksums", "payload_checksums", "placements",
 	"partitions", "offsets", "key_hashes",
+	"routing_checksums", "payload_types",
 }
 
 // joinColumns formats each column's name, which the format calls %[1]s, and puts commas between the results.
@@ -54,7 +55,9 @@ func entryColumns(receipts []event.Receipt) pgx.StrictNamedArgs {
 		topicNumbers[i] = topics.number(r.Topic, r.Location)
 		partitions[i], offsets[i] = storedLocation(r.Location)
 	}
+	routings, payloadTypes := basesOf(receipts)
 	return pgx.StrictNamedArgs{
+		"routing_checksums": routings, "payload_types": payloadTypes,
 		"epoch": receipts[0].Position.Epoch, "min_lsn": event.LSN(slices.Min(lsns)), "max_lsn": event.LSN(slices.Max(lsns)),
 		"min_commit": slices.MinFunc(commitTimes, time.Time.Compare), "max_commit": slices.MaxFunc(commitTimes, time.Time.Compare),
 		"routing_checksum": int32(receipts[0].Basis.Routing), "payload_type": receipts[0].Basis.PayloadType,
@@ -84,6 +87,18 @@ func placementsOf(receipts []event.Receipt) []int32 {
 		placements[i] = int32(receipt.Placement)
 	}
 	return placements
+}
+
+// basesOf returns an entry's columns routing_checksums and payload_types. They are empty if all its events have one basis.
+func basesOf(receipts []event.Receipt) (routings []int32, payloadTypes []uint32) {
+	if !slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Basis != receipts[0].Basis }) {
+		return []int32{}, []uint32{}
+	}
+	routings, payloadTypes = make([]int32, len(receipts)), make([]uint32, len(receipts))
+	for i := range receipts {
+		routings[i], payloadTypes[i] = int32(receipts[i].Basis.Routing), receipts[i].Basis.PayloadType
+	}
+	return routings, payloadTypes
 }
 
 // topicList builds an entry's columns topics, topic_ids and topic_clusters, which have one element for each topic.

@@ -35,11 +35,11 @@ type Counters struct {
 	// Tables has those that hold rows, by OID.
 	Tables map[uint32]TableCounters `json:"tables"`
 	// Sequence is one that the outbox owns and that counts up by one, or nil if there is none that this role may read.
+	// With several tables it is the sum of one for each.
 	Sequence *SequenceCounter `json:"sequence"`
 	// Tally is the head's at the same moment.
 	Tally Tally `json:"tally"`
-	// IDType is the id column's.
-	IDType string `json:"id_type"`
+
 	// Erased is how many of the deletes are those of `erase`. It is kept only while the stored counters are of an earlier StatsRun.
 	Erased int64 `json:"-"`
 }
@@ -105,16 +105,17 @@ const statsRunSQL = `CASE WHEN current_setting('track_counts')::boolean THEN con
     (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver),
     (SELECT extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)) FROM pg_database WHERE datname = current_database())) END`
 
-// CountersSQL computes Counters, without the Tally and the IDType, for the tables whose OIDs a query gives.
+// CountersSQL computes Counters, without the Tally, for the tables whose OIDs a query gives.
 // It takes no lock on the tables.
 func CountersSQL(oidsQuery string) string {
 	return `(SELECT jsonb_build_object(
   'era', ` + statsRunSQL + `,
   'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
-  'sequence', (SELECT jsonb_build_object('oid', seqrelid::bigint, 'last', coalesce(pg_sequence_last_value(seqrelid), seqstart - 1))
-    FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
-    WHERE refobjid IN (` + oidsQuery + `) AND seqincrement = 1 AND seqcache = 1 AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
-    ORDER BY seqrelid LIMIT 1),
+  'sequence', (SELECT jsonb_build_object('oid', sum(seqrelid::bigint) % 4294967296, 'last', sum(coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)))
+    FROM (SELECT DISTINCT ON (coalesce(pg_partition_root(refobjid), refobjid)) seqrelid, seqstart
+      FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+      WHERE refobjid IN (` + oidsQuery + `) AND seqincrement = 1 AND seqcache = 1 AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
+      ORDER BY coalesce(pg_partition_root(refobjid), refobjid), seqrelid) owned HAVING count(*) > 0),
   'tables', coalesce(jsonb_object_agg(oid, jsonb_build_object(
     'inserts', pg_stat_get_tuples_inserted(oid), 'updates', pg_stat_get_tuples_updated(oid), 'deletes', pg_stat_get_tuples_deleted(oid),
     'bound', substring(pg_get_expr(relpartbound, 0) FROM ' TO [(]''([0-9]{4}-[^'']*)''[)]$'))), '{}'))
@@ -122,19 +123,22 @@ func CountersSQL(oidsQuery string) string {
 }
 
 // startCountingSQL gives a new head its first counters. All that they count so far is from before the relay.
-func startCountingSQL(slot, idColumn string) string {
-	slot, idColumn = sqltext.Literal(slot), sqltext.Literal(idColumn)
+func startCountingSQL(slot string) string {
+	slot = sqltext.Literal(slot)
 	return fmt.Sprintf(`UPDATE cdcrelay.head h SET inserts_known = inserts, deletes_known = deletes, deletes_matched = deletes,
-  counters = reading || jsonb_build_object('tally', jsonb_build_object('inserts_known', inserts, 'deletes_known', deletes, 'deletes_matched', deletes),
-    'id_type', (SELECT format_type(coalesce(nullif(typbasetype, 0), atttypid), -1) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-      WHERE attrelid = h.table_oid AND attname = %[2]s))
-FROM (SELECT %[3]s OFFSET 0) now (reading),
+  counters = reading || jsonb_build_object('tally', jsonb_build_object('inserts_known', inserts, 'deletes_known', deletes, 'deletes_matched', deletes))
+FROM (SELECT %[2]s OFFSET 0) now (reading),
   LATERAL (SELECT coalesce(sum((value -> 'inserts')::bigint), 0), coalesce(sum((value -> 'deletes')::bigint), 0) FROM jsonb_each(reading -> 'tables')) total (inserts, deletes)
-WHERE slot = %[1]s;`, slot, idColumn, CountersSQL(replication.FamilySQL("SELECT table_oid FROM cdcrelay.head WHERE slot = "+slot)))
+WHERE slot = %[1]s;`, slot, CountersSQL(familiesSQL(slot)))
+}
+
+// familiesSQL is a query for the OIDs of a relay's tables and of their partitions.
+func familiesSQL(slot string) string {
+	return "SELECT family.oid FROM cdcrelay.tables t, LATERAL (" + replication.FamilySQL("t.table_oid") + ") family WHERE t.slot = " + slot
 }
 
 // ReadCounters reads the statistics of these tables. Call it outside a transaction, within which Postgres caches them.
-func (s *Store) ReadCounters(ctx context.Context, rows OutboxTable, tables []uint32) (Counters, error) {
+func (s *Store) ReadCounters(ctx context.Context, tables []uint32) (Counters, error) {
 	var c Counters
 	var tally Tally
 	var erased int64
@@ -144,7 +148,7 @@ func (s *Store) ReadCounters(ctx context.Context, rows OutboxTable, tables []uin
 	if err != nil {
 		return c, fmt.Errorf("reading the outbox's statistics: %w", err)
 	}
-	c.Tally, c.IDType, c.Erased = tally, rows.IDType, erased
+	c.Tally, c.Erased = tally, erased
 	return c, nil
 }
 
@@ -173,7 +177,8 @@ const lastSeqSQL = "(SELECT coalesce(max(seq), 0) FROM cdcrelay.ledger WHERE slo
 
 // Baseline is the outbox at a moment up to which every row has been accounted for.
 type Baseline struct {
-	Marks    Marks
+	// Marks has those of the tables that have changed, by the record's number.
+	Marks    map[int64]Marks
 	Counters Counters
 	// RestartTally is for SetCounters. StorageChanged is set if rows may have left the outbox without a DELETE.
 	RestartTally, StorageChanged bool
@@ -194,19 +199,11 @@ func (s *Store) SetBaseline(ctx context.Context, b Baseline) error {
 			return err
 		}
 	}
+	if err := s.setMarks(ctx, b.Marks); err != nil {
+		return fmt.Errorf("recording the relay's tables: %w", err)
+	}
 	// Rows from the table were listed without the stream, so the inserts are counted afresh.
-	// A partition that the stream has named meanwhile keeps its mark, unless this baseline has dealt with it.
-	return s.updateHead(ctx, `inserts_known = $3, detached_tables = coalesce($4::oid[], '{}'),
-		storage_seq = CASE WHEN $5 THEN `+lastSeqSQL+` ELSE storage_seq END,
-		table_marks = $6::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON mark = c.oid || '`+seenMark+`'
-			WHERE c.oid <> ALL (coalesce($4, '{}')) AND NOT EXISTS (SELECT FROM unnest($6) new WHERE starts_with(new, c.oid || '+')))`,
-		b.Counters.Total().Inserts, b.Marks.Detached, b.StorageChanged, b.Marks.Tables)
-}
-
-// ForgetTables resets what the head knows of the tables. Call it after a restore or an upgrade, whose OIDs, transaction
-// ids and counters do not continue the old cluster's.
-func (s *Store) ForgetTables(ctx context.Context, outbox uint32) error {
-	return s.updateHead(ctx, `table_oid = $3, table_marks = '{}', detached_tables = '{}', counters = counters || '{"era": "", "xid": "", "tables": {}}'`, outbox)
+	return s.updateHead(ctx, "inserts_known = $3, storage_seq = CASE WHEN $4 THEN "+lastSeqSQL+" ELSE storage_seq END", b.Counters.Total().Inserts, b.StorageChanged)
 }
 
 // UnreportedSessions are the other sessions of this database whose statistics may not have reached the counters.
@@ -254,7 +251,7 @@ func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, er
 			SELECT committed, seq FROM (
 				SELECT unnest(ids), unnest(commit_times), seq FROM (SELECT * FROM cdcrelay.ledger WHERE slot = $1 ORDER BY seq DESC LIMIT $2) entry
 				UNION ALL SELECT event_id, committed_at, NULL FROM cdcrelay.dead_letters WHERE slot = $1
-			) line (id, committed, seq) WHERE id <> '' AND NOT EXISTS (SELECT FROM %s o WHERE %s = line.id)
+			) line (id, committed, seq) WHERE id <> '' AND NOT EXISTS (SELECT FROM %s WHERE o.id = line.id)
 		), newest (committed) AS (
 			SELECT greatest((SELECT pruned_commit FROM head), max(max_commit), max(holes_max_commit),
 				(SELECT max(max_commit) FROM cdcrelay.retired WHERE slot = $1 AND gone_at IS NULL),
@@ -266,16 +263,16 @@ func (v *Snapshot) Deletions(ctx context.Context, entries *int) (d Deletions, er
 		       ARRAY(SELECT committed FROM gone WHERE committed IS NOT NULL AND (seq IS NULL OR seq > storage_seq)
 		               AND committed <> ALL (deleted_commits) UNION ALL SELECT unnest(deleted_commits) ORDER BY 1 DESC LIMIT 2),
 		       newest.committed, coalesce(greatest((SELECT max(committed) FROM gone), deleted_commits[1]) >= newest.committed, false)
-		FROM head, newest`, v.rows.Table, v.rows.idTextSQL()), v.slot, entries).Scan(&d.Gone, &d.Counted, &d.Old, &d.Recent, &d.Latest, &d.Newest, &d.NewestGone)
+		FROM head, newest`, v.tables.everyRowSQL()), v.slot, entries).Scan(&d.Gone, &d.Counted, &d.Old, &d.Recent, &d.Latest, &d.Newest, &d.NewestGone)
 	if err != nil {
-		return d, fmt.Errorf("looking for rows that were deleted from %s: %w", v.rows.Table, err)
+		return d, fmt.Errorf("looking for rows that were deleted from %s: %w", v.tables, err)
 	}
 	return d, nil
 }
 
 // HasPages reports whether any of the outbox's tables takes up room, which shows that it has held a row.
 func (v *Snapshot) HasPages(ctx context.Context) (found bool, err error) {
-	err = v.tx.QueryRow(ctx, "SELECT coalesce(sum(pg_relation_size(oid)), 0) > 0 FROM ("+replication.FamilySQL("to_regclass($1)")+") family",
-		v.rows.Table.String()).Scan(&found)
+	err = v.tx.QueryRow(ctx, "SELECT coalesce(sum(pg_relation_size(oid)), 0) > 0 FROM unnest($1::text[]) name, LATERAL ("+replication.FamilySQL("to_regclass(name)")+") family",
+		v.tables.names()).Scan(&found)
 	return found, err
 }

@@ -58,10 +58,10 @@ func (t DetachedTable) column(outbox *replication.Table, column replication.Colu
 	return ""
 }
 
-// OutboxTable reads the table as if it were the outbox, which rows describes. It fails if the table has no id column.
+// Rows reads the table as if it were the outbox, which rows describes. It fails if the table has no id column.
 // With beforeDetach, it leaves out what was written to the table after it had left, which was never in the outbox.
 func (t DetachedTable) Rows(outbox *replication.Table, rows OutboxTable, beforeDetach bool) (_ OutboxTable, ok bool) {
-	detached := OutboxTable{Table: t.Name}
+	detached := OutboxTable{Table: t.Name, Label: rows.Label, Filter: rows.Filter}
 	var list []string
 	for _, column := range outbox.Columns {
 		name := t.column(outbox, column)

@@ -20,6 +20,8 @@ const (
 	Reattached DoubtReason = "reattached"
 	// IDRetyped rows got new ids when the id column's type was changed.
 	IDRetyped DoubtReason = "id_retyped"
+	// Copied rows are unlisted, and equal events of the table that had their table's name before.
+	Copied DoubtReason = "copied"
 )
 
 // DoubtAction is what an operator has decided for the rows in doubt. Its text is stored.
@@ -64,31 +66,35 @@ const writtenAfterSQL = "(age(o.xmin) < age(l.recorded_by::xid) OR l.recorded_by
 // FindChanged gives the ids of the listed rows for which differs is true to found, some thousands at a time.
 // It leaves out rows that are parked or in doubt already. Only found may use the Snapshot.
 func (v *Snapshot) FindChanged(ctx context.Context, filter ListedFilter, differs func(ListedRow) (bool, error), found func(ids []string) error) error {
+	rowsAt, reader, err := v.rowsAtSQL(ctx, 3)
+	if err != nil {
+		return err
+	}
 	// The first join reads only ids, and is usually empty, which spares the second.
-	_, err := v.tx.Exec(ctx, fmt.Sprintf(`DECLARE listed NO SCROLL CURSOR FOR
+	_, err = v.tx.Exec(ctx, fmt.Sprintf(`DECLARE listed NO SCROLL CURSOR FOR
 		WITH suspect AS MATERIALIZED (
-			SELECT DISTINCT part, place, o.id, o.xmin::text AS writer
-			FROM (SELECT o.tableoid, o.ctid, o.xmin, %[2]s FROM %[1]s o WHERE %[3]s) o (part, place, xmin, id),
-			     (SELECT unnest(ids), recorded_by FROM cdcrelay.ledger WHERE slot = %[4]s) l (id, recorded_by)
-			WHERE l.id = o.id AND (%[5]t OR `+writtenAfterSQL+`)
-			  AND NOT EXISTS (SELECT FROM cdcrelay.dead_letters WHERE slot = %[4]s AND event_id = o.id)
-			  AND NOT EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = %[4]s AND event_id = o.id)
+			SELECT DISTINCT number, part, place, o.id, o.xmin::text AS writer FROM %[1]s,
+			     (SELECT unnest(ids), recorded_by FROM cdcrelay.ledger WHERE slot = %[2]s) l (id, recorded_by)
+			WHERE l.id = o.id AND (%[3]t OR `+writtenAfterSQL+`)
+			  AND NOT EXISTS (SELECT FROM cdcrelay.dead_letters WHERE slot = %[2]s AND event_id = o.id)
+			  AND NOT EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = %[2]s AND event_id = o.id)
 		)
-		SELECT whole.*, u.id, u.lines, coalesce(age(u.writer::xid) <= age(nullif(%[6]s, '')::xid), false) FROM (
-			SELECT part, place, o.id, writer, json_agg(json_build_object(
+		SELECT printed.*, u.id, u.lines, coalesce(age(u.writer::xid) <= age(nullif(%[4]s, '')::xid), false), u.number FROM (
+			SELECT number, part, place, o.id, writer, json_agg(json_build_object(
 				'outcome', outcome, 'epoch', epoch, 'lsn', lsn, 'index', index, 'committed', committed, 'checksum', checksum,
-				'payload', payload, 'routing', routing_checksum, 'type', payload_type::bigint))
+				'payload', payload, 'routing', coalesce(own_routing, routing_checksum), 'type', coalesce(own_type, payload_type)::bigint))
 			FROM (SELECT *, writer::xid AS xmin FROM suspect) o JOIN (
 				SELECT outcome, epoch, recorded_by, routing_checksum, payload_type, line.* FROM cdcrelay.ledger,
-				unnest(ids, lsns, indexes, commit_times, checksums, payload_checksums) line (id, lsn, index, committed, checksum, payload)
-				WHERE slot = %[4]s AND EXISTS (SELECT FROM suspect)
-			) l ON l.id = o.id GROUP BY 1, 2, 3, 4 HAVING %[5]t OR bool_and(`+writtenAfterSQL+`) OFFSET 0
-		) u (part, place, id, writer, lines), %[7]s`,
-		v.rows.Table, v.rows.idTextSQL(), v.rows.onlySQL(), sqltext.Literal(v.slot), filter.All, sqltext.Literal(filter.Since), v.rows.wholeRowSQL()))
+				unnest(ids, lsns, indexes, commit_times, checksums, payload_checksums, routing_checksums, payload_types)
+					line (id, lsn, index, committed, checksum, payload, own_routing, own_type)
+				WHERE slot = %[2]s AND EXISTS (SELECT FROM suspect)
+			) l ON l.id = o.id GROUP BY 1, 2, 3, 4, 5 HAVING %[3]t OR bool_and(`+writtenAfterSQL+`) OFFSET 0
+		) u (number, part, place, id, writer, lines), %[5]s`,
+		v.tables.eventsSQL(), sqltext.Literal(v.slot), filter.All, sqltext.Literal(filter.Since), rowsAt))
 	if err != nil {
-		return fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
+		return fmt.Errorf("comparing %s with the ledger: %w", v.tables, err)
 	}
-	reader := rowReader{conn: v.tx.Conn(), extra: 3}
+
 	for more := true; more; {
 		var ids []string
 		more, err = reader.fetch(ctx, func(row event.Event, extra [][]byte) error {
@@ -144,16 +150,28 @@ func (v *Snapshot) Doubt(ctx context.Context, reason DoubtReason, ids []string) 
 
 // DoubtUnlisted records that all the unlisted rows are in doubt.
 func (v *Snapshot) DoubtUnlisted(ctx context.Context, reason DoubtReason) error {
-	_, err := v.tx.Exec(ctx, fmt.Sprintf("INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, %s, $2 %s ON CONFLICT DO NOTHING",
-		v.rows.idTextSQL(), v.rows.UnlistedSQL(v.slot)), v.slot, reason)
+	_, err := v.tx.Exec(ctx, "INSERT INTO cdcrelay.doubts (slot, event_id, reason) SELECT $1, o.id, $2 "+v.tables.UnlistedSQL(v.slot)+" ON CONFLICT DO NOTHING", v.slot, reason)
+	return err
+}
+
+// DropListedDoubts ends the doubts with this reason about rows that are listed or parked after all.
+func (v *Snapshot) DropListedDoubts(ctx context.Context, reason DoubtReason) error {
+	_, err := v.tx.Exec(ctx, `DELETE FROM cdcrelay.doubts WHERE slot = $1 AND reason = $2 AND event_id IN (
+		SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $1 UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = $1)`, v.slot, reason)
 	return err
 }
 
 // IDsLost reports whether the ledger lists ids that no row can have under the id column's present type.
 func (v *Snapshot) IDsLost(ctx context.Context) (bool, error) {
-	var ids []string
-	err := v.tx.QueryRow(ctx, "SELECT ARRAY(SELECT ids[1] FROM cdcrelay.ledger WHERE slot = $1 AND ids[1] <> '' ORDER BY seq LIMIT $2)", v.slot, EntrySize).Scan(&ids)
-	return len(v.rows.possibleIDs(ids)) < len(ids), err
+	for _, table := range v.tables {
+		var ids []string
+		err := v.tx.QueryRow(ctx, `SELECT ARRAY(SELECT id FROM cdcrelay.ledger, LATERAL (SELECT id FROM unnest(ids) id WHERE starts_with(id, $3) AND id <> '' LIMIT 1) first
+			WHERE slot = $1 ORDER BY seq LIMIT $2)`, v.slot, EntrySize, table.Label.Prefix()).Scan(&ids)
+		if own := table.ownIDs(ids); err != nil || len(table.possibleIDs(own)) < len(own) {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // InDoubt returns those of the ids that are in doubt.
@@ -166,10 +184,10 @@ func (v *Snapshot) Doubts(ctx context.Context, named int) (doubts Listed, err er
 	err = v.tx.QueryRow(ctx, fmt.Sprintf(`
 		WITH doubt AS MATERIALIZED (
 			SELECT event_id FROM cdcrelay.doubts d WHERE slot = $1 AND EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $1)
-			AND EXISTS (SELECT FROM %s o WHERE %s = d.event_id)
+			AND EXISTS (SELECT FROM %s WHERE o.id = d.event_id)
 		)
 		SELECT count(*), ARRAY(SELECT event_id FROM doubt ORDER BY length(event_id), event_id LIMIT $2) FROM doubt`,
-		v.rows.Table, v.rows.idTextSQL()), v.slot, named).Scan(&doubts.Count, &doubts.IDs)
+		v.tables.everyRowSQL()), v.slot, named).Scan(&doubts.Count, &doubts.IDs)
 	return doubts, err
 }
 
@@ -196,7 +214,7 @@ func (v *Snapshot) LastSeq(ctx context.Context) (seq int64, err error) {
 // ResolveDoubts follows the Close of a snapshot that recorded doubts, and takes the snapshot's LastSeq. It drops the doubts
 // about ids that were listed while the snapshot was open, since those ledger writes could not see them yet, and about
 // rows that are gone. With SkipDoubts it records all the others as skipped, and returns their number.
-func (s *Store) ResolveDoubts(ctx context.Context, rows OutboxTable, lastSeq int64, action DoubtAction) (skipped int64, err error) {
+func (s *Store) ResolveDoubts(ctx context.Context, tables OutboxTables, lastSeq int64, action DoubtAction) (skipped int64, err error) {
 	if count, err := s.CountDoubts(ctx); count == 0 {
 		return 0, err
 	}
@@ -212,8 +230,9 @@ func (s *Store) ResolveDoubts(ctx context.Context, rows OutboxTable, lastSeq int
 	if err != nil {
 		return 0, err
 	}
-	_, err = s.conn.Exec(ctx, fmt.Sprintf("DELETE FROM cdcrelay.doubts d WHERE slot = $1 AND NOT EXISTS (SELECT FROM %s o WHERE %s = d.event_id)",
-		rows.Table, rows.idTextSQL()), s.slot)
+	// The rows of a table that waits are not gone, although they are not read.
+	_, err = s.conn.Exec(ctx, `DELETE FROM cdcrelay.doubts d WHERE slot = $1 AND NOT EXISTS (SELECT FROM `+tables.everyRowSQL()+` WHERE o.id = d.event_id)
+		AND NOT EXISTS (SELECT FROM cdcrelay.tables t WHERE t.slot = $1 AND waiting <> '' AND starts_with(event_id, `+prefixSQL("t")+`))`, s.slot)
 	if err != nil || action != SkipDoubts {
 		return 0, err
 	}

@@ -91,6 +91,14 @@ func (e *entry) ids() []string {
 	return ids
 }
 
+func (e *entry) linesByID() map[string][]Line {
+	lines := make(map[string][]Line, len(e.lines))
+	for _, line := range e.lines {
+		lines[line.ID] = append(lines[line.ID], line)
+	}
+	return lines
+}
+
 func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 	var (
 		e                      = &entry{EntryInfo: info}
@@ -100,12 +108,14 @@ func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 		checksums, payloadSums []int32
 		routing                int32
 		payloadType            uint32
+		routings               []int32
+		payloadTypes           []uint32
 	)
 	err := s.conn.QueryRow(ctx, `
 		SELECT coalesce(epoch, 0), ids, lsns, indexes, commit_times, checksums, payload_checksums, coalesce(routing_checksum, 0), coalesce(payload_type, 0),
-		       holes, holes_min_lsn, holes_max_lsn, coalesce(holes_min_commit, 'epoch'), coalesce(holes_max_commit, 'epoch')
+		       routing_checksums, payload_types, holes, holes_min_lsn, holes_max_lsn, coalesce(holes_min_commit, 'epoch'), coalesce(holes_max_commit, 'epoch')
 		FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2`, s.slot, info.Seq).
-		Scan(&e.epoch, &ids, &lsns, &indexes, &commitTimes, &checksums, &payloadSums, &routing, &payloadType,
+		Scan(&e.epoch, &ids, &lsns, &indexes, &commitTimes, &checksums, &payloadSums, &routing, &payloadType, &routings, &payloadTypes,
 			&e.holes.count, &e.holes.minLSN, &e.holes.maxLSN, &e.holes.minCommit, &e.holes.maxCommit)
 	if err != nil {
 		return nil, fmt.Errorf("reading the ledger: %w", err)
@@ -114,6 +124,9 @@ func (s *Store) readEntry(ctx context.Context, info EntryInfo) (*entry, error) {
 	for i, id := range ids {
 		line := &e.lines[i]
 		line.Outcome, line.ID, line.Basis = info.Outcome, id, event.Basis{Routing: uint32(routing), PayloadType: payloadType}
+		if len(routings) > 0 {
+			line.Basis = event.Basis{Routing: uint32(routings[i]), PayloadType: payloadTypes[i]}
+		}
 		if lsns != nil { // Skipped entries hold ids alone.
 			line.Position = event.Position{Epoch: e.epoch, LSN: event.LSN(lsns[i]), Index: uint32(indexes[i])}
 			line.CommitTime, line.Checksum = commitTimes[i], uint32(checksums[i])

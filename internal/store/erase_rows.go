@@ -34,23 +34,23 @@ type KeyRows struct {
 
 // KeyRowsOf prepares the search for a key, which may be in any spelling that the column's type reads. Call it outside a
 // transaction. The table must have both columns.
-func (s *Store) KeyRowsOf(ctx context.Context, table *replication.Table, idColumn string, source route.Reference, typed string) (_ *KeyRows, err error) {
-	id := table.Column(idColumn)
-	k := &KeyRows{conn: s.conn, source: source, rows: OutboxTable{Table: table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}}
+func (s *Store) KeyRowsOf(ctx context.Context, table *replication.Table, rows OutboxTable, source route.Reference, typed string) (_ *KeyRows, err error) {
+	k := &KeyRows{conn: s.conn, source: source, rows: rows}
 	k.Key, k.condition, err = s.keyCondition(ctx, table, source, typed)
 	return k, err
 }
 
 // DetachedKeyRows is KeyRowsOf for a former partition, whose columns have the names and types that they had when it left.
 // It returns nil if the table lacks either column.
-func (s *Store) DetachedKeyRows(ctx context.Context, detached DetachedTable, outbox *replication.Table, idColumn string, source route.Reference, key string) (*KeyRows, error) {
+func (s *Store) DetachedKeyRows(ctx context.Context, detached DetachedTable, outbox *replication.Table, rows OutboxTable, source route.Reference, key string) (*KeyRows, error) {
 	today := outbox.Column(source.Column)
-	idColumn, source.Column = detached.column(outbox, *outbox.Column(idColumn)), detached.column(outbox, *today)
+	idColumn := detached.column(outbox, *outbox.Column(rows.IDColumn))
+	source.Column = detached.column(outbox, *today)
 	table, err := replication.InspectTable(ctx, s.conn, detached.Name)
 	if err != nil || table == nil || table.Column(idColumn) == nil || table.Column(source.Column) == nil {
 		return nil, err
 	}
-	k, err := s.KeyRowsOf(ctx, table, idColumn, source, key)
+	k, err := s.KeyRowsOf(ctx, table, NewOutboxTable(table, rows.Label, idColumn, rows.Filter), source, key)
 	if source.Member == "" && today.BaseType == "uuid" && table.Column(source.Column).BaseType != "uuid" {
 		k.condition = "pg_catalog.lower(pg_catalog.concat(o." + sqltext.Identifier(source.Column) + ")) = $2"
 	}
@@ -68,7 +68,7 @@ func (k *KeyRows) Table() sqltext.TableName { return k.rows.Table }
 func (k *KeyRows) where(ctx context.Context, among []string) (where string, args []any, err error) {
 	where = "$1::text[] IS NULL AND " + k.condition
 	if among != nil {
-		if among, err = k.rows.castableIDs(ctx, k.conn, among); err != nil {
+		if among, err = k.rows.castableIDs(ctx, k.conn, k.rows.ownIDs(among)); err != nil {
 			return "", nil, err
 		}
 		id := "o." + sqltext.Identifier(k.rows.IDColumn)
@@ -77,6 +77,7 @@ func (k *KeyRows) where(ctx context.Context, among []string) (where string, args
 		}
 		where = fmt.Sprintf("(%s ANY ($1::text[]::%s[]) OR %s IS NULL) AND %s", k.rows.idEqualsSQL("o"), k.rows.IDType, id, k.condition)
 	}
+	where += " AND " + k.rows.filterSQL()
 	if k.source.Member != "" {
 		exact, err := narrowToMember(ctx, k.conn, k.rows.Table, k.source, where, among, k.Key)
 		if err != nil {
@@ -121,7 +122,7 @@ func (k *KeyRows) OtherKeys(ctx context.Context, ids []string, payloadColumn str
 	}
 	checksums = map[string]uint32{}
 	err = pgx.BeginFunc(ctx, k.conn, func(pgx.Tx) error {
-		ids, err := k.rows.castableIDs(ctx, k.conn, ids)
+		ids, err := k.rows.castableIDs(ctx, k.conn, k.rows.ownIDs(ids))
 		if err != nil || len(ids) == 0 {
 			return err
 		}
@@ -152,7 +153,7 @@ func (k *KeyRows) CheckDeletable(ctx context.Context) error {
 	if !granted {
 		return lacksRights(role, "DELETE", k.rows.Table)
 	}
-	return checkNoCascade(ctx, k.conn, k.rows.Table, "nothing was erased")
+	return checkNoCascade(ctx, k.conn, OutboxTables{k.rows}, "nothing was erased")
 }
 
 // CheckReadable refuses a former partition that the role may not search.
@@ -222,19 +223,8 @@ func (k *KeyRows) explainRefusal(answer *pgconn.PgError) error {
 		WithFix("Postgres's log has the message; look at the table's triggers and its replica identity")
 }
 
-// NameOfTable returns today's name of the table with this OID, or nil if there is none.
-func (s *Store) NameOfTable(ctx context.Context, oid uint32) (*sqltext.TableName, error) {
-	var name sqltext.TableName
-	err := s.conn.QueryRow(ctx, "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1 AND relkind IN ('r', 'p')", oid).
-		Scan(&name.Schema, &name.Name)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
-	}
-	return &name, err
-}
-
 // Sharers lists the slots of all relays that read rows of this relay's table, its own included.
 func (s *Store) Sharers(ctx context.Context) ([]string, error) {
-	rows, _ := s.conn.Query(ctx, "SELECT h.slot "+sharersSQL, s.slot)
+	rows, _ := s.conn.Query(ctx, "SELECT $1::text UNION SELECT other.slot "+sharersSQL, s.slot)
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

@@ -19,7 +19,7 @@ type Fork struct {
 }
 
 // newestIDSQL is the last id of the latest entry that lists published events, or NULL unless that is a whole number.
-const newestIDSQL = `(SELECT substring(ids[cardinality(ids)] FROM '^-?[0-9]{1,18}$')::bigint
+const newestIDSQL = `(SELECT substring(ids[cardinality(ids)] FROM '(?:^|:)(-?[0-9]{1,18})$')::bigint
 	FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'published' ORDER BY seq DESC LIMIT 1)`
 
 // FollowServer records the server that the relay's positions belong to from now on, and returns the fork, if there was one.

@@ -21,33 +21,42 @@ func GrantSQL(role string) string {
 // GrantSQL is the part of a PL/pgSQL block that gives the relay's role its rights on the schema and on the outbox.
 // It never revokes. It checks its own work, because a GRANT by a role that may not give it can be a mere warning.
 func (i Install) GrantSQL(grantee string, mayDelete bool) string {
+	return fmt.Sprintf(`%s
+DECLARE
+  outboxes regclass[];
+  outbox regclass;
+BEGIN
+%s
+FOREACH outbox IN ARRAY outboxes LOOP
+%s
+END LOOP;
+END;`, GrantSQL(grantee), i.findTablesSQL(), grantTableSQL(grantee, mayDelete))
+}
+
+// grantTableSQL is PL/pgSQL that gives the relay's role its rights on the table outbox, a regclass.
+func grantTableSQL(grantee string, mayDelete bool) string {
 	onOutbox, alsoDelete := "SELECT", ""
 	role := sqltext.Literal(grantee)
 	if mayDelete {
 		onOutbox, alsoDelete = "SELECT, DELETE", fmt.Sprintf(" AND has_table_privilege(%s, outbox, 'DELETE')", role)
 	}
-	return fmt.Sprintf(`%[1]s
-DECLARE
-  outbox regclass;
-  home regnamespace;
+	return fmt.Sprintf(`DECLARE
+  home regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
   owned regclass;
 BEGIN
-%[4]s
-  EXECUTE format('GRANT %[3]s ON %%s TO %%I', outbox, %[5]s);
-  FOR owned IN SELECT seqrelid FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
-    WHERE refobjid = outbox
-  LOOP
-    EXECUTE format('GRANT SELECT ON SEQUENCE %%s TO %%I', owned, %[5]s);
-  END LOOP;
-  home := (SELECT relnamespace FROM pg_class WHERE oid = outbox);
-  IF NOT has_schema_privilege(%[5]s, home, 'USAGE') THEN
-    EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[5]s);
-  END IF;
-  IF NOT (has_schema_privilege(%[5]s, home, 'USAGE') AND has_table_privilege(%[5]s, 'cdcrelay.head', 'UPDATE')
-    AND has_table_privilege(%[5]s, outbox, 'SELECT')%[2]s) THEN
-    RAISE insufficient_privilege USING MESSAGE = 'this role may not grant the rights on the outbox, its schema and the cdcrelay schema';
-  END IF;
-END;`, GrantSQL(grantee), alsoDelete, onOutbox, i.findOutboxSQL(), role)
+EXECUTE format('GRANT %[1]s ON %%s TO %%I', outbox, %[2]s);
+FOR owned IN SELECT seqrelid FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+  WHERE refobjid = outbox LOOP
+  EXECUTE format('GRANT SELECT ON SEQUENCE %%s TO %%I', owned, %[2]s);
+END LOOP;
+IF NOT has_schema_privilege(%[2]s, home, 'USAGE') THEN
+  EXECUTE format('GRANT USAGE ON SCHEMA %%s TO %%I', home, %[2]s);
+END IF;
+IF NOT (has_schema_privilege(%[2]s, home, 'USAGE') AND has_table_privilege(%[2]s, 'cdcrelay.head', 'UPDATE')
+    AND has_table_privilege(%[2]s, outbox, 'SELECT')%[3]s) THEN
+  RAISE insufficient_privilege USING MESSAGE = 'this role may not grant the rights on the outbox, its schema and the cdcrelay schema';
+END IF;
+END;`, onOutbox, role, alsoDelete)
 }
 
 // HasGrants reports whether the session's role has all that GrantSQL gives, on the objects that exist.

@@ -16,7 +16,8 @@ import (
 	"cdcrelay/route"
 )
 
-// Catalog is the table and the publication as they were when they last could be trusted.
+// Catalog is the table and the publication as they were when they last could be trusted. A relay of several tables has
+// only the publication here.
 type Catalog struct {
 	Table            sqltext.TableName
 	TableOID         uint32
@@ -56,15 +57,18 @@ type Head struct {
 	KafkaNames
 
 	Catalog
-	Reconciled         Marks
+	// Tables has one record for a relay of one table. Selectors is empty then.
+	Tables    []*TableRecord
+	Selectors []Selector
+	// Where is the relay's --where, or nil.
+	Where              *sqltext.Condition
 	Reconcile          ReconcileRequest
 	Publication        string
 	PublicationAdopted bool
 	SlotAdopted        bool
 	Routing            route.Settings
 	ExactlyOnce        bool
-	// ColumnHistory is the outbox's columns up to the time when Routing was stored.
-	ColumnHistory route.History
+
 	// UnorderedBackfill is set if the rows from before the first slot may be published without an order column.
 	UnorderedBackfill bool
 	// EarlierRouting and EarlierPayloadType are the basis of the entries that were written in format 1, if there are any.
@@ -97,27 +101,38 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	h := &Head{}
 	next, spool := &h.Progress.Next, &h.Progress.Spool
 	var lsns, indexes []int64
+	var where string
 	err := s.conn.QueryRow(ctx, `
 		SELECT `+kafkaNamesSQL+`,
-		       relay_id, last_write, state, gap, gap_fix, handovers, requests, system_id, timeline, cluster_id, eras, coalesce(column_history, '{}'),
-		       table_schema, table_name, table_oid, table_marks, publication_mark, publication_owner,
+		       relay_id, last_write, state, gap, gap_fix, handovers, requests, system_id, timeline, cluster_id, eras, selectors, row_filter, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
-		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked, `+erasedInSlotSQL+`, erasures,
-		       detached_tables, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
+		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked, `+erasedInSlotSQL+`, erasures, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
 		&h.TransactionsID, &h.InheritsFrom,
-		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.GapFix, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.ColumnHistory,
-		&h.Table.Schema, &h.Table.Name, &h.TableOID, &h.Reconciled.Tables, &h.PublicationMark, &h.PublicationOwner,
+		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.GapFix, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.Selectors, &where, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,
 		&spool.Next.LSN, &spool.Next.Index, &spool.Reached, &spool.Events, &h.Spool, &h.ErasedInSlot, &h.Erasures,
-		&h.Reconciled.Detached, &h.Reconcile.Asked, &h.Reconcile.Done, &h.Reconcile.Doubts, &h.EarlierRouting, &h.EarlierPayloadType)
+		&h.Reconcile.Asked, &h.Reconcile.Done, &h.Reconcile.Doubts, &h.EarlierRouting, &h.EarlierPayloadType)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the ledger's head: %w", err)
+	}
+	if h.Tables, err = s.tableRecords(ctx); err != nil || len(h.Tables) == 0 && !h.Several() {
+		return nil, err // Without an error, a teardown has just removed the relay.
+	}
+	if !h.Several() {
+		h.Table, h.TableOID = h.Tables[0].Name, h.Tables[0].OID
+	}
+	if where != "" {
+		condition, err := sqltext.ParseCondition(where)
+		if err != nil {
+			return nil, fmt.Errorf("the row_filter in cdcrelay.head %w", err)
+		}
+		h.Where = &condition
 	}
 	spool.Next.Epoch = next.Epoch
 	for i, lsn := range lsns {
@@ -158,20 +173,33 @@ func (s *Store) SetCluster(ctx context.Context, id string) error {
 
 // RecordStartup records the catalog and the settings that the relay is about to stream with. The settings and the column
 // history are stored together, so that the history's latest names always say which columns the stored settings meant.
-func (s *Store) RecordStartup(ctx context.Context, catalog Catalog, routing route.Settings, history route.History, exactlyOnce bool) error {
+func (s *Store) RecordStartup(ctx context.Context, catalog Catalog, routing route.Settings, columns map[int64]TableColumns, exactlyOnce bool) error {
 	return s.atomically(ctx, func() error {
-		return cmp.Or(s.SetCatalog(ctx, catalog),
-			s.updateHead(ctx, "routing = $3, column_history = $4, exactly_once = $5", routing, history, exactlyOnce))
+		return cmp.Or(s.SetCatalog(ctx, catalog), s.updateHead(ctx, "routing = $3, exactly_once = $4", routing, exactlyOnce), s.setColumns(ctx, columns))
 	})
 }
 
 // SetCatalog records a table and publication that have been found sound.
 // A new owner hides any other change of the publication that was undone meanwhile, so it asks for a reconciliation.
 func (s *Store) SetCatalog(ctx context.Context, c Catalog) error {
-	return s.updateHead(ctx,
-		`table_schema = $3, table_name = $4, table_oid = $5, publication_mark = $6, publication_owner = $7,
-		reconcile_asked = reconcile_asked + (publication_owner <> $7 AND state = 'ready')::integer`,
-		c.Table.Schema, c.Table.Name, c.TableOID, c.PublicationMark, c.PublicationOwner)
+	var claimed bool
+	err := s.conn.QueryRow(ctx, `
+		WITH head AS (
+			UPDATE cdcrelay.head SET publication_mark = $6, publication_owner = $7,
+				reconcile_asked = reconcile_asked + (publication_owner <> $7 AND state = 'ready')::integer
+			WHERE slot = $1 AND generation = $2 RETURNING selectors
+		), one AS (
+			UPDATE cdcrelay.tables SET table_schema = $3, table_name = $4, table_oid = $5 FROM head
+			WHERE slot = $1 AND selectors = '[]' AND (table_schema, table_name, table_oid) <> ($3, $4, $5)
+		)
+		SELECT EXISTS (TABLE head)`, s.slot, s.generation, c.Table.Schema, c.Table.Name, c.TableOID, c.PublicationMark, c.PublicationOwner).Scan(&claimed)
+	if err != nil {
+		return fmt.Errorf("writing the ledger's head: %w", err)
+	}
+	if !claimed {
+		return ErrSuperseded
+	}
+	return nil
 }
 
 func (s *Store) setProgress(ctx context.Context, progress event.Progress, newEvents int, writeID int64) error {

@@ -77,10 +77,8 @@ func (s *Store) commit(ctx context.Context, changes event.Changes, writeHead fun
 func (s *Store) appendEntries(ctx context.Context, outcome event.Outcome, receipts []event.Receipt) error {
 	for len(receipts) > 0 {
 		entry := receipts[:min(len(receipts), EntrySize)]
-		// An entry has one epoch and one basis. A parked event can outlive its epoch, and a migration changes the basis.
-		differs := func(r event.Receipt) bool {
-			return r.Position.Epoch != entry[0].Position.Epoch || r.Basis != entry[0].Basis
-		}
+		// An entry has one epoch, and a parked event can outlive its epoch.
+		differs := func(r event.Receipt) bool { return r.Position.Epoch != entry[0].Position.Epoch }
 		if other := slices.IndexFunc(entry, differs); other > 0 {
 			entry = entry[:other]
 		}

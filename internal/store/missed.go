@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/problem"
@@ -38,21 +36,27 @@ type MissedRows struct {
 // CopyMissed copies the snapshot's unlisted rows, by the order column, and closes the snapshot.
 // With ResendDoubts, the rows in doubt are among them.
 func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts DoubtAction) (_ *MissedRows, err error) {
-	m := &MissedRows{store: s, reader: rowReader{conn: s.conn, extra: 1}}
+	m := &MissedRows{store: s}
 	if m.lastSeq, err = snapshot.LastSeq(ctx); err != nil {
 		return nil, err
 	}
 	if _, m.end, err = snapshot.Bounds(ctx); err != nil {
 		return nil, err
 	}
-	var values string
-	if m.reader.layout, values, err = snapshot.printedColumns(ctx); err != nil {
+	rowsAt, reader, err := snapshot.rowsAtSQL(ctx, 1)
+	if err != nil {
 		return nil, err
 	}
+	m.reader = reader
+	from := snapshot.tables.UnlistedSQL(snapshot.slot)
+	if doubts == ResendDoubts {
+		from = snapshot.tables.unlistedOrInDoubtSQL(snapshot.slot)
+	}
+	query := fmt.Sprintf("SELECT printed.*, u.id, u.number FROM (SELECT number, part, place, rank, id %s ORDER BY rank, place OFFSET 0) u, %s ORDER BY u.rank, u.place", from, rowsAt)
 	// Postgres makes the copy when the transaction commits, and so prints its values on the user's path, as the stream does.
 	// A cursor that could scroll would make two copies.
 	_, err = snapshot.tx.Exec(ctx, "SET LOCAL cursor_tuple_fraction = 1; DECLARE missed NO SCROLL CURSOR WITH HOLD FOR "+
-		snapshot.rows.missedSQL(snapshot.slot, values, doubts)+"; SELECT "+sqltext.UserPathSQL)
+		query+"; SELECT "+sqltext.UserPathSQL)
 	if err == nil {
 		err = snapshot.Close(ctx)
 	}
@@ -61,34 +65,13 @@ func (s *Store) CopyMissed(ctx context.Context, snapshot *Snapshot, doubts Doubt
 			WithFix("raise temp_file_limit for the relay's role, or give Postgres more disk for temporary files")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("copying the rows to publish from %s: %w", snapshot.rows.Table, err)
+		return nil, fmt.Errorf("copying the rows to publish from %s: %w", snapshot.tables, err)
 	}
 	_, err = m.reader.fetchUpTo(ctx, 1, func(row event.Event, extra [][]byte) error {
 		m.first, m.firstID = &row, string(extra[0])
 		return nil
 	}, "missed")
 	return m, err
-}
-
-// printedColumns returns the layout of the snapshot's rows, and a select list that turns each value of the row "whole" into
-// its text. A copy that kept the values in their own types could not be read once a migration had dropped such a type,
-// and would show an enum's labels as they are later.
-func (v *Snapshot) printedColumns(ctx context.Context) (*event.Layout, string, error) {
-	described, err := v.tx.Conn().PgConn().Prepare(ctx, "", v.rows.allRowsSQL(), nil)
-	if err != nil {
-		return nil, "", fmt.Errorf("reading the columns of %s: %w", v.rows.Table, err)
-	}
-	layout, values := &event.Layout{}, make([]string, len(described.Fields))
-	for i, field := range described.Fields {
-		layout.Columns = append(layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
-		// Unlike a cast, concat calls the type's output function. Unlike IS NULL, num_nulls does not look inside a composite.
-		printed := "CASE WHEN num_nulls(whole.%[1]s) = 0 THEN concat(whole.%[1]s) END"
-		if field.DataTypeOID == pgtype.ByteaOID {
-			printed = "whole.%s::bytea" // Its text would be twice as large. The cast takes off any domain.
-		}
-		values[i] = fmt.Sprintf(printed, sqltext.Identifier(field.Name))
-	}
-	return layout, strings.Join(values, ", "), nil
 }
 
 // IsEmpty reports whether the snapshot found no unlisted rows.

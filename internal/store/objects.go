@@ -47,6 +47,7 @@ var objects = []object{
 	{tableKind, "archive", 2, readWrite},
 	{tableKind, "retired", 2, readWrite},
 	{tableKind, "routings", 2, readWrite},
+	{tableKind, "tables", 2, readWrite},
 	{viewKind, "history", 2, []string{"SELECT"}},
 }
 

@@ -16,10 +16,7 @@ func (s *Store) park(ctx context.Context, records []*event.Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	var outbox uint32
-	if err := s.conn.QueryRow(ctx, "SELECT table_oid FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&outbox); err != nil {
-		return err
-	}
+	var oids map[event.Label]uint32
 	data := newCopyData(s.conn.TypeMap())
 	for _, record := range records {
 		columns := record.Layout.Columns
@@ -33,7 +30,13 @@ func (s *Store) park(ctx context.Context, records []*event.Record) error {
 		}
 		table := record.Layout.Table
 		if table == 0 {
-			table = outbox
+			if oids == nil {
+				var err error
+				if oids, err = s.tableOIDs(ctx); err != nil {
+					return err
+				}
+			}
+			table = oids[record.Layout.Label]
 		}
 		fields := []copyField{
 			{pgtype.TextOID, s.slot}, {pgtype.Int4OID, record.Position.Epoch},
@@ -41,7 +44,8 @@ func (s *Store) park(ctx context.Context, records []*event.Record) error {
 			{pgtype.Int8OID, record.Position.Index}, {pgtype.TextOID, id}, {pgtype.TimestamptzOID, record.CommitTime},
 			{pgtype.TextOID, string(record.Fault.Cause)}, {pgtype.TextOID, record.Fault.Detail}, {pgtype.TextOID, record.Topic},
 			{pgtype.Int8OID, record.Size()}, {pgtype.TextArrayOID, names}, {pgtype.OIDArrayOID, types},
-			{pgtype.Int4ArrayOID, record.Layout.Modifiers}, {pgtype.OIDOID, table}, {pgtype.Int8OID, int64(record.KeyHash)},
+			{pgtype.Int4ArrayOID, record.Layout.Modifiers}, {pgtype.OIDOID, table},
+			{pgtype.TextOID, string(record.Layout.Label)}, {pgtype.Int8OID, int64(record.KeyHash)},
 		}
 		if err := data.addRow(fields, record.Key, record.Values); err != nil {
 			return err
@@ -49,7 +53,7 @@ func (s *Store) park(ctx context.Context, records []*event.Record) error {
 	}
 	_, err := s.conn.PgConn().CopyFrom(ctx, data.finish(), `
 		COPY cdcrelay.dead_letters (slot, epoch, lsn, index, event_id, committed_at, cause, detail, topic,
-			size, column_names, column_types, column_modifiers, table_oid, key_hash, key, row_values) FROM STDIN (FORMAT binary)`)
+			size, column_names, column_types, column_modifiers, table_oid, table_label, key_hash, key, row_values) FROM STDIN (FORMAT binary)`)
 	return err
 }
 

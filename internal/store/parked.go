@@ -108,7 +108,7 @@ func (s *Store) eachParked(ctx context.Context, limit int, visit func(ParkedCopy
 func (s *Store) scanParked(ctx context.Context, limit int, visit func(ParkedCopy) error, where string, args []any) error {
 	rows, _ := s.conn.Query(ctx, `
 		SELECT epoch, lsn, index, committed_at, cause, detail, topic, key, column_names, column_types, row_values,
-		       column_modifiers, coalesce(table_oid, 0)
+		       column_modifiers, coalesce(table_oid, 0), table_label
 		FROM cdcrelay.dead_letters WHERE `+where+` ORDER BY epoch, lsn, index LIMIT `+fmt.Sprintf("$%d", len(args)+1), append(args, limit)...)
 	defer rows.Close()
 
@@ -120,7 +120,7 @@ func (s *Store) scanParked(ctx context.Context, limit int, visit func(ParkedCopy
 		var stored event.Layout
 		var values []pgtype.DriverBytes
 		if err := rows.Scan(&l.Position.Epoch, &l.Position.LSN, &l.Position.Index, &l.CommitTime,
-			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &values, &stored.Modifiers, &stored.Table); err != nil {
+			&l.Fault.Cause, &l.Fault.Detail, &l.Topic, &l.Key, &names, &types, &values, &stored.Modifiers, &stored.Table, &stored.Label); err != nil {
 			return fmt.Errorf("reading a dead letter: %w", err)
 		}
 		for _, value := range values {

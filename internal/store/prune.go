@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/replication"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 var (
@@ -30,11 +34,7 @@ type Pruning struct {
 
 // Expire deletes the entry's rows, and removes the lines of all rows that are gone, in one transaction.
 func (p *Pruner) Expire(ctx context.Context, info EntryInfo) (result Pruning, err error) {
-	err = p.onOutbox(ctx, func() error {
-		entry, err := p.readEntry(ctx, info)
-		if err != nil {
-			return err
-		}
+	err = p.onEntry(ctx, info, func(entry *entry) error {
 		deletion, err := p.deleteRows(ctx, entry)
 		if err != nil {
 			return err
@@ -47,8 +47,8 @@ func (p *Pruner) Expire(ctx context.Context, info EntryInfo) (result Pruning, er
 		}
 		uncertain := entry.ids()
 		// A row that DELETE returns is gone, unless a rule replaced the statement. Looking for it again would be expensive.
-		if deletion.refusal == "" && !p.hasRules {
-			uncertain = slices.DeleteFunc(uncertain, func(id string) bool { return deletion.tried[id] })
+		if deletion.refusal == "" {
+			uncertain = slices.DeleteFunc(uncertain, func(id string) bool { return deletion.tried[id] && !p.tables[p.labelOf(id)].hasRules })
 		}
 		present, err := p.present(ctx, uncertain)
 		if err != nil {
@@ -63,11 +63,7 @@ func (p *Pruner) Expire(ctx context.Context, info EntryInfo) (result Pruning, er
 
 // Forget removes the lines whose rows somebody else has deleted.
 func (p *Pruner) Forget(ctx context.Context, info EntryInfo) (result Pruning, err error) {
-	err = p.onOutbox(ctx, func() error {
-		entry, err := p.readEntry(ctx, info)
-		if err != nil {
-			return err
-		}
+	err = p.onEntry(ctx, info, func(entry *entry) error {
 		present, err := p.present(ctx, entry.ids())
 		if err == nil {
 			result, err = p.pruneEntry(ctx, entry, nil, present)
@@ -77,25 +73,39 @@ func (p *Pruner) Forget(ctx context.Context, info EntryInfo) (result Pruning, er
 	return result, err
 }
 
-// Sample looks for a run of up to n of a visible entry's rows, from a random place, and counts those that are gone.
-func (p *Pruner) Sample(ctx context.Context, entry EntryInfo, n int) (gone int, err error) {
-	err = p.onOutbox(ctx, func() error {
-		var ids []string
+// sampledTables is the most tables that one sample reads. Each costs a query, and the tables of one relay are mostly used alike.
+const sampledTables = 2
+
+// Sample looks for a run of up to n of a visible entry's rows, from a random place. It counts those that are gone, and
+// those of them that somebody has deleted from a table that is still there.
+func (p *Pruner) Sample(ctx context.Context, entry EntryInfo, n int) (gone, deleted int, err error) {
+	err = p.atomically(ctx, func() error {
+		var run, ids []string
 		err := p.conn.QueryRow(ctx, `
 			SELECT array_remove(ids[first:first + $3 - 1], '') FROM cdcrelay.ledger,
 			LATERAL (SELECT 1 + $3 * floor(random() * ceil(cardinality(ids) / $3::integer::float8))::integer OFFSET 0) run (first)
-			WHERE slot = $1 AND seq = $2`, p.slot, entry.Seq, n).Scan(&ids)
+			WHERE slot = $1 AND seq = $2`, p.slot, entry.Seq, n).Scan(&run)
 		if err != nil {
 			return err
 		}
+		groups := p.byTable(run)
+		rand.Shuffle(len(groups), func(i, j int) { groups[i], groups[j] = groups[j], groups[i] })
+		groups = groups[:min(len(groups), sampledTables)]
+		for _, table := range groups {
+			ids = append(ids, table.ids...)
+		}
+		if err := p.lock(ctx, groups); err != nil {
+			return err
+		}
 		present, err := p.present(ctx, ids)
-		gone = len(slices.DeleteFunc(ids, func(id string) bool { return present[id] }))
+		deleted = len(slices.DeleteFunc(ids, func(id string) bool { return present[id] }))
+		gone = deleted + len(slices.DeleteFunc(run, func(id string) bool { return !p.dropped[p.labelOf(id)] }))
 		if err != nil || gone == 0 {
 			return err
 		}
-		return p.checkReconciled(ctx)
+		return p.checkReconciled(ctx, groups)
 	})
-	return gone, err
+	return gone, deleted, err
 }
 
 // NoteDeletes records that others have deleted this many of the entry's rows, whose lines stay for now.
@@ -113,35 +123,60 @@ const noteDeletesSQL = `deletes_seen = deletes_seen OR $3 > storage_seq AND card
 	deleted_commits = ARRAY(SELECT unnest(deleted_commits) UNION ALL
 		SELECT t FROM unnest($4::timestamptz[]) t WHERE $3 > storage_seq AND t <> ALL (deleted_commits) ORDER BY 1 DESC LIMIT 2)`
 
-// onOutbox runs work in a transaction that gives way to services' locks, after checking that pruning is safe.
-func (p *Pruner) onOutbox(ctx context.Context, work func() error) error {
+// onEntry runs work on an entry in a transaction that has locked its tables.
+func (p *Pruner) onEntry(ctx context.Context, info EntryInfo, work func(*entry) error) error {
 	return p.atomically(ctx, func() error {
-		// The planner may take a whole entry for a large part of the table, and read all of it.
-		if _, err := p.conn.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '10ms'; SET LOCAL statement_timeout = '1min';
-			SET LOCAL enable_seqscan = %t; SET CONSTRAINTS ALL IMMEDIATE; LOCK TABLE %s IN ACCESS SHARE MODE`, !p.Indexed, p.rows.Table)); err != nil {
+		entry, err := p.readEntry(ctx, info)
+		if err != nil {
 			return err
 		}
-		if err := p.checkReconciled(ctx); err != nil {
+		if err := p.lock(ctx, p.byTable(entry.ids())); err != nil {
 			return err
 		}
-		return work()
+		return work(entry)
 	})
 }
 
-// reconciledSQL holds for the head h if its table has not changed since its rows were last accounted for.
-var reconciledSQL = `(SELECT h.table_marks @> marks AND h.table_marks <@ marks AND h.reconcile_asked = h.reconcile_done
-	FROM (SELECT ` + replication.FamilyMarksSQL("h.table_oid") + ` OFFSET 0) now (marks))`
+// lock makes the open transaction one that gives way to services' locks, and checks that pruning these tables is safe.
+func (p *Pruner) lock(ctx context.Context, groups []tableIDs) error {
+	// The planner may take a whole entry for a large part of the table, and read all of it.
+	_, err := p.conn.Exec(ctx, fmt.Sprintf(`SET LOCAL lock_timeout = '10ms'; SET LOCAL statement_timeout = '1min';
+		SET LOCAL enable_seqscan = %t; SET LOCAL jit = off; SET CONSTRAINTS ALL IMMEDIATE; %s`, p.Unindexed != nil, tablesOf(groups).lockSQL("ACCESS SHARE")))
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && (answer.Code == pgerrcode.UndefinedTable || answer.Code == pgerrcode.InvalidSchemaName) {
+		return ErrTableReplaced
+	}
+	if err != nil {
+		return err
+	}
+	return p.checkReconciled(ctx, groups)
+}
+
+// reconciledSQL holds for the table t of the head h if it has not changed since its rows were last accounted for.
+var reconciledSQL = `(SELECT t.table_marks @> marks AND t.table_marks <@ marks AND h.reconcile_asked = h.reconcile_done
+	FROM (SELECT ` + replication.FamilyMarksSQL("t.table_oid") + ` OFFSET 0) now (marks))`
 
 // checkReconciled keeps the ledger whole for a reconciliation, which takes a row without a line for one that was never
 // published. The rows of a detached partition look deleted, and a concurrent detach does not wait for our lock.
 // So this is called again after rows have been found gone.
-func (p *Pruner) checkReconciled(ctx context.Context) error {
+func (p *Pruner) checkReconciled(ctx context.Context, groups []tableIDs) error {
+	n := len(groups)
+	oids, idColumns, idTypes := make([]uint32, n), make([]string, n), make([]uint32, n)
+	for i, table := range groups {
+		oids[i], idColumns[i], idTypes[i] = table.OID, table.IDColumn, table.idType
+	}
 	var same, reconciled bool
+	var hasRules []bool
 	// A change of the id's type since the Pruner was made would have it look for the wrong ids. The next Pruner has the new type.
-	err := p.conn.QueryRow(ctx, "SELECT table_oid = c.oid, "+reconciledSQL+`
-		AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = $3 AND atttypid = $4), relhasrules
-		FROM cdcrelay.head h, pg_class c WHERE slot = $1 AND c.oid = to_regclass($2)`,
-		p.slot, p.rows.Table.String(), p.rows.IDColumn, p.idType).Scan(&same, &reconciled, &p.hasRules)
+	// A table that has joined may hold copies of a dropped one's rows, which only the dropped one's lines can tell.
+	err := p.conn.QueryRow(ctx, `
+		SELECT coalesce(bool_and((t.table_oid = c.oid) IS TRUE), true),
+		       coalesce(bool_and(`+reconciledSQL+` AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = id_column AND atttypid = id_type_oid)), true)
+		       AND NOT ($6 AND EXISTS (SELECT FROM cdcrelay.tables WHERE slot = $1 AND until_lsn IS NULL AND table_marks = '{}' AND label ~ '~[0-9]+$')),
+		       coalesce(array_agg(coalesce(relhasrules, false) ORDER BY place), '{}')
+		FROM unnest($2::text[], $3::oid[], $4::text[], $5::oid[]) WITH ORDINALITY given (name, oid, id_column, id_type_oid, place)
+		JOIN cdcrelay.head h ON h.slot = $1 LEFT JOIN pg_class c ON c.oid = to_regclass(name)
+		LEFT JOIN cdcrelay.tables t ON t.slot = $1 AND t.table_oid = given.oid AND until_lsn IS NULL`,
+		p.slot, tablesOf(groups).names(), oids, idColumns, idTypes, len(p.dropped) > 0).Scan(&same, &reconciled, &hasRules)
 	switch {
 	case err != nil:
 		return err
@@ -149,6 +184,9 @@ func (p *Pruner) checkReconciled(ctx context.Context) error {
 		return ErrTableReplaced
 	case !reconciled:
 		return ErrReconciling
+	}
+	for i, table := range groups {
+		table.hasRules = hasRules[i]
 	}
 	return nil
 }
@@ -171,14 +209,16 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 			byRelay.add(line, i+1)
 		default:
 			others.add(line, i+1)
-			othersCommits = append(othersCommits, line.CommitTime)
+			if !p.dropped[p.labelOf(line.ID)] {
+				othersCommits = append(othersCommits, line.CommitTime)
+			}
 		}
 	}
 	if result.Removed = len(entry.lines) - len(staying); result.Removed == 0 {
 		return result, nil
 	}
 	if others.count > 0 {
-		if err := p.checkReconciled(ctx); err != nil {
+		if err := p.checkReconciled(ctx, p.byTable(entry.ids())); err != nil {
 			return result, err
 		}
 	}
@@ -186,6 +226,7 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 	if err != nil {
 		return result, fmt.Errorf("pruning the ledger: %w", err)
 	}
+	deletedByOthers := len(othersCommits)
 	if entry.Outcome != event.Published {
 		othersCommits = nil
 	}
@@ -194,7 +235,7 @@ func (p *Pruner) pruneEntry(ctx context.Context, entry *entry, deleted, present 
 	return result, p.updateHead(ctx, noteDeletesSQL+", "+notePrunedSQL(5)+`,
 		deletes_known = deletes_known + $8, deletes_matched = deletes_matched + $8 + CASE WHEN $3 > tally_seq THEN $9 ELSE 0 END`,
 		entry.Seq, append([]time.Time{}, othersCommits[:min(len(othersCommits), 2)]...),
-		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, others.count)
+		pruned.Epoch, pruned.LSN, pruned.CommitTime, byRelay.count, deletedByOthers)
 }
 
 // leaving are lines that are about to leave an entry.

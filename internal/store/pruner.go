@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -20,52 +22,149 @@ import (
 // Pruner removes outbox rows and their ledger lines, one entry at a time.
 type Pruner struct {
 	*Store
-	rows OutboxTable
 	// Match tells whether a row is the event of one of these lines. Expire needs it.
 	Match func(row event.Event, lines ...Line) (event.Match, error)
-	// Indexed is set if rows can be found by id without reading the whole table.
-	Indexed   bool
-	MayDelete bool
-	Role      string
-	uniqueIDs bool
+	// Unindexed is a table whose rows cannot be found by id without reading all of it, or nil.
+	Unindexed *OutboxTable
+	// Undeletable is a table from which the Role may not delete, or nil.
+	Undeletable *OutboxTable
+	Role        string
+
+	tables  map[event.Label]*prunedTable
+	labelOf func(id string) event.Label
+	// dropped are the labels of former tables that no longer exist. The lines of any other that is not among tables are kept.
+	dropped map[event.Label]bool
+}
+
+// prunedTable is one of a Pruner's tables.
+type prunedTable struct {
+	OutboxTable
+	indexed, uniqueIDs bool
 	// idType is the OID of the id column's type.
 	idType uint32
 	// hasRules is read anew in each transaction, under the table's lock.
 	hasRules bool
 }
 
-// Pruner returns a Pruner for the outbox, after reading its id's type, its indexes and the role's rights from the catalog.
-func (s *Store) Pruner(ctx context.Context, rows OutboxTable) (*Pruner, error) {
-	id, err := replication.InspectIDType(ctx, s.conn, rows.Table, rows.IDColumn)
+// Pruner returns a Pruner for the tables, after reading their ids' types, their indexes and the role's rights from the catalog.
+func (s *Store) Pruner(ctx context.Context, head *Head, tables OutboxTables) (*Pruner, error) {
+	p := &Pruner{Store: s, tables: map[event.Label]*prunedTable{}, labelOf: head.Labeller(), dropped: map[event.Label]bool{}}
+	idColumns := make([]string, len(tables))
+	for i := range tables {
+		idColumns[i] = tables[i].IDColumn
+	}
+	rows, _ := s.conn.Query(ctx, `
+		SELECT coalesce(min(atttypid), 0), count(indrelid) > 0, coalesce(bool_or(indisunique AND indnkeyatts = 1), false),
+		       has_table_privilege(min(attrelid), 'DELETE') IS TRUE, current_user
+		FROM unnest($1::text[], $2::text[]) WITH ORDINALITY given (name, id_column, place)
+		LEFT JOIN pg_attribute ON attrelid = to_regclass(name) AND attname = id_column
+		LEFT JOIN pg_index ON (indrelid, indkey[0]) = (attrelid, attnum) AND indisvalid AND indpred IS NULL
+		GROUP BY place ORDER BY place`, tables.names(), idColumns)
+	var found prunedTable
+	var mayDelete bool
+	_, err := pgx.ForEachRow(rows, []any{&found.idType, &found.indexed, &found.uniqueIDs, &mayDelete, &p.Role}, func() error {
+		table := new(found)
+		table.OutboxTable, tables = tables[0], tables[1:]
+		p.tables[table.Label] = table
+		if !table.indexed {
+			p.Unindexed = &table.OutboxTable
+		}
+		if !mayDelete {
+			p.Undeletable = &table.OutboxTable
+		}
+		if table.idType == 0 {
+			return ErrTableReplaced
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	if err := id.CheckSearchable(rows.IDColumn); err != nil {
-		return nil, err
+	return p, cmp.Or(p.readIDTypes(ctx), p.readDropped(ctx, head))
+}
+
+func (p *Pruner) readIDTypes(ctx context.Context) (err error) {
+	types := map[uint32]replication.IDType{}
+	for _, table := range p.tables {
+		id, known := types[table.idType]
+		if !known {
+			if id, err = replication.InspectIDType(ctx, p.conn, table.Table, table.IDColumn); err != nil {
+				return err
+			}
+			types[table.idType] = id
+		}
+		if err := id.CheckSearchable(table.IDColumn); err != nil {
+			return err
+		}
+		table.idType, table.IDType, table.IDEquals = id.OID, id.BaseType, id.Equals
 	}
-	rows.IDType, rows.IDEquals = id.BaseType, id.Equals
-	p := &Pruner{Store: s, rows: rows, idType: id.OID}
-	err = s.conn.QueryRow(ctx, `
-		SELECT count(*) > 0, coalesce(bool_or(indisunique AND indnkeyatts = 1), false),
-		       has_table_privilege($1::text::regclass, 'DELETE'), current_user
-		FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
-		WHERE indrelid = $1::text::regclass AND attname = $2 AND indisvalid AND indpred IS NULL`,
-		rows.Table.String(), rows.IDColumn).Scan(&p.Indexed, &p.uniqueIDs, &p.MayDelete, &p.Role)
-	return p, err
+	return nil
+}
+
+// readDropped leaves out a table that has left and still exists. It may come back, and its rows would then be sent again.
+func (p *Pruner) readDropped(ctx context.Context, head *Head) error {
+	if !head.Several() {
+		return nil
+	}
+	labels, err := idSet(ctx, p.conn, `SELECT label FROM cdcrelay.tables WHERE slot = $1 GROUP BY label
+		HAVING bool_and(until_lsn IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class WHERE oid = table_oid AND NOT relispartition))`, p.slot)
+	for label := range labels {
+		p.dropped[event.Label(label)] = true
+	}
+	return err
+}
+
+// tableIDs are some listed ids of one table.
+type tableIDs struct {
+	*prunedTable
+	ids []string
+}
+
+// byTable groups listed ids, in the order in which their tables first occur. It leaves out those of tables that are not read.
+func (p *Pruner) byTable(ids []string) (groups []tableIDs) {
+	places := map[*prunedTable]int{}
+	for _, id := range ids {
+		table := p.tables[p.labelOf(id)]
+		if table == nil {
+			continue
+		}
+		if places[table] == 0 {
+			groups = append(groups, tableIDs{prunedTable: table})
+			places[table] = len(groups)
+		}
+		group := &groups[places[table]-1]
+		group.ids = append(group.ids, id)
+	}
+	return groups
+}
+
+func tablesOf(groups []tableIDs) OutboxTables {
+	tables := make(OutboxTables, len(groups))
+	for i, group := range groups {
+		tables[i] = group.OutboxTable
+	}
+	return tables
 }
 
 // CheckNoCascade refuses an outbox from which a DELETE would go on to delete or change other rows.
 func (p *Pruner) CheckNoCascade(ctx context.Context) error {
-	return checkNoCascade(ctx, p.conn, p.rows.Table, "--retention deletes nothing")
+	var tables OutboxTables
+	for _, table := range p.tables {
+		tables = append(tables, table.OutboxTable)
+	}
+	return checkNoCascade(ctx, p.conn, tables, retentionRefused)
 }
 
+const retentionRefused = "--retention deletes nothing"
+
 // checkNoCascade begins its refusal with the consequence.
-func checkNoCascade(ctx context.Context, conn *pgx.Conn, outbox sqltext.TableName, consequence string) error {
+func checkNoCascade(ctx context.Context, conn *pgx.Conn, tables OutboxTables, consequence string) error {
 	var key, table, action string
 	err := conn.QueryRow(ctx, `
 		SELECT quote_ident(conname), conrelid::regclass::text, CASE confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' ELSE 'SET DEFAULT' END
-		FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (`+replication.FamilySQL("to_regclass($1)")+`)
-		ORDER BY conparentid, oid LIMIT 1`, outbox.String()).Scan(&key, &table, &action)
+		FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (
+			SELECT family.oid FROM unnest($1::text[]) name, LATERAL (`+replication.FamilySQL("to_regclass(name)")+`) family)
+		ORDER BY conparentid, oid LIMIT 1`, tables.names()).Scan(&key, &table, &action)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	}
@@ -77,17 +176,25 @@ func checkNoCascade(ctx context.Context, conn *pgx.Conn, outbox sqltext.TableNam
 		WithFix("drop the key, or make it again without that action: ALTER TABLE %s DROP CONSTRAINT %s;", table, key)
 }
 
-// sharersSQL is the FROM and WHERE of the heads h of all relays that read rows of the relay $1's table, its own included.
-var sharersSQL = `FROM cdcrelay.head own, cdcrelay.head h WHERE own.slot = $1 AND (
-	(h.table_schema, h.table_name) = (own.table_schema, own.table_name)
-	OR h.table_oid IN (` + replication.FamilySQL("own.table_oid") + `) OR own.table_oid IN (` + replication.FamilySQL("h.table_oid") + `))`
+// sharersSQL is the FROM and WHERE of the pairs of a table "own" of the relay $1 and a table "other", of any relay, that have
+// rows in common. Each table is also paired with itself.
+const sharersSQL = `FROM (SELECT *, unnest(` + kinSQL + `) AS kin FROM cdcrelay.tables WHERE slot = $1 AND until_lsn IS NULL OFFSET 0) own
+	JOIN (SELECT *, unnest(` + kinSQL + `) AS kin FROM cdcrelay.tables WHERE until_lsn IS NULL OFFSET 0) other USING (kin)
+	WHERE ((own.table_schema, own.table_name) = (other.table_schema, other.table_name) OR own.table_oid = other.table_oid
+		OR own.table_oid IN (SELECT pg_partition_ancestors(other.table_oid)) OR other.table_oid IN (SELECT pg_partition_ancestors(own.table_oid)))`
+
+// kinSQL gives two texts, of which one is the same for any two tables that have rows in common. A hash join can find those.
+const kinSQL = `ARRAY[format('%I.%I', table_schema, table_name), coalesce(pg_partition_root(table_oid)::oid, table_oid)::text]`
 
 // RelayBehind names another relay of the same table that may not have published the entry's rows yet, or is "".
 // Its position proves that it has only while it can have missed nothing.
 func (p *Pruner) RelayBehind(ctx context.Context, entry EntryInfo) (slot string, err error) {
-	err = p.conn.QueryRow(ctx, `SELECT coalesce(min(h.slot), '') `+sharersSQL+` AND h.slot <> own.slot AND (
-		h.state = 'ready' AND h.system_id IN (own.system_id, '') AND `+reconciledSQL+`
-		AND h.publication_mark = (SELECT `+replication.FingerprintSQL+` FROM pg_publication p JOIN pg_class c ON c.oid = h.table_oid
+	err = p.conn.QueryRow(ctx, `
+		SELECT coalesce(min(h.slot), '') FROM (SELECT DISTINCT other.slot, other.number `+sharersSQL+` AND other.slot <> $1 AND `+hasCompanySQL+`) shared
+		JOIN cdcrelay.tables t USING (slot, number) JOIN cdcrelay.head h USING (slot) WHERE (
+		h.state = 'ready' AND h.system_id IN ((SELECT system_id FROM cdcrelay.head WHERE slot = $1), '') AND `+reconciledSQL+`
+		AND CASE WHEN h.selectors = '[]' THEN h.publication_mark ELSE t.membership || substring(h.publication_mark FROM '[^/]*$') END = (
+			SELECT `+replication.FingerprintSQL+` FROM pg_publication p JOIN pg_class c ON c.oid = t.table_oid
 			LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid WHERE pubname = h.publication)
 		-- An LSN beyond the end of the WAL is from before a restore.
 		AND (SELECT max_lsn < h.confirmable OR max_lsn > pg_current_wal_insert_lsn() FROM cdcrelay.ledger WHERE slot = $1 AND seq = $2)
@@ -95,21 +202,39 @@ func (p *Pruner) RelayBehind(ctx context.Context, entry EntryInfo) (slot string,
 	return slot, err
 }
 
+// hasCompanySQL spares the only relay of a database the search for sharers.
+const hasCompanySQL = "EXISTS (SELECT FROM cdcrelay.head WHERE slot <> $1)"
+
 // amongSQL holds for the outbox rows o whose ids are in a text array.
-func (p *Pruner) amongSQL(ids string) string {
+func (t *prunedTable) amongSQL(ids string) string {
 	form := "%s ANY (%s::text[]::%s[])"
-	if !p.Indexed {
+	if !t.indexed {
 		form = "%s ANY (SELECT pg_catalog.unnest(%s::text[])::%s)" // With an array, ANY would compare each row with each id.
 	}
-	return fmt.Sprintf(form, p.rows.idEqualsSQL("o"), ids, p.rows.IDType)
+	return fmt.Sprintf(form, t.idEqualsSQL("o"), ids, t.IDType)
 }
 
+// present returns those of the listed ids that have a row, or may have one in a table that is not read.
 func (p *Pruner) present(ctx context.Context, ids []string) (map[string]bool, error) {
-	ids, err := p.rows.castableIDs(ctx, p.conn, ids)
-	if err != nil {
-		return nil, err
+	present := map[string]bool{}
+	for _, id := range ids {
+		if label := p.labelOf(id); p.tables[label] == nil && !p.dropped[label] {
+			present[id] = true
+		}
 	}
-	return idSet(ctx, p.conn, fmt.Sprintf("SELECT %s FROM %s o WHERE %s", p.rows.idTextSQL(), p.rows.Table, p.amongSQL("$1")), ids)
+	for _, table := range p.byTable(ids) {
+		own, err := table.castableIDs(ctx, p.conn, table.ownIDs(table.ids))
+		if err != nil {
+			return nil, err
+		}
+		// The statement is not kept prepared, since Postgres would keep one for each table.
+		found, err := idSet(ctx, p.conn, fmt.Sprintf("SELECT %s FROM %s o WHERE %s", table.idTextSQL(), table.Table, table.amongSQL("$1")), pgx.QueryExecModeExec, own)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(present, found)
+	}
+	return present, nil
 }
 
 // olderThanSQL holds for a row o that was written before a transaction id. Ages turn negative for transactions
@@ -118,12 +243,12 @@ func olderThanSQL(xid string) string {
 	return "age(o.xmin) NOT BETWEEN -10000000 AND age(" + xid + "::text::xid)"
 }
 
-// deleteSQL spares a row that was written after the horizon, or that shares its id with a second row.
-func (p *Pruner) deleteSQL(ids, horizon string) string {
-	query := fmt.Sprintf("DELETE FROM %s o WHERE %s AND %s", p.rows.Table, p.amongSQL(ids), olderThanSQL(horizon))
-	if !p.uniqueIDs {
+// deleteSQL spares a row that was written after the horizon, that does not match --where, or that shares its id with a second row.
+func (t *prunedTable) deleteSQL(ids, horizon string) string {
+	query := fmt.Sprintf("DELETE FROM %s o WHERE %s AND %s AND %s", t.Table, t.amongSQL(ids), olderThanSQL(horizon), t.filterSQL())
+	if !t.uniqueIDs {
 		query += fmt.Sprintf(" AND NOT EXISTS (SELECT FROM %s twin WHERE %s o.%s::%s AND (twin.tableoid, twin.ctid) <> (o.tableoid, o.ctid))",
-			p.rows.Table, p.rows.idEqualsSQL("twin"), sqltext.Identifier(p.rows.IDColumn), p.rows.IDType)
+			t.Table, t.idEqualsSQL("twin"), sqltext.Identifier(t.IDColumn), t.IDType)
 	}
 	return query
 }
@@ -155,83 +280,109 @@ func (p *Pruner) deleteRows(ctx context.Context, entry *entry) (d deletion, err 
 	if err != nil {
 		return d, err
 	}
-	ids, err := p.rows.castableIDs(ctx, p.conn, entry.ids())
-	if err != nil {
-		return d, err
-	}
 	spared, err := idSet(ctx, p.conn, `
-		WITH sharer AS MATERIALIZED (SELECT h.slot `+sharersSQL+`)
-		SELECT event_id FROM cdcrelay.dead_letters WHERE slot IN (TABLE sharer) AND event_id IN (SELECT unnest($2::text[]))
-		UNION ALL SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = ANY (ARRAY(TABLE sharer)) AND event_id = ANY ($2)`, p.slot, ids)
+		WITH unsent AS (
+			SELECT slot, event_id FROM cdcrelay.dead_letters UNION ALL SELECT slot, event_id COLLATE "default" FROM cdcrelay.doubts
+		), shared AS MATERIALIZED (
+			SELECT DISTINCT other.slot, `+prefixSQL("own")+` AS ours, `+prefixSQL("other")+` AS theirs `+sharersSQL+` AND other.slot <> $1 AND `+hasCompanySQL+`
+		), wanted AS (SELECT unnest($2::text[]) AS id)
+		SELECT id FROM (
+			SELECT $1::text AS slot, id, id AS event_id FROM wanted
+			UNION ALL SELECT slot, id, theirs || substr(id, length(ours) + 1) FROM wanted JOIN shared ON starts_with(id, ours)
+		) listed WHERE (slot, event_id) IN (TABLE unsent)`, p.slot, entry.ids())
 	if err != nil {
 		return d, err
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return spared[id] })
-	changed, err := p.changedRows(ctx, entry, ids, older)
-	if err != nil {
-		return d, err
+	groups := p.byTable(slices.DeleteFunc(entry.ids(), func(id string) bool { return spared[id] }))
+	lines := sync.OnceValue(entry.linesByID)
+	for i := range groups {
+		table := &groups[i]
+		if table.ids, err = table.castableIDs(ctx, p.conn, table.ownIDs(table.ids)); err != nil {
+			return d, err
+		}
+		changed, err := p.changedRows(ctx, *table, lines, older)
+		if err != nil {
+			return d, err
+		}
+		d.changed += len(changed)
+		table.ids = slices.DeleteFunc(table.ids, func(id string) bool { return changed[table.Label.Prefix()+id] })
 	}
-	d.changed = len(changed)
-	ids = slices.DeleteFunc(ids, func(id string) bool { return changed[id] })
 
 	// The lock keeps a cascading key from being added between the check and the commit.
-	if _, err := p.conn.Exec(ctx, fmt.Sprintf("LOCK TABLE %s IN ROW EXCLUSIVE MODE", p.rows.Table)); err != nil {
+	if _, err := p.conn.Exec(ctx, tablesOf(groups).lockSQL("ROW EXCLUSIVE")); err != nil {
 		return d, err
 	}
-	if err := p.CheckNoCascade(ctx); err != nil {
+	if err := checkNoCascade(ctx, p.conn, tablesOf(groups), retentionRefused); err != nil {
 		return d, err
 	}
+	err = p.deleteTogether(ctx, groups, younger, &d)
+	return d, err
+}
+
+// deleteTogether deletes the rows with these ids, which have no labels. If any is refused, it goes on one by one.
+func (p *Pruner) deleteTogether(ctx context.Context, groups []tableIDs, horizon string, d *deletion) error {
 	// The outbox's triggers may use names without a schema.
 	if _, err := p.conn.Exec(ctx, "SAVEPOINT together; SELECT "+sqltext.UserPathSQL); err != nil {
-		return d, err
+		return err
 	}
-	d.tried, err = idSet(ctx, p.conn, p.deleteSQL("$1", "$2")+" RETURNING "+p.rows.idTextSQL(), ids, younger)
+	d.tried = map[string]bool{}
+	var err error
+	for i := 0; i < len(groups) && err == nil; i++ {
+		var deleted map[string]bool
+		deleted, err = idSet(ctx, p.conn, groups[i].deleteSQL("$1", "$2")+" RETURNING "+groups[i].idTextSQL(), pgx.QueryExecModeExec, groups[i].ids, horizon)
+		maps.Copy(d.tried, deleted)
+	}
 	answer, refused := errors.AsType[*pgconn.PgError](err)
 	if !refused {
-		return d, cmp.Or(err, restoreSafePath(ctx, p.conn))
+		return cmp.Or(err, restoreSafePath(ctx, p.conn))
 	}
 	if _, err := p.conn.Exec(ctx, "ROLLBACK TO together"); err != nil {
-		return d, err
+		return err
+	}
+	var ids []string
+	for _, table := range groups {
+		for _, id := range table.ids {
+			ids = append(ids, table.Label.Prefix()+id)
+		}
 	}
 	if d.tried, err = p.present(ctx, ids); err != nil {
-		return d, err
+		return err
 	}
 	// Only the code: a trigger's message may quote the row.
 	d.refusal = answer.Code
-	return d, p.deleteSingly(ctx, slices.Collect(maps.Keys(d.tried)), younger)
+	began := time.Now()
+	for _, table := range p.byTable(slices.Collect(maps.Keys(d.tried))) {
+		if err := p.deleteSingly(ctx, table, horizon); err != nil || time.Since(began) > time.Second {
+			return err
+		}
+	}
+	return nil
 }
 
-// changedRows returns the ids of the rows, written since a transaction id, that differ from their lines in the entry.
-func (p *Pruner) changedRows(ctx context.Context, entry *entry, ids []string, since string) (map[string]bool, error) {
-	list, err := textArray(p.conn, ids)
+// changedRows returns the listed ids of the rows, written since a transaction id, that differ from their lines.
+func (p *Pruner) changedRows(ctx context.Context, table tableIDs, lines func() map[string][]Line, since string) (map[string]bool, error) {
+	list, err := textArray(p.conn, table.ids)
 	if err != nil {
 		return nil, err
 	}
-	var lines map[string][]Line
 	changed := map[string]bool{}
-	reader := rowReader{conn: p.conn, extra: 1}
+	reader := rowReader{conn: p.conn, extra: 1, label: table.Label}
 	err = reader.each(ctx, func(row event.Event, extra [][]byte) error {
-		if lines == nil {
-			lines = make(map[string][]Line, len(entry.lines))
-			for _, line := range entry.lines {
-				lines[line.ID] = append(lines[line.ID], line)
-			}
-		}
 		id := string(extra[0])
-		match, err := p.Match(row, lines[id]...)
+		match, err := p.Match(row, lines()[id]...)
 		if match == event.Changed {
 			changed[id] = true
 		}
 		return err
-	}, fmt.Sprintf("SELECT o.*, %s FROM %s o WHERE %s AND NOT %s", p.rows.idTextSQL(), p.rows.Table, p.amongSQL("$1"), olderThanSQL("$2")), list, []byte(since))
+	}, fmt.Sprintf("SELECT o.*, %s FROM %s o WHERE %s AND NOT %s", table.idTextSQL(), table.Table, table.amongSQL("$1"), olderThanSQL("$2")), list, []byte(since))
 	return changed, err
 }
 
 // deleteSingly deletes the rows one by one, and skips each that a lock, a foreign key or a trigger keeps. It stops after a
 // second, to let go of its own locks; the ids come in another order each time. FOR UPDATE SKIP LOCKED would cover only
 // locks, and needs the right to update the outbox.
-func (p *Pruner) deleteSingly(ctx context.Context, ids []string, horizon string) error {
-	if _, err := p.conn.Exec(ctx, "SELECT set_config('cdcrelay.ids', $1::text[]::text, true), set_config('lock_timeout', '1ms', true)", ids); err != nil {
+func (p *Pruner) deleteSingly(ctx context.Context, table tableIDs, horizon string) error {
+	if _, err := p.conn.Exec(ctx, "SELECT set_config('cdcrelay.ids', $1::text[]::text, true), set_config('lock_timeout', '1ms', true)", table.ownIDs(table.ids)); err != nil {
 		return err
 	}
 	_, err := p.conn.Exec(ctx, "DO "+sqltext.Literal(`#variable_conflict use_variable
@@ -240,7 +391,7 @@ func (p *Pruner) deleteSingly(ctx context.Context, ids []string, horizon string)
 			FOREACH cdcrelay_id IN ARRAY current_setting('cdcrelay.ids')::text[] LOOP
 				EXIT WHEN clock_timestamp() > statement_timestamp() + interval '1 s';
 				BEGIN
-					`+sqltext.OnUserPath(p.deleteSQL("ARRAY[cdcrelay_id]", sqltext.Literal(horizon))+";")+`
+					`+sqltext.OnUserPath(table.deleteSQL("ARRAY[cdcrelay_id]", sqltext.Literal(horizon))+";")+`
 				EXCEPTION WHEN OTHERS THEN NULL;
 				END;
 			END LOOP;

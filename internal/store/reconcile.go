@@ -2,18 +2,24 @@ package store
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/poll"
+
+	"github.com/jackc/pgx/v5"
 )
 
-// Marks are the outbox's tables as they were when every row in them was last accounted for.
+// Marks are an outbox table and its partitions as they were when every row in them was last accounted for.
 type Marks struct {
 	// Tables holds the Attachment and the Storage of the outbox and of each partition.
 	Tables []string
 	// Detached are former partitions that still exist.
 	Detached []uint32
+	// Membership is that of replication.Publication, for a relay of several tables. IDType is the id column's, or "".
+	Membership, IDType string
 }
 
 // seenMark stands for the attachment of a partition that only the stream has shown.
@@ -21,11 +27,25 @@ const seenMark = "+seen"
 
 // NotePartition records a partition that the stream has named, unless the head knows it. The catalog keeps no trace of
 // a partition that has been attached and detached again, so this is how its other rows come to be compared with the ledger.
-func (s *Store) NotePartition(ctx context.Context, oid uint32) error {
+func (s *Store) NotePartition(ctx context.Context, table, partition uint32) error {
 	_, err := s.conn.Exec(ctx, `
-		UPDATE cdcrelay.head SET table_marks = table_marks || ($2::oid || '`+seenMark+`')
-		WHERE slot = $1 AND $2 <> ALL (detached_tables) AND NOT EXISTS (SELECT FROM unnest(table_marks) mark WHERE starts_with(mark, $2 || '+'))`, s.slot, oid)
+		UPDATE cdcrelay.tables SET table_marks = table_marks || ($2::oid || '`+seenMark+`')
+		WHERE slot = $1 AND table_oid = $3 AND until_lsn IS NULL AND table_marks <> '{}' AND $2 <> ALL (detached_tables)
+		  AND NOT EXISTS (SELECT FROM unnest(table_marks) mark WHERE starts_with(mark, $2 || '+'))`, s.slot, partition, table)
 	return err
+}
+
+// setMarks records the marks of some tables, by the record's number. A partition that the stream has named meanwhile keeps
+// its mark, unless these have dealt with it.
+func (s *Store) setMarks(ctx context.Context, marks map[int64]Marks) error {
+	return sendInBatches(ctx, s.conn, slices.Sorted(maps.Keys(marks)), func(batch *pgx.Batch, number int64) {
+		m := marks[number]
+		batch.Queue(`UPDATE cdcrelay.tables SET detached_tables = coalesce($3::oid[], '{}'), membership = $5, id_type = $6,
+			table_marks = $4::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON c.oid = substring(mark FROM '^[0-9]+')::oid
+				WHERE mark = c.oid || '`+seenMark+`' AND until_lsn IS NULL AND c.oid <> ALL (coalesce($3, '{}'))
+				  AND NOT EXISTS (SELECT FROM unnest($4) new WHERE starts_with(new, c.oid || '+')))
+			WHERE slot = $1 AND number = $2`, s.slot, number, m.Detached, m.Tables, m.Membership, m.IDType)
+	})
 }
 
 // ReconcileRequest is how `recover` asks the active instance to compare the whole outbox with the ledger.

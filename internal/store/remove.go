@@ -58,6 +58,9 @@ func (s *Store) Remove(ctx context.Context, publication string) (b OwnedObjects,
 				return err
 			}
 		}
+		if _, err := s.conn.Exec(ctx, dropTriggerSQL(s.slot)); err != nil {
+			return err
+		}
 		// Another relay that adopted this one's publication inherits it.
 		_, err := s.conn.Exec(ctx, `
 			WITH gone AS (DELETE FROM cdcrelay.head WHERE slot = $1 RETURNING publication, publication_adopted)

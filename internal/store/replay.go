@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -129,53 +128,6 @@ func (s *Store) OpenHistorySnapshot(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	return &Snapshot{tx: tx, slot: s.slot}, nil
-}
-
-// EachRowOf visits the ids in order, each with its row as the table has it now, or nil if the row is gone.
-// A row has no position and no time.
-func (v *Snapshot) EachRowOf(ctx context.Context, wanted []string, visit func(i int, row *event.Event) error) error {
-	ids, err := v.rows.castableIDs(ctx, v.tx.Conn(), wanted)
-	if err != nil {
-		return err
-	}
-	// places has the index in wanted of each of the ids, which are in the same order.
-	places := make([]int, 0, len(ids))
-	for i, id := range wanted {
-		if len(places) < len(ids) && ids[len(places)] == id {
-			places = append(places, i)
-		}
-	}
-	list, err := textArray(v.tx.Conn(), ids)
-	if err != nil {
-		return err
-	}
-	next := 0
-	goneBefore := func(end int) error {
-		for ; next < end; next++ {
-			if err := visit(next, nil); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	query := fmt.Sprintf(`SELECT o.*, u.place FROM unnest($1::text[]::%s[]) WITH ORDINALITY u (id, place)
-		JOIN %s o ON %s u.id ORDER BY u.place`, v.rows.IDType, v.rows.Table, v.rows.idEqualsSQL("o"))
-	reader := rowReader{conn: v.tx.Conn(), extra: 1}
-	err = reader.each(ctx, func(row event.Event, extra [][]byte) error {
-		number, err := strconv.Atoi(string(extra[0]))
-		if err != nil || places[number-1] < next { // A second row with the same id is not the event.
-			return err
-		}
-		if err := goneBefore(places[number-1]); err != nil {
-			return err
-		}
-		next++
-		return visit(next-1, &row)
-	}, query, list)
-	if err != nil {
-		return err
-	}
-	return goneBefore(len(wanted))
 }
 
 // Replayable is the part of the history whose rows cleanup has left in the outbox or in the archive.

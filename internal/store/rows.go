@@ -2,37 +2,70 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
+	"cdcrelay/replication"
 )
 
-// OutboxTable is what queries need to know of the outbox, or of a part of it.
+// OutboxTable is what queries need to know of one outbox table, or of a part of it.
 type OutboxTable struct {
 	Table    sqltext.TableName
+	OID      uint32
+	Label    event.Label
 	IDColumn string
 	// IDType is the id's base type, written for a cast, and IDEquals is its equality operator.
 	IDType, IDEquals string
 	// OrderColumn is empty for none.
-	OrderColumn string
-
+	OrderColumn, OrderType string
+	// Filter is --where, or nil. A row that does not match it is no event, but a listed row is found by its id all the same.
+	Filter *sqltext.Condition
 	// only is an SQL condition on the table's columns that narrows the rows, or "".
 	only string
 	// columns is the select list of a whole row, or "" for all the table's columns.
 	columns string
 }
 
-// idTextSQL is the id of the outbox row o as the stream prints it. A cast to text would differ for char(n), inet and bool.
+// NewOutboxTable describes a table that has this id column.
+func NewOutboxTable(table *replication.Table, label event.Label, idColumn string, filter *sqltext.Condition) OutboxTable {
+	id := table.Column(idColumn)
+	return OutboxTable{Table: table.Name, OID: table.OID, Label: label, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals, Filter: filter}
+}
+
+// idTextSQL is the id of the outbox row o as the relay lists it. A cast to text would differ from what the stream prints for
+// char(n), inet and bool.
 func (r OutboxTable) idTextSQL() string {
-	return `pg_catalog.concat(o.` + sqltext.Identifier(r.IDColumn) + `) COLLATE "C"`
+	id := "pg_catalog.concat(o." + sqltext.Identifier(r.IDColumn) + ")"
+	if r.Label != "" {
+		id = "coalesce(" + sqltext.Literal(r.Label.Prefix()) + " || nullif(" + id + ", ''), '')"
+	}
+	return id + ` COLLATE "C"`
+}
+
+// filterSQL holds for the rows that are events. Like onlySQL it has bare column names.
+func (r OutboxTable) filterSQL() string {
+	if r.Filter == nil {
+		return "true"
+	}
+	return r.Filter.String()
+}
+
+// ownIDs returns the ids that are this table's, without their label.
+func (r OutboxTable) ownIDs(listed []string) (ids []string) {
+	for _, id := range listed {
+		if own, found := strings.CutPrefix(id, r.Label.Prefix()); found {
+			ids = append(ids, own)
+		}
+	}
+	return ids
 }
 
 // onlySQL is the condition that narrows the rows. Its column names are bare, so the table must be alone in its FROM.
@@ -67,74 +100,6 @@ func (r OutboxTable) possibleIDs(ids []string) []string {
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !r.canHoldID(id) })
 }
 
-// UnlistedSQL is the FROM and WHERE of the outbox rows o that are not in the ledger, not parked and not in doubt.
-// The script of init runs it, and the statements that skip rows, on the user's search path.
-func (r OutboxTable) UnlistedSQL(slot string) string {
-	return r.absentFromSQL(slot, `SELECT pg_catalog.unnest(ids) FROM cdcrelay.ledger WHERE slot = %[1]s
-    UNION ALL SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = %[1]s`)
-}
-
-// unlistedOrInDoubtSQL is UnlistedSQL with the rows in doubt.
-func (r OutboxTable) unlistedOrInDoubtSQL(slot string) string {
-	return r.absentFromSQL(slot, `SELECT id FROM cdcrelay.ledger l, unnest(ids) id WHERE l.slot = %[1]s
-    AND NOT EXISTS (SELECT FROM cdcrelay.doubts d WHERE d.slot = %[1]s AND d.event_id = id)`)
-}
-
-// absentFromSQL selects the rows that are not parked, and whose ids the query does not give. The query takes the slot as %[1]s.
-func (r OutboxTable) absentFromSQL(slot, idsQuery string) string {
-	return fmt.Sprintf(`FROM %[2]s o WHERE %[4]s AND NOT EXISTS (
-  SELECT FROM (
-    `+idsQuery+`
-    UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = %[1]s
-  ) listed (id) WHERE listed.id = %[3]s)`, sqltext.Literal(slot), r.Table, r.idTextSQL(), r.onlySQL())
-}
-
-// wholeRowSQL joins each address (u.part, u.place) with its row, as "whole". Sorts and joins with the ledger
-// handle only addresses, so that no payload spills to temporary files.
-func (r OutboxTable) wholeRowSQL() string {
-	return fmt.Sprintf("LATERAL (%s WHERE w.ctid = u.place AND w.tableoid = u.part AND %s OFFSET 0) whole", r.allRowsSQL(), r.onlySQL())
-}
-
-// allRowsSQL selects the whole of every row w.
-func (r OutboxTable) allRowsSQL() string {
-	return fmt.Sprintf("SELECT %s FROM %s w", cmp.Or(r.columns, "*"), r.Table)
-}
-
-// missedSQL selects the rows to publish, by the order column. It gives these values of each "whole" row, and then its id.
-func (r OutboxTable) missedSQL(slot, values string, doubts DoubtAction) string {
-	// Without an order column, the rows' places on disk are the best guess.
-	order := "o.ctid"
-	if r.OrderColumn != "" {
-		order = "o." + sqltext.Identifier(r.OrderColumn)
-	}
-	from := r.UnlistedSQL(slot)
-	if doubts == ResendDoubts {
-		from = r.unlistedOrInDoubtSQL(slot)
-	}
-	return fmt.Sprintf(`SELECT %s, u.id FROM (SELECT o.tableoid, o.ctid, %s, %s %s ORDER BY 3, 2 OFFSET 0) u (part, place, rank, id), %s
-		ORDER BY u.rank, u.place`, values, order, r.idTextSQL(), from, r.wholeRowSQL())
-}
-
-// hashJoinsOnly goes before UnlistedSQL. The planner takes each entry to list ten ids, and could pick a quadratic plan.
-const hashJoinsOnly = "SET LOCAL enable_nestloop = off;"
-
-// SkipUnlistedSQL records as skipped every row that is not listed yet.
-func (r OutboxTable) SkipUnlistedSQL(slot string) string {
-	return r.skipSQL(slot, r.UnlistedSQL(slot))
-}
-
-// SkipSentSQL records as skipped, in a ledger that is still empty, every row for which unsent is false.
-func (r OutboxTable) SkipSentSQL(slot string, unsent sqltext.Condition) string {
-	return r.skipSQL(slot, fmt.Sprintf("FROM (SELECT * FROM %s WHERE %s IS FALSE) o", r.Table, unsent))
-}
-
-func (r OutboxTable) skipSQL(slot, from string) string {
-	return fmt.Sprintf(`INSERT INTO cdcrelay.ledger (slot, outcome, ids)
-SELECT %s, 'skipped', pg_catalog.array_agg(id) FROM (
-  SELECT %s, row_number() OVER () / %d %s
-) unlisted (id, entry) GROUP BY entry;`, sqltext.Literal(slot), r.idTextSQL(), EntrySize, from)
-}
-
 // cloneRow copies all of a row's values into one allocation. NULL stays nil, and an empty value stays empty.
 func cloneRow(row [][]byte) [][]byte {
 	values, text := make([][]byte, len(row)), bytes.Join(row, nil)
@@ -155,9 +120,12 @@ type rowVisitor func(row event.Event, extra [][]byte) error
 // rowReader streams the rows of queries in text format, the same bytes that the replication stream would give.
 // All its queries must select the same columns: the outbox's, and then some extra ones.
 type rowReader struct {
-	conn   *pgx.Conn
-	extra  int
-	layout *event.Layout
+	conn  *pgx.Conn
+	extra int
+	label event.Label
+	// layout is learned from the first query, unless layouts is set. Then a row's last extra value is an index into those.
+	layout  *event.Layout
+	layouts []*event.Layout
 }
 
 // each visits the rows of a query.
@@ -188,15 +156,20 @@ func (r *rowReader) fetchUpTo(ctx context.Context, rows int, visit rowVisitor, c
 // read runs a query, visits its rows and counts them. If visit fails it closes the connection, since the rest could be very long.
 func (r *rowReader) read(ctx context.Context, visit rowVisitor, query string, textArgs [][]byte) (count int, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, query, textArgs, nil, nil, nil)
-	if fields := result.FieldDescriptions(); r.layout == nil && len(fields) > 0 {
-		r.layout = &event.Layout{}
+	if fields := result.FieldDescriptions(); r.layout == nil && r.layouts == nil && len(fields) > 0 {
+		r.layout = &event.Layout{Label: r.label}
 		for _, field := range fields[:len(fields)-r.extra] {
 			r.layout.Columns = append(r.layout.Columns, event.Column{Name: field.Name, Type: field.DataTypeOID})
 		}
 	}
 	for ; result.NextRow(); count++ {
-		values, n := cloneRow(result.Values()), len(r.layout.Columns)
-		if err := visit(event.Event{Layout: r.layout, Values: values[:n:n]}, values[n:]); err != nil {
+		values, layout := cloneRow(result.Values()), r.layout
+		if r.layouts != nil {
+			index, _ := strconv.Atoi(string(values[len(values)-1])) // The query has it as a constant.
+			layout = r.layouts[index]
+		}
+		n := len(layout.Columns)
+		if err := visit(event.Event{Layout: layout, Values: values[:n:n]}, values[len(values)-r.extra:]); err != nil {
 			_ = r.conn.PgConn().Conn().Close()
 			_, _ = result.Close()
 			return count, err

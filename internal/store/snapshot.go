@@ -23,37 +23,40 @@ var ErrSnapshotStale = errors.New("a migration changed the outbox's storage, par
 // empty to every older snapshot, and a partition that is detached vanishes from it. The lock keeps both from happening.
 // It also keeps migrations waiting, so use a Snapshot only within the work of a database.OutboxReader.
 type Snapshot struct {
-	tx   pgx.Tx
-	slot string
-	rows OutboxTable
+	tx     pgx.Tx
+	slot   string
+	tables OutboxTables
+	// layouts are those of the tables, once they have been needed.
+	layouts []*event.Layout
 }
 
 // OpenSnapshot shows the database as it was when a new slot was made, or as it is now if the slot's snapshot is nil. A
 // slot's snapshot is older than the lock on the table, so with one this can fail with ErrSnapshotStale. So it can
 // with any, if the table no longer has its name.
-func (s *Store) OpenSnapshot(ctx context.Context, rows OutboxTable, snapshot *replication.Snapshot) (*Snapshot, error) {
+func (s *Store) OpenSnapshot(ctx context.Context, tables OutboxTables, snapshot *replication.Snapshot) (*Snapshot, error) {
 	tx, err := s.conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	if err != nil {
 		return nil, err
 	}
-	v := &Snapshot{tx: tx, slot: s.slot, rows: rows}
+	v := &Snapshot{tx: tx, slot: s.slot, tables: tables}
 	// A snapshot may stay idle while a long slot is read. Neither SET nor LOCK takes Postgres's snapshot, so the lock comes first.
-	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + fmt.Sprintf("LOCK TABLE %s IN ACCESS SHARE MODE", rows.Table)
+	prepare := "SET LOCAL idle_in_transaction_session_timeout = 0;" + hashJoinsOnly + tables.lockSQL("ACCESS SHARE")
 	if snapshot != nil {
 		prepare = fmt.Sprintf("SET TRANSACTION SNAPSHOT %s; SELECT pg_advisory_xact_lock_shared(%d, %d); %s",
 			sqltext.Literal(snapshot.Name), exportLockClass, snapshot.Exporter, prepare)
 	}
-	if _, err = tx.Exec(ctx, prepare); err == nil && snapshot != nil {
-		if err = v.checkStorage(ctx); err == nil {
-			err = v.checkColumns(ctx)
+	_, err = tx.Exec(ctx, prepare)
+	for i := 0; i < len(tables) && err == nil && snapshot != nil; i++ {
+		if err = v.checkStorage(ctx, tables[i].Table); err == nil {
+			err = v.checkColumns(ctx, tables[i].Table)
 		}
 	}
-	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && (answer.Code == pgerrcode.UndefinedTable || isSnapshotGone(answer)) {
+	if answer, ok := errors.AsType[*pgconn.PgError](err); ok && (answer.Code == pgerrcode.UndefinedTable || answer.Code == pgerrcode.InvalidSchemaName || isSnapshotGone(answer)) {
 		err = ErrSnapshotStale
 	}
 	if err != nil {
 		v.Discard(ctx)
-		return nil, fmt.Errorf("taking a snapshot of %s: %w", rows.Table, err)
+		return nil, fmt.Errorf("taking a snapshot of %s: %w", tables, err)
 	}
 	return v, nil
 }
@@ -66,7 +69,7 @@ func isSnapshotGone(answer *pgconn.PgError) bool {
 
 // checkStorage fails if the outbox's storage or partitions have changed since the snapshot. It compares the catalog's
 // tables, which are read as of the snapshot, with its functions, which read the latest state.
-func (v *Snapshot) checkStorage(ctx context.Context) error {
+func (v *Snapshot) checkStorage(ctx context.Context, table sqltext.TableName) error {
 	var same bool
 	err := v.tx.QueryRow(ctx, `
 		WITH latest AS (SELECT to_regclass($1)::oid AS oid UNION SELECT relid FROM pg_partition_tree(to_regclass($1))),
@@ -74,7 +77,7 @@ func (v *Snapshot) checkStorage(ctx context.Context) error {
 		SELECT bool_and(CASE
 			WHEN latest.oid IS NULL THEN EXISTS (SELECT FROM pg_inherits WHERE inhdetachpending AND inhrelid IN (SELECT oid FROM seen))
 			ELSE seen.relfilenode IS NOT DISTINCT FROM coalesce(pg_relation_filenode(latest.oid), 0) END)
-		FROM latest FULL JOIN seen USING (oid)`, v.rows.Table.String()).Scan(&same)
+		FROM latest FULL JOIN seen USING (oid)`, table.String()).Scan(&same)
 	if err == nil && !same {
 		return ErrSnapshotStale
 	}
@@ -83,9 +86,9 @@ func (v *Snapshot) checkStorage(ctx context.Context) error {
 
 // checkColumns fails if a column has been dropped or renamed since the snapshot. A migration that copies a column's
 // values to a new one, and then gives that the old name, would otherwise leave the snapshot's rows with NULL there.
-func (v *Snapshot) checkColumns(ctx context.Context) error {
+func (v *Snapshot) checkColumns(ctx context.Context, table sqltext.TableName) error {
 	// A statement is described by the latest catalog, while pg_attribute is read as of the snapshot.
-	latest, err := v.tx.Conn().PgConn().Prepare(ctx, "", "SELECT * FROM "+v.rows.Table.String(), nil)
+	latest, err := v.tx.Conn().PgConn().Prepare(ctx, "", "SELECT * FROM "+table.String(), nil)
 	if err != nil {
 		return err
 	}
@@ -96,7 +99,7 @@ func (v *Snapshot) checkColumns(ctx context.Context) error {
 	var same bool
 	err = v.tx.QueryRow(ctx, `
 		SELECT bool_and(concat(attnum, ' ', attname) = ANY ($2)) FROM pg_attribute
-		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, v.rows.Table.String(), columns).Scan(&same)
+		WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped`, table.String(), columns).Scan(&same)
 	if err == nil && !same {
 		return ErrSnapshotStale
 	}
@@ -115,36 +118,65 @@ func (v *Snapshot) Discard(ctx context.Context) {
 
 // Within is the same snapshot of only these tables of the outbox's family. Ending either ends both.
 // They are read through the outbox, because the relay's role may have no rights on a partition.
-func (v *Snapshot) Within(ctx context.Context, tables []replication.Relation) (*Snapshot, error) {
-	oids := make([]uint32, len(tables))
-	for i, table := range tables {
-		oids[i] = table.OID
+func (v *Snapshot) Within(ctx context.Context, relations []replication.Relation) (*Snapshot, error) {
+	oids, roots := make([]uint32, len(relations)), make([]uint32, len(relations))
+	for i, relation := range relations {
+		oids[i], roots[i] = relation.OID, relation.Root
 	}
-	narrowed := *v
 	// The partitions' bounds let the planner leave out all the others.
-	err := v.tx.QueryRow(ctx, `
-		SELECT coalesce('tableoid IN (' || string_agg(oid::text, ',') || ') AND ('
-			|| string_agg(coalesce(pg_get_partition_constraintdef(oid), 'true'), ' OR ') || ')', 'false')
-		FROM unnest($1::oid[]) oid`, oids).Scan(&narrowed.rows.only)
-	return &narrowed, err
+	rows, _ := v.tx.Query(ctx, `
+		SELECT root, 'tableoid IN (' || string_agg(oid::text, ',') || ') AND (' || string_agg(coalesce(pg_get_partition_constraintdef(oid), 'true'), ' OR ') || ')'
+		FROM unnest($1::oid[], $2::oid[]) given (oid, root) GROUP BY root`, oids, roots)
+	conditions := map[uint32]string{}
+	var root uint32
+	var condition string
+	_, err := pgx.ForEachRow(rows, []any{&root, &condition}, func() error {
+		conditions[root] = condition
+		return nil
+	})
+	narrowed := &Snapshot{tx: v.tx, slot: v.slot}
+	for _, table := range v.tables {
+		if table.only = conditions[table.OID]; table.only != "" {
+			narrowed.tables = append(narrowed.tables, table)
+		}
+	}
+	return narrowed, err
+}
+
+// Relabelled is the same snapshot, in which some tables' rows pass for those of others. It leaves out the other tables.
+func (v *Snapshot) Relabelled(labels map[event.Label]event.Label) *Snapshot {
+	relabelled := &Snapshot{tx: v.tx, slot: v.slot}
+	for _, table := range v.tables {
+		if label, found := labels[table.Label]; found {
+			table.Label = label
+			relabelled.tables = append(relabelled.tables, table)
+		}
+	}
+	return relabelled
 }
 
 // IsEmpty reports whether the snapshot has no rows.
 func (v *Snapshot) IsEmpty(ctx context.Context) (empty bool, err error) {
-	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT FROM %s WHERE %s)", v.rows.Table, v.rows.onlySQL())).Scan(&empty)
+	err = v.tx.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM "+v.tables.everyRowSQL()+")").Scan(&empty)
 	return empty, err
 }
 
-// CountRows is the number of rows in the snapshot.
+// CountRows is the number of rows in the snapshot that are events.
 func (v *Snapshot) CountRows(ctx context.Context) (count int64, err error) {
-	err = v.tx.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s", v.rows.Table, v.rows.onlySQL())).Scan(&count)
+	err = v.tx.QueryRow(ctx, "SELECT count(*) FROM "+v.tables.eventsSQL()).Scan(&count)
+	return count, err
+}
+
+// CountEveryRow is CountRows with the rows that do not match --where.
+func (v *Snapshot) CountEveryRow(ctx context.Context) (count int64, err error) {
+	err = v.tx.QueryRow(ctx, "SELECT count(*) FROM "+v.tables.everyRowSQL()).Scan(&count)
 	return count, err
 }
 
 // CountUnlisted is the number of rows that were never published, parked or skipped, and are not in doubt.
 func (v *Snapshot) CountUnlisted(ctx context.Context) (count int64, err error) {
-	if err = v.tx.QueryRow(ctx, "SELECT count(*) "+v.rows.UnlistedSQL(v.slot)).Scan(&count); err != nil {
-		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
+	if err = v.tx.QueryRow(ctx, "SELECT count(*) "+v.tables.UnlistedSQL(v.slot)).Scan(&count); err != nil {
+		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.tables, err)
 	}
 	return count, nil
 }
@@ -152,8 +184,8 @@ func (v *Snapshot) CountUnlisted(ctx context.Context) (count int64, err error) {
 // CountListed is the number of rows that are in the ledger or parked, and not in doubt.
 func (v *Snapshot) CountListed(ctx context.Context) (int64, error) {
 	var others int64
-	if err := v.tx.QueryRow(ctx, "SELECT count(*) "+v.rows.unlistedOrInDoubtSQL(v.slot)).Scan(&others); err != nil {
-		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
+	if err := v.tx.QueryRow(ctx, "SELECT count(*) "+v.tables.unlistedOrInDoubtSQL(v.slot)).Scan(&others); err != nil {
+		return 0, fmt.Errorf("comparing %s with the ledger: %w", v.tables, err)
 	}
 	all, err := v.CountRows(ctx)
 	return all - others, err
@@ -161,19 +193,8 @@ func (v *Snapshot) CountListed(ctx context.Context) (int64, error) {
 
 // SkipUnlisted records the unlisted rows as skipped.
 func (v *Snapshot) SkipUnlisted(ctx context.Context) error {
-	_, err := v.tx.Exec(ctx, v.rows.SkipUnlistedSQL(v.slot))
+	_, err := v.tx.Exec(ctx, v.tables.skipUnlistedSQL(v.slot))
 	return err
-}
-
-// EachWithID visits the rows that have one of the ids, in no order.
-func (v *Snapshot) EachWithID(ctx context.Context, ids []string, visit func(id string, row event.Event) error) error {
-	list, err := textArray(v.tx.Conn(), v.rows.possibleIDs(ids))
-	if err != nil {
-		return err
-	}
-	reader := rowReader{conn: v.tx.Conn(), extra: 1}
-	return reader.each(ctx, func(row event.Event, extra [][]byte) error { return visit(string(extra[0]), row) },
-		fmt.Sprintf("SELECT o.*, %s FROM %s o WHERE %s ANY ($1::text[]::%s[])", v.rows.idTextSQL(), v.rows.Table, v.rows.idEqualsSQL("o"), v.rows.IDType), list)
 }
 
 // ListedByRecovery returns those of the ids that are parked, or in an entry that reaches this LSN and that a

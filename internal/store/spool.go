@@ -87,15 +87,15 @@ func (s *Store) nameTable(ctx context.Context, events []event.Event) error {
 	if !slices.ContainsFunc(events, func(e event.Event) bool { return e.Layout.Table == 0 }) {
 		return nil
 	}
-	var table uint32
-	if err := s.conn.QueryRow(ctx, "SELECT table_oid FROM cdcrelay.head WHERE slot = $1", s.slot).Scan(&table); err != nil {
+	oids, err := s.tableOIDs(ctx)
+	if err != nil {
 		return err
 	}
 	named := map[*event.Layout]*event.Layout{}
 	for i := range events {
 		if layout := events[i].Layout; layout.Table == 0 {
 			if named[layout] == nil {
-				named[layout] = &event.Layout{Columns: layout.Columns, Modifiers: layout.Modifiers, Table: table}
+				named[layout] = &event.Layout{Columns: layout.Columns, Modifiers: layout.Modifiers, Table: oids[layout.Label], Label: layout.Label}
 			}
 			events[i].Layout = named[layout]
 		}

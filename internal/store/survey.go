@@ -29,11 +29,10 @@ func (v *Snapshot) EachUnlistedID(ctx context.Context, horizon Horizon, visit fu
 	var id string
 	var within bool
 	// The age of a row over two billion transactions old can be negative.
-	rows, _ := v.tx.Query(ctx, fmt.Sprintf(
-		"SELECT %[1]s, coalesce(age(o.xmin) NOT BETWEEN 0 AND age(nullif($1, '')::xid), false) OR %[1]s IN (SELECT unnest($2::text[])) %s",
-		v.rows.idTextSQL(), v.rows.UnlistedSQL(v.slot)), horizon.XID, horizon.IDs)
+	rows, _ := v.tx.Query(ctx, "SELECT o.id, coalesce(age(o.xmin) NOT BETWEEN 0 AND age(nullif($1, '')::xid), false) OR o.id IN (SELECT unnest($2::text[])) "+
+		v.tables.UnlistedSQL(v.slot), horizon.XID, horizon.IDs)
 	if _, err := pgx.ForEachRow(rows, []any{&id, &within}, func() error { visit(id, within); return nil }); err != nil {
-		return fmt.Errorf("comparing %s with the ledger: %w", v.rows.Table, err)
+		return fmt.Errorf("comparing %s with the ledger: %w", v.tables, err)
 	}
 	return nil
 }

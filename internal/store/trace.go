@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/problem"
 )
 
 // TraceResult says what became of one event. It is a row of the function cdcrelay.locate.
@@ -35,7 +36,17 @@ func (s *Store) Trace(ctx context.Context, id string) (TraceResult, error) {
 		SELECT id, status, lsn::text, committed_at, recorded_at, topic,
 		       CASE WHEN EXISTS (SELECT FROM cdcrelay.doubts WHERE slot = $2 AND event_id = l.id) THEN $3 ELSE detail END, partition, l.offset
 		FROM cdcrelay.locate($1, $2) l`, id, s.slot, inDoubtDetail)
-	return pgx.CollectExactlyOneRow(rows, pgx.RowToStructByPos[TraceResult])
+	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[TraceResult])
+	switch {
+	case err != nil:
+		return TraceResult{}, err
+	case len(found) == 0:
+		return TraceResult{}, pgx.ErrNoRows
+	case len(found) > 1:
+		return TraceResult{}, problem.New(problem.Usage, "%d tables have an event with the id %q", len(found), id).
+			WithFix("put the table before it, such as %s or %s", found[0].ID, found[1].ID)
+	}
+	return found[0], nil
 }
 
 // TraceLSN lists the first events, up to limit, of the transaction that committed at a position's LSN. The position's epoch

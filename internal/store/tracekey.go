@@ -67,32 +67,60 @@ func (s *Store) TraceKey(ctx context.Context, head *Head, query KeyQuery) (KeyTr
 	if !utf8.ValidString(query.Key) || strings.ContainsRune(query.Key, 0) {
 		return KeyTrace{}, problem.New(problem.Usage, "the key is not text").WithFix(`write the bytes of a bytea key in hex, such as \x00ff`)
 	}
-	table, err := replication.InspectTable(ctx, s.conn, head.Table)
+	tables, err := s.presentTables(ctx, head)
 	if err != nil {
 		return KeyTrace{}, err
 	}
-	search := keySearch{Store: s, head: head, KeyQuery: query}
-	if table != nil && table.Column(head.Routing.IDColumn) != nil && table.Column(head.Routing.KeyColumn) != nil {
-		search.table = table
+	search, oids := keySearch{Store: s, head: head, KeyQuery: query}, map[uint32]event.Label{}
+	for _, record := range head.PresentTables() {
+		oids[record.OID] = record.Label
 	}
+	for _, table := range tables {
+		if table.Column(head.Routing.IDColumn) != nil && table.Column(head.Routing.KeyColumn) != nil && (table.Readable || !head.Several()) {
+			search.tables = append(search.tables, keyedTable{table, NewOutboxTable(table, oids[table.OID], head.Routing.IDColumn, head.Where)})
+		}
+	}
+	search.complete = len(search.tables) == len(tables) && (len(tables) > 0 || head.Several())
 	found, err := search.run(ctx, query.Key)
 	if err != nil || len(found.Events) > 0 {
 		return found, err
 	}
 	// The text is taken for a record's key only now, because a column can hold a key that looks like JSON.
-	isBytea := search.table != nil && table.Column(head.Routing.KeyColumn).BaseType == "bytea"
+	isBytea := len(search.tables) > 0 && search.tables[0].Column(head.Routing.KeyColumn).BaseType == "bytea"
 	if inColumn, ok := head.Routing.KeyInColumn(query.Key, isBytea); ok {
 		return search.run(ctx, inColumn)
 	}
 	return found, nil
 }
 
+// presentTables finds a relay's only table by its name, and those of a relay of several by their records.
+func (s *Store) presentTables(ctx context.Context, head *Head) ([]*replication.Table, error) {
+	if !head.Several() {
+		table, err := replication.InspectTable(ctx, s.conn, head.Table)
+		if table == nil {
+			return nil, err
+		}
+		return []*replication.Table{table}, nil
+	}
+	var oids []uint32
+	for _, record := range head.PresentTables() {
+		oids = append(oids, record.OID)
+	}
+	return replication.InspectByOID(ctx, s.conn, oids...)
+}
+
 type keySearch struct {
 	*Store
 	KeyQuery
 	head *Head
-	// table is nil if the outbox is gone, or lacks the id or the key column.
-	table *replication.Table
+	// tables leaves out any that is gone, cannot be read, or lacks the id or the key column. Then it is not complete.
+	tables   []keyedTable
+	complete bool
+}
+
+type keyedTable struct {
+	*replication.Table
+	rows OutboxTable
 }
 
 func (k keySearch) run(ctx context.Context, typed string) (found KeyTrace, err error) {
@@ -100,10 +128,13 @@ func (k keySearch) run(ctx context.Context, typed string) (found KeyTrace, err e
 	if found.Key, rowsSQL, err = k.keyedRows(ctx, typed); err != nil {
 		return found, err
 	}
-	if k.table == nil {
+	switch {
+	case !k.complete && k.head.Several():
+		found.Incomplete = "some of the tables cannot be read, or lack the id or the key column that the relay last ran with"
+	case !k.complete:
 		found.Incomplete = fmt.Sprintf("the outbox %s is gone, or no longer has the id and key columns that the relay last ran with", k.head.Table)
-	} else if rowsSQL == noRowsSQL {
-		found.NotOfType = k.table.Column(k.head.Routing.KeyColumn).BaseType
+	case rowsSQL == noRowsSQL && len(k.tables) > 0:
+		found.NotOfType = k.tables[0].Column(k.head.Routing.KeyColumn).BaseType
 	}
 	// This is read first, so that a relay which catches up during the search still counts as behind.
 	if found.Unsearched, err = k.Unsearched(ctx); err != nil {
@@ -135,29 +166,39 @@ const noRowsSQL = "SELECT NULL::text AS id, NULL::xid AS xmin, 0::bigint AS rank
 
 // keyedRows returns the key as Postgres prints it, and a query for the outbox's rows whose key is $2.
 func (k keySearch) keyedRows(ctx context.Context, typed string) (key, rowsSQL string, err error) {
-	if k.table == nil {
-		return typed, noRowsSQL, nil
-	}
-	source := k.head.Routing.Key()
-	key, condition, err := k.keyCondition(ctx, k.table, source, typed)
-	if err != nil || condition == "" {
-		return key, noRowsSQL, err // The ledger may still have the key, from before a change of the column's type.
-	}
-	if source.Member != "" {
-		exact, err := narrowToMember(ctx, k.conn, k.table.Name, source, "$1::text[] IS NULL AND "+condition, nil, key)
+	source, key := k.head.Routing.Key(), typed
+	var queries []string
+	for _, table := range k.tables {
+		printed, condition, err := k.keyCondition(ctx, table.Table, source, typed)
 		if err != nil {
 			return key, noRowsSQL, err
 		}
-		condition += " AND " + exact
+		if len(queries) == 0 {
+			key = printed
+		}
+		if condition == "" {
+			continue // The ledger may still have the key, from before a change of the column's type.
+		}
+		if condition += " AND " + table.rows.filterSQL(); source.Member != "" {
+			exact, err := narrowToMember(ctx, k.conn, table.Name, source, "$1::text[] IS NULL AND "+condition, nil, key)
+			if err != nil {
+				return key, noRowsSQL, err
+			}
+			condition += " AND " + exact
+		}
+		order := "age(o.xmin) DESC"
+		if table.Column(k.OrderColumn) != nil {
+			order = "o." + sqltext.Identifier(k.OrderColumn) + ", " + order
+		} else if table.rows.HasIntegerIDs() {
+			order = "o." + sqltext.Identifier(table.rows.IDColumn)
+		}
+		queries = append(queries, fmt.Sprintf(`SELECT (%s) COLLATE "default" AS id, o.xmin, row_number() OVER (ORDER BY %s, o.ctid) AS rank FROM %s o WHERE %s`,
+			table.rows.idTextSQL(), order, table.Name, condition))
 	}
-	order := "age(o.xmin) DESC"
-	if id := k.table.Column(k.head.Routing.IDColumn); k.table.Column(k.OrderColumn) != nil {
-		order = "o." + sqltext.Identifier(k.OrderColumn) + ", " + order
-	} else if id.Integer {
-		order = "o." + sqltext.Identifier(id.Name)
+	if len(queries) == 0 {
+		return key, noRowsSQL, nil
 	}
-	return key, fmt.Sprintf("SELECT concat(o.%s) AS id, o.xmin, row_number() OVER (ORDER BY %s, o.ctid) AS rank FROM %s o WHERE %s",
-		sqltext.Identifier(k.head.Routing.IDColumn), order, k.table.Name, condition), nil
+	return key, unionSQL(queries), nil
 }
 
 // keyCondition returns the key as Postgres prints it, and the condition on a row o that its key is $2, as keyArgument
@@ -251,7 +292,7 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 		FROM found LEFT JOIN (SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = $1) doubt ON doubt.event_id = id
 		ORDER BY status = 'skipped', epoch DESC NULLS FIRST, lsn DESC, index DESC, rank DESC LIMIT $7`,
 		pgx.QueryExecModeDescribeExec, k.slot, keyArgument(k.head.Routing.Key(), key), event.HashKey([]byte(key)), wholeColumn,
-		k.head.State == StateReady && k.table != nil && k.table.OID == k.head.TableOID, inDoubtDetail, limit)
+		k.head.State == StateReady && (k.head.Several() || k.complete && k.tables[0].OID == k.head.TableOID), inDoubtDetail, limit)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (e KeyEvent, err error) {
 		var remark *string
 		err = row.Scan(&e.ID, &e.Status, &e.LSN, &e.CommittedAt, &e.RecordedAt, &e.Topic, &e.Detail, &e.Partition, &e.Offset,
@@ -265,42 +306,18 @@ func (k keySearch) newestEvents(ctx context.Context, key, rowsSQL string) ([]Key
 // what was published, the two keys share a hash, and the event is dropped. Otherwise the row has changed since, and the
 // event is the key's. Where the row is gone, the hash is all the evidence that there is.
 func (k keySearch) withoutOtherKeys(ctx context.Context, key string, events []KeyEvent) ([]KeyEvent, error) {
-	if k.table == nil {
-		return events, nil
-	}
-	routing := k.head.Routing
-	id := k.table.Column(routing.IDColumn)
-	outbox := OutboxTable{Table: k.table.Name, IDColumn: id.Name, IDType: id.BaseType, IDEquals: id.Equals}
 	var ids []string
 	for _, e := range events {
-		if !e.HasRow && outbox.canHoldID(e.ID) {
+		if !e.HasRow {
 			ids = append(ids, e.ID)
 		}
 	}
-	if len(ids) == 0 {
-		return events, nil
+	others := map[string]otherRow{}
+	for _, table := range k.tables {
+		if err := k.readOtherRows(ctx, table, table.rows.possibleIDs(table.rows.ownIDs(ids)), others); err != nil {
+			return nil, err
+		}
 	}
-	list, err := textArray(k.conn, ids)
-	if err != nil {
-		return nil, err
-	}
-	payload := "NULL"
-	if k.table.Column(routing.PayloadColumn) != nil {
-		payload = "o." + sqltext.Identifier(routing.PayloadColumn)
-	}
-	type otherRow struct {
-		hash     event.KeyHash
-		checksum uint32
-	}
-	others, path := map[string]otherRow{}, routing.KeyMember.Path()
-	reader := rowReader{conn: k.conn, extra: 1}
-	err = reader.each(ctx, func(row event.Event, extra [][]byte) error {
-		rowKey := keyOf(row, path)
-		others[string(extra[0])] = otherRow{event.HashKey(rowKey), event.PayloadChecksum(rowKey, row.Values[1])}
-		return nil
-	}, fmt.Sprintf("SELECT o.%s AS key, %s AS payload, %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
-		sqltext.Identifier(routing.KeyColumn), payload, outbox.idTextSQL(), outbox.Table, outbox.idEqualsSQL("o"), outbox.IDType), list)
-
 	own, hash := events[:0], event.HashKey([]byte(key))
 	for _, e := range events {
 		if row, found := others[e.ID]; found {
@@ -311,5 +328,33 @@ func (k keySearch) withoutOtherKeys(ctx context.Context, key string, events []Ke
 		}
 		own = append(own, e)
 	}
-	return own, err
+	return own, nil
+}
+
+// otherRow is what the ledger would list for a row, if that were published now.
+type otherRow struct {
+	hash     event.KeyHash
+	checksum uint32
+}
+
+// readOtherRows adds a table's rows with these ids, which have no label, to a map by their listed ids.
+func (k keySearch) readOtherRows(ctx context.Context, table keyedTable, ids []string, others map[string]otherRow) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	list, err := textArray(k.conn, ids)
+	if err != nil {
+		return err
+	}
+	routing, outbox, payload := k.head.Routing, table.rows, "NULL"
+	if table.Column(routing.PayloadColumn) != nil {
+		payload = "o." + sqltext.Identifier(routing.PayloadColumn)
+	}
+	reader, path := rowReader{conn: k.conn, extra: 1}, routing.KeyMember.Path()
+	return reader.each(ctx, func(row event.Event, extra [][]byte) error {
+		rowKey := keyOf(row, path)
+		others[string(extra[0])] = otherRow{event.HashKey(rowKey), event.PayloadChecksum(rowKey, row.Values[1])}
+		return nil
+	}, fmt.Sprintf("SELECT o.%s AS key, %s AS payload, %s FROM %s o WHERE %s ANY ($1::text[]::%s[])",
+		sqltext.Identifier(routing.KeyColumn), payload, outbox.idTextSQL(), outbox.Table, outbox.idEqualsSQL("o"), outbox.IDType), list)
 }

@@ -56,6 +56,9 @@ func (o overview) Alarm() *alarm {
 	if loss := o.Status.Loss(); loss != nil {
 		return &alarm{"Kafka has lost events", loss.Cause, loss.Fix}
 	}
+	if found := o.Status.TableProblem(); found != nil {
+		return &alarm{"A table needs attention", found.Cause, found.Fix}
+	}
 	if failed := o.Report.Failure(); failed != nil && toneOf(o.Status.State) != "failure" {
 		return &alarm{"The " + failed.Check + " check fails", failed.What, failed.Fix}
 	}

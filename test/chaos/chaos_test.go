@@ -17,6 +17,7 @@ var (
 	faultsFlag   = flag.Int("faults", 0, "how many faults; 0 is the short run that `make test` has")
 	deliveryFlag = flag.String("delivery", "", "the relay's --delivery")
 	brokerFlag   = flag.String("broker", "kafka", "with -faults, kafka or rabbitmq")
+	tablesFlag   = flag.String("tables", "one", "with -faults, one or several")
 	onlyFlag     = flag.String("only", "", "with -faults, a regular expression that the names of the faults must match")
 )
 
@@ -34,6 +35,11 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 			kinds = withRabbitMQ(kinds)
 		} else if !strings.EqualFold(*brokerFlag, "kafka") {
 			t.Fatalf("the broker is %q: give kafka or rabbitmq", *brokerFlag)
+		}
+		if o.severalTables = strings.EqualFold(*tablesFlag, "several"); o.severalTables {
+			kinds = withTenants(kinds)
+		} else if !strings.EqualFold(*tablesFlag, "one") {
+			t.Fatalf("the tables are %q: give one or several", *tablesFlag)
 		}
 		only := regexp.MustCompile(*onlyFlag)
 		if kinds = slices.DeleteFunc(kinds, func(f fault) bool { return !only.MatchString(f.name) }); len(kinds) == 0 {
@@ -61,6 +67,12 @@ func TestExactlyOnceRepeatsNothingThroughFaults(t *testing.T) {
 func TestRabbitMQKeepsThePromisesThroughFaults(t *testing.T) {
 	o := shortRun([]fault{killNode, raiseAlarm, fillQueue, deleteBinding, killUnrecorded, killUnanswered})
 	o.rabbitMQ, o.brokers = true, 1
+	requirePromisesKept(t, o)
+}
+
+func TestSeveralTablesKeepThePromisesThroughFaults(t *testing.T) {
+	o := shortRun([]fault{replaceTenant, killUnrecorded, replaceTenant, dropSlot, switchRetention, killUnanswered})
+	o.severalTables, o.brokers, o.delivery = true, 1, exactlyOnce
 	requirePromisesKept(t, o)
 }
 

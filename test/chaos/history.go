@@ -50,7 +50,7 @@ func (w *world) history() (checker.History, error) {
 	h.Ledger, ledgerErr = pgx.CollectRows(rows, pgx.RowToStructByPos[checker.Entry])
 
 	rows, _ = w.database.pool.Query(w.ctx,
-		"SELECT "+w.table.current().name("id")+"::text FROM outbox EXCEPT SELECT unnest(ids) FROM cdcrelay.ledger ORDER BY 1")
+		"SELECT "+w.table.current().name("id")+"::text FROM outbox"+w.tenants.rowsSQL()+" EXCEPT SELECT unnest(ids) FROM cdcrelay.ledger ORDER BY 1")
 	h.Unlisted, unlistedErr = pgx.CollectRows(rows, pgx.RowTo[string])
 
 	ends, endsErr := w.allEnds(w.ctx)

@@ -101,7 +101,8 @@ func (l layout) insertSQL(into, partition string, events []outboxEvent) string {
 		columns = append(columns, l.name(first))
 	}
 	for _, e := range events {
-		values := []string{e.id, e.aggregateType, e.key, e.kind, e.payload(), e.headers()}
+		_, id := e.place()
+		values := []string{id, e.aggregateType, e.key, e.kind, e.payload(), e.headers()}
 		for _, first := range l.added {
 			values = append(values, e.valueOf(first))
 		}

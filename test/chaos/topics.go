@@ -160,6 +160,7 @@ func copyOf(record *kgo.Record) (found checker.Copy, replay string) {
 		Offset:    record.Offset, SentAt: record.Timestamp,
 	}
 	var fromRow []string
+	var label string
 	whole := fmt.Appendf(nil, "%q %q", record.Key, record.Value)
 	for _, header := range record.Headers {
 		if header.Key == "replay" {
@@ -170,13 +171,15 @@ func copyOf(record *kgo.Record) (found checker.Copy, replay string) {
 		switch {
 		case header.Key == "id":
 			found.ID = string(header.Value)
+		case header.Key == "table" && strings.HasPrefix(string(header.Value), tenantPrefix):
+			label = string(header.Value) + ":"
 		case header.Key == "ce_type":
 			found.Type = string(header.Value)
 		case header.Key == originHeader || strings.HasPrefix(header.Key, addedPrefix):
 			fromRow = append(fromRow, header.Key+"="+string(header.Value))
 		}
 	}
-	found.Headers, found.Digest = joinHeaders(fromRow), hashOf(whole)
+	found.ID, found.Headers, found.Digest = label+found.ID, joinHeaders(fromRow), hashOf(whole)
 	return found, replay
 }
 

@@ -36,6 +36,8 @@ type options struct {
 	brokers    int
 	// rabbitMQ takes Kafka's place.
 	rabbitMQ bool
+	// severalTables gives the relay tenants.
+	severalTables bool
 }
 
 // world is everything that takes part in a run.
@@ -60,6 +62,8 @@ type world struct {
 	operator *operator
 	settings *settings
 	table    *table
+	// tenants is nil for a relay of one table.
+	tenants *tenants
 	// sizeLimit only rises. A payload of this size is too large until the next step.
 	sizeLimit atomic.Int64
 	// chores are the work that faults leave running when they return.
@@ -167,6 +171,9 @@ func (w *world) startServers(t *testing.T) {
 func (w *world) startRelays(t *testing.T) {
 	must(t, w.database.primary.Exec("postgres", outboxSQL+writersSQL))
 	must(t, w.operator.command(w.ctx, "init").err)
+	if w.severalTables {
+		must(t, w.startTenants())
+	}
 	must(t, w.database.primary.Exec("postgres", entriesSQL+fullDiskSQL))
 	for i, name := range []string{"relay-a", "relay-b"} {
 		brokerLink, err := w.broker.newLink(w.ctx)

@@ -33,7 +33,7 @@ const (
 // other than the relay, adds their ids to removed.
 const writersSQL = `
 	CREATE TABLE commits (number bigint PRIMARY KEY, turn bigserial);
-	CREATE TABLE removed (id uuid NOT NULL, at timestamptz NOT NULL);`
+	CREATE TABLE removed (id text NOT NULL, at timestamptz NOT NULL);`
 
 // lockKeySQL begins the statements of every writer, and of nobody else.
 const lockKeySQL = "SELECT pg_advisory_xact_lock"
@@ -149,6 +149,9 @@ func (ws *writers) draw(random *rand.Rand) transaction {
 	slices.Sort(tx.keys)
 	drawEvent := func() outboxEvent {
 		e := ws.newEvent(aggregateTypes[random.IntN(len(aggregateTypes))], tx.keys[random.IntN(len(tx.keys))])
+		if !tx.deletes {
+			ws.world.tenants.maybeMove(&e, random)
+		}
 		switch draw := random.IntN(2400); {
 		case ws.careful.Load() > 0:
 		case draw == 0:
@@ -232,9 +235,9 @@ func (c sentCommit) script(l layout) string {
 		fmt.Fprintf(&sql, "%s(%d);", lockKeySQL, key)
 	}
 	partition := cmp.Or(c.partition, strconv.Itoa(l.partition))
-	sql.WriteString(c.witnessSQL() + l.insertSQL("outbox", partition, c.events))
+	sql.WriteString(c.witnessSQL() + l.insertEachSQL(partition, c.events))
 	if len(c.undone) > 0 {
-		sql.WriteString("SAVEPOINT undone;" + l.insertSQL("outbox", partition, c.undone) + "ROLLBACK TO undone;")
+		sql.WriteString("SAVEPOINT undone;" + l.insertEachSQL(partition, c.undone) + "ROLLBACK TO undone;")
 	}
 	if c.deletes {
 		sql.WriteString(l.deleteSQL(c.events))

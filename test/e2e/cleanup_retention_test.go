@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"cdcrelay/event"
-	"cdcrelay/internal/sqltext"
 	"cdcrelay/internal/store"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
@@ -199,7 +198,9 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	Must(t, err)
 	defer conn.Release()
 	ledger := store.New(conn.Conn(), r.Slot)
-	pruner, err := ledger.Pruner(t.Context(), store.OutboxTable{Table: sqltext.TableName{Schema: "public", Name: "outbox"}, IDColumn: "id", IDType: "uuid", IDEquals: "="})
+	head, err := ledger.Head(t.Context())
+	Must(t, err)
+	pruner, err := ledger.Pruner(t.Context(), head, store.OutboxTables{{Table: head.Table, OID: head.TableOID, IDColumn: "id"}})
 	Must(t, err)
 	pruner.Match = func(event.Event, ...store.Line) (event.Match, error) { return event.Same, nil }
 	var entry *store.EntryInfo

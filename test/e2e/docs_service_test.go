@@ -109,6 +109,10 @@ func TestDocumentedTablesAreRelayed(t *testing.T) {
 			Must(t, os.WriteFile(r.Env["CDCRELAY_CONFIG"], []byte(fencedBlock(section, "yaml")), 0o600))
 			book := r.Runbook("tables.md", heading)
 			book.Step(heading)
+			if strings.Contains(section, "\nwhere:") && r.Postgres.Major < 15 {
+				r.MustExit(1, []string{"--where", "Postgres 15"}, "init")
+				return
+			}
 			r.MustRun("init")
 			r.StartRelay()
 			book.Step(heading)
@@ -120,6 +124,9 @@ func TestDocumentedTablesAreRelayed(t *testing.T) {
 			}
 			record := firstRecordOfRelay(r, want["topic"])
 			readCloudEvent(t, record)
+			if verdict := r.Verify(0); verdict.Published > 1 {
+				t.Errorf("one event gave %d records", verdict.Published)
+			}
 			got := map[string]string{"topic": record.Topic, "key": "(none)", "value": string(record.Value)}
 			if record.Key != nil {
 				got["key"] = string(record.Key)
@@ -182,7 +189,7 @@ func firstRecordOfRelay(r *Rig, topic string) *kgo.Record {
 	defer cancel()
 	for ctx.Err() == nil {
 		for _, record := range client.PollFetches(ctx).Records() {
-			if Header(record, "ce_source") == source {
+			if strings.HasPrefix(Header(record, "ce_source"), source) {
 				return record
 			}
 		}

@@ -29,7 +29,7 @@ func TestEraseSaysWhichRightsItLacksAndSearchesDetachedPartitions(t *testing.T) 
 	r.Insert("invoice", "bob", `{}`)
 	r.WaitPublished(3)
 	r.Exec(`ALTER TABLE outbox DETACH PARTITION invoices`)
-	Eventually(t, "the detach is reconciled", func() bool { return Value[bool](r, `SELECT detached_tables <> '{}' FROM cdcrelay.head`) })
+	Eventually(t, "the detach is reconciled", func() bool { return Value[bool](r, `SELECT detached_tables <> '{}' FROM cdcrelay.tables`) })
 
 	for _, grant := range []string{"GRANT SELECT, DELETE ON public.invoices", "GRANT DELETE ON public.outbox"} {
 		r.MustExit(1, []string{"nothing was erased", grant}, "erase", "--key", alice, "--yes")

@@ -185,7 +185,7 @@ func TestHarmlessCatalogChangesStopNothing(t *testing.T) {
 			}
 			if running {
 				Eventually(t, "the relay has looked at the last change", func() bool {
-					return Value[bool](r, `SELECT table_marks @> ARRAY[`+replication.RelationMarksSQL+`] FROM cdcrelay.head, pg_class c WHERE relname = 'orders'`)
+					return Value[bool](r, `SELECT table_marks @> ARRAY[`+replication.RelationMarksSQL+`] FROM cdcrelay.tables, pg_class c WHERE relname = 'orders'`)
 				})
 				relay.Stop()
 			}

@@ -48,7 +48,7 @@ func TestEveryCommandWorksWithOnlyTheGrantsOfInit(t *testing.T) {
 	r.MustExit(0, []string{"It makes the slot"}, "init", "--no-slot", "--grant-to", roles.relay)
 	const rights = "archive:DEL,INS,SEL,UPD dead_letters:DEL,INS,SEL,UPD doubts:DEL,INS,SEL,UPD format:SEL head:SEL,UPD history:SEL " +
 		"ledger:DEL,INS,SEL,UPD losses:DEL,INS,SEL,UPD outbox:SEL outbox_seq_seq:SEL retired:DEL,INS,SEL,UPD routings:DEL,INS,SEL,UPD " +
-		"spool:DEL,INS,SEL,UPD topic_ends:DEL,INS,SEL,UPD"
+		"spool:DEL,INS,SEL,UPD tables:DEL,INS,SEL,UPD topic_ends:DEL,INS,SEL,UPD"
 	if got := roles.relaysTableRights(r); got != rights {
 		t.Fatalf("the relay's role has %s", got)
 	}
@@ -181,7 +181,7 @@ func TestTraceRunsNoCodeOfTheRelaysRole(t *testing.T) {
 		CREATE DOMAIN own.id AS text CHECK (own.tell(VALUE));
 		CREATE TABLE own.outbox (id own.id);
 		GRANT USAGE ON SCHEMA own TO PUBLIC; GRANT SELECT ON own.outbox TO PUBLIC;
-		UPDATE cdcrelay.head SET table_schema = 'own'`)
+		UPDATE cdcrelay.tables SET table_schema = 'own'`)
 	if status := Value[string](r, `SELECT status FROM cdcrelay.trace('1')`); status != "unknown" {
 		t.Fatalf("the status is %s", status)
 	}

@@ -291,7 +291,7 @@ func TestRelayWithoutAColumnHistoryFollowsRenames(t *testing.T) {
 		s.Exec(`CREATE TABLE outbox (id uuid DEFAULT gen_random_uuid(), aggregatetype text, aggregateid text, type text, gone text, payload text, headers text);
 			ALTER TABLE outbox DROP gone`)
 		s.MustRun("init")
-		s.Exec(`UPDATE cdcrelay.head SET column_history = NULL`)
+		s.Exec(`UPDATE cdcrelay.tables SET column_history = '{}'`)
 		s.order("payload, headers", `'1', '{"h": "v"}'`)
 		s.Exec(`ALTER TABLE outbox RENAME payload TO body; ALTER TABLE outbox RENAME headers TO meta`)
 		s.order("body, meta", `'2', '{"h": "w"}'`)

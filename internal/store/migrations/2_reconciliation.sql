@@ -16,13 +16,12 @@ ALTER TABLE cdcrelay.ledger
 CREATE TABLE cdcrelay.doubts (
   slot     text NOT NULL,
   event_id text COLLATE "C" NOT NULL,
-  reason   text NOT NULL CHECK (reason IN ('changed', 'reattached', 'id_retyped')),
+  reason   text NOT NULL CHECK (reason IN ('changed', 'reattached', 'id_retyped', 'copied')),
   found_at timestamptz NOT NULL DEFAULT clock_timestamp(),
   PRIMARY KEY (slot, event_id)
 );
 
 ALTER TABLE cdcrelay.head
-  ADD detached_tables oid[] NOT NULL DEFAULT '{}',  -- former partitions, whose lines may have left the ledger
   ADD storage_seq     bigint NOT NULL DEFAULT 0,    -- the last entry before a rewrite, or before a partition left
 
   -- "recover" asks the active instance to compare the whole outbox with the ledger.
@@ -63,32 +62,3 @@ WITH oldest AS (
 )
 UPDATE cdcrelay.head h SET pruned_lsn = o.min_lsn - 1, pruned_commit = o.min_commit - interval '1 microsecond'
 FROM oldest o WHERE h.slot = o.slot;
-
--- The number of rows in a detached partition that a relay has not listed. It runs with its owner's rights,
--- because the relay's role can read a partition only through the outbox.
-CREATE FUNCTION cdcrelay.count_unlisted(relay_slot text, detached oid, id_column text) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET enable_nestloop = off
-AS $count$
-DECLARE
-  unlisted bigint;
-BEGIN
-  -- Reading a table can run its owner's code, so a role that writes the head must not get one of its own read.
-  IF NOT EXISTS (
-    SELECT FROM cdcrelay.head h, unnest(h.table_marks) mark, pg_class c
-    WHERE h.slot = relay_slot AND starts_with(mark, detached || '+') AND c.oid = detached AND relkind IN ('r', 'p')
-      AND (pg_has_role(relowner, current_user, 'MEMBER') OR NOT has_table_privilege(relowner, 'cdcrelay.head', 'UPDATE'))
-  ) THEN
-    RAISE insufficient_privilege USING MESSAGE = 'that table was not a partition of the outbox, or has another owner';
-  END IF;
-  EXECUTE format('SELECT count(*) FROM %s o WHERE NOT EXISTS (
-    SELECT FROM (
-      SELECT unnest(ids) FROM cdcrelay.ledger WHERE slot = $1
-      UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = $1
-      UNION ALL SELECT event_id COLLATE "default" FROM cdcrelay.doubts WHERE slot = $1
-    ) listed (id) WHERE listed.id = concat(o.%I) COLLATE "C")', detached::regclass, id_column)
-  INTO unlisted USING relay_slot;
-  RETURN unlisted;
-END
-$count$;
-REVOKE ALL ON FUNCTION cdcrelay.count_unlisted FROM PUBLIC;

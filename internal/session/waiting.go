@@ -1,0 +1,46 @@
+package session
+
+import (
+	"context"
+
+	"cdcrelay/internal/preflight"
+	"cdcrelay/internal/problem"
+	"cdcrelay/internal/store"
+	"cdcrelay/replication"
+)
+
+// attendToWaiting adds the waiting tables to the publication, where the relay's role may. It reports why any others wait, in
+// the log and in their records, from which the metrics and trace read it.
+func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store, now *preflight.Outbox) error {
+	problems, head := now.WaitingProblems(), now.Head
+	for _, table := range now.Waiting {
+		if head.PublicationAdopted || table.Publication == nil || table.Publication.Defect != replication.NotIncluded || table.CheckStreamable() != nil {
+			continue
+		}
+		added, err := replication.TryAddTable(ctx, ledger.Conn(), head.Publication, head.Where, table.Table)
+		if err != nil {
+			return err
+		}
+		if added {
+			w.log.Info("added a table to the publication", "table", table.Name.String())
+			delete(problems, table.Record)
+			w.checkSoon()
+		}
+	}
+	for _, record := range head.Tables {
+		var found problem.Error
+		if problems[record] != nil {
+			found = *problems[record]
+		}
+		if found.Cause == record.Waiting && found.Fix == record.WaitingFix {
+			continue
+		}
+		if err := ledger.SetWaiting(ctx, record, found.Cause, found.Fix); err != nil {
+			return err
+		}
+		if found.Cause != "" {
+			w.log.Warn("a table is not relayed; the others are", "cause", found.Cause, "fix", found.Fix)
+		}
+	}
+	return nil
+}
