@@ -39,7 +39,7 @@ func (t *translation) tableOption() string {
 		return current
 	}
 	if t.release != release1 {
-		t.remind("Check that no other table holds events: Debezium 2 and later ignore %s, and the relay reads only the table that it names.", old)
+		t.remind("Check that no other table holds events: Debezium 2 and later ignore %s, and the relay reads only the tables that it names.", old)
 	}
 	return old
 }

@@ -65,8 +65,12 @@ func (t *translation) translateRouter(chain chain, outboxes []sqltext.TableName,
 		t.requireKnownTableTopic()
 		for _, table := range outboxes {
 			t.checkSchemaName(t.tableTopic(table))
-			t.set("envelope-name", t.tableTopic(table)+"."+routeBy+".Value")
 		}
+		named := sqltext.TableName{Schema: "{@schema}", Name: "{@table}"}
+		if len(outboxes) == 1 && !isPattern(outboxes[0]) {
+			named = outboxes[0]
+		}
+		t.set("envelope-name", t.tableTopic(named)+"."+routeBy+".Value")
 		fields.refuseRest("schema.version", "the relay writes no version in an envelope's schema")
 	}
 	if expands && valueFormat != route.Registry {

@@ -36,20 +36,46 @@ func (t *translation) translateTables(router scope) (outboxes, others []sqltext.
 	if outboxes == nil && captured != nil {
 		router.refuse("predicate", "the relay routes every row, so it must be a TopicNameMatches that selects the table")
 	}
-	var names []string
-	for _, table := range outboxes {
-		if name := spellTable(table); !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	t.set("table", names...)
-	if len(names) > 1 || slices.ContainsFunc(outboxes, isPattern) {
-		t.connector.refuse(t.tableOption(), "a relay reads one table, so it must name exactly one, as schema.table")
-	}
-	if written := strings.Join(names, ""); written != strings.ToLower(written) {
-		t.remind("Check the capitals in table: Debezium matches a name in any case, and the relay does not.")
+	if outboxes != nil {
+		t.setTables(outboxes)
 	}
 	return outboxes, others
+}
+
+// setTables sets the table, or the list, and tells the user what differs from Debezium's.
+func (t *translation) setTables(outboxes []sqltext.TableName) {
+	var items []string
+	for _, table := range outboxes {
+		items = append(items, quotePattern(table.Schema)+"."+quotePattern(table.Name))
+	}
+	tables, err := sqltext.ParseTableSet(strings.Join(items, ","))
+	if err != nil {
+		t.connector.refuse(t.tableOption(), err.Error())
+		return
+	}
+	t.set("table", tables.String())
+	if tables.HasWildcard() {
+		t.remind("Check that table matches your outboxes and nothing else, or name them there. The relay reads every table that it matches, " +
+			"while Debezium reads only those in its publication.")
+	}
+	if written := tables.String(); written != strings.ToLower(written) || tables.HasWildcard() {
+		t.remind("Check the capitals in table: Debezium matches a name in any case, and the relay does not.")
+	}
+	if _, single := tables.Single(); !single {
+		t.remind("Check that consumers accept one more header: a relay of several tables names each record's table in the header table, " +
+			"unless you place one of that name. With cloudevents on, each table also has its own ce_source.")
+	}
+}
+
+// quotePattern quotes the text around each *.
+func quotePattern(pattern string) string {
+	pieces := strings.Split(pattern, "*")
+	for i, piece := range pieces {
+		if piece != "" {
+			pieces[i] = sqltext.Identifier(piece)
+		}
+	}
+	return strings.Join(pieces, "*")
 }
 
 // capturedTables returns the tables that Debezium reads, apart from those that only serve Debezium itself.
@@ -138,5 +164,3 @@ func intersect(table sqltext.TableName, others []sqltext.TableName) (shared []sq
 	}
 	return shared, true
 }
-
-func spellTable(table sqltext.TableName) string { return table.String() }

@@ -38,3 +38,28 @@ func TestSlotThatGoesWithItsConnectorIsNotAdopted(t *testing.T) {
 		t.Errorf("gave %v\n%s", err, file)
 	}
 }
+
+func TestSeveralTablesBecomeAList(t *testing.T) {
+	const list, selected = "table.include.list=", "\n>predicate=is\n"
+	for lines, want := range map[string]string{
+		list + "b.outbox, a.outbox,a.outbox":                                  "a.outbox,b.outbox\nslot: debezium",
+		list + `(b|a)\\.Outbox`:                                               `a."Outbox",b."Outbox"`,
+		list + `tenant_.*\\.outbox`:                                           "tenant_*.outbox\nslot: debezium",
+		list + "tenant_.*.outbox":                                             "tenant_*.*outbox\n",
+		list + `my-app\\.Out.*`:                                               `'"my-app"."Out"*'`,
+		list + "public.outbox.*":                                              "public.outbox*\n",
+		list + "\nschema.include.list=a,b":                                    "a.*,b.*\n",
+		list + "a.outbox,b.outbox" + selected + topicPredicate(".*"):          "a.outbox,b.outbox\nslot: debezium",
+		list + "a.outbox,b.outbox,b.users" + selected + topicPredicate(".*x"): "a.outbox,b.outbox\nslot: cdcrelay_debezium",
+		list + selected + topicPredicate(`shop[.]t_.*[.]outbox`):              "t_*.outbox\nslot: cdcrelay_debezium",
+		list + selected + topicPredicate(`.*[.]outbox.*`):                     "'*.outbox*,outbox*.*'\n",
+	} {
+		wantImport(t, lines, "", "\ntable: "+want)
+		wantImport(t, lines, "", "in the header table, unless you place one of that name. With cloudevents on, each table also has its own ce_source.")
+	}
+	wantImport(t, list+"a.outbox,b.outbox\n"+envelopeWithSchema, "", "envelope-name: shop.{@schema}.{@table}.{aggregatetype}.Value\n")
+	wantImport(t, list+"t_.*[.]outbox", "", "Check that table matches your outboxes and nothing else")
+	if file, err := importWith(t, list+"a.outbox,a.outbox", ""); err != nil || strings.Contains(file, "one more header") {
+		t.Errorf("one table gave %v\n%s", err, file)
+	}
+}

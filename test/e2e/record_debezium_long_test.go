@@ -114,6 +114,9 @@ func debeziumCases() []debeziumCase {
 			"transforms.late.type=org.apache.kafka.connect.transforms.Filter\ntransforms.late.predicate=beat\n" +
 			"predicates.gone.type=org.apache.kafka.connect.transforms.predicates.RecordIsTombstone\n" +
 			"predicates.beat.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches\npredicates.beat.pattern=__debezium-heartbeat.*"},
+		{"two tables", "table.include.list=public.outbox,tenant.outbox\n" + place("header") + withSchemas("key") + withSchemas("value")},
+		{"two tables by a pattern and a predicate", "table.include.list=.*\n>predicate=is\npredicates=is\npredicates.is.pattern=.*\\.outbox\n" +
+			"predicates.is.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches\n" + place("envelope") + schemaless("value")},
 		{"topic creation", "topic.creation.default.partitions=7\ntopic.creation.default.replication.factor=1"},
 		{"modes for strings in headers", place("header") + stringModes},
 		{"modes for strings in an envelope", place("envelope") + withSchemas("value") + stringModes},
@@ -140,7 +143,12 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 			t.Parallel()
 			r := New(t, Options{})
 			r.Exec(everyTypeTable)
-			r.Exec("CREATE PUBLICATION dbz_publication FOR TABLE outbox")
+			tables := []string{"outbox"}
+			if strings.HasPrefix(c.name, "two tables") {
+				r.Exec("CREATE SCHEMA tenant; CREATE TABLE tenant.outbox (LIKE outbox INCLUDING ALL)")
+				tables = append(tables, "tenant.outbox")
+			}
+			r.Exec("CREATE PUBLICATION dbz_publication FOR TABLE " + strings.Join(tables, ", "))
 			connector := stack.OutboxConnector(r.Postgres, r.Name, "debezium_"+r.Name)
 			options := ">route.topic.replacement=" + r.Topic("${routedByValue}") + "\npoll.interval.ms=100\n" + c.options
 			for line := range strings.Lines(options) {
@@ -158,17 +166,20 @@ func TestImportedSettingsGiveDebeziumsRecords(t *testing.T) {
 			})
 
 			aggregateType := r.Topic("Order")
-			r.Exec(fmt.Sprintf(everyTypeRows, aggregateType))
-			for i, payload := range nestedPayloads {
-				r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, payload, written) VALUES ($1, $2, $3::text::jsonb, $3::text::json)`,
-					aggregateType, fmt.Sprint("key-", i), payload)
+			var rows int
+			for _, table := range tables {
+				r.Exec(strings.ReplaceAll(fmt.Sprintf(everyTypeRows, aggregateType), "INTO outbox", "INTO "+table))
+				for i, payload := range nestedPayloads {
+					r.Exec(`INSERT INTO `+table+` (aggregatetype, aggregateid, payload, written) VALUES ($1, $2, $3::text::jsonb, $3::text::json)`,
+						aggregateType, fmt.Sprint("key-", i), payload)
+				}
+				rows += Value[int](r, "SELECT count(*) FROM "+table)
 			}
-			rows := Value[int](r, "SELECT count(*) FROM outbox")
 			Eventually(t, "both have published every row", func() bool {
 				Must(t, worker.CheckConnector(r.Name))
 				return len(r.Records()) >= 2*rows
 			})
-			compareWithDebezium(t, r.Records(), rows, connector)
+			compareWithDebezium(t, r.Records(), rows, connector, len(tables) > 1)
 		})
 	}
 }
@@ -213,8 +224,8 @@ func importBesideDebezium(r *Rig, connector stack.Settings) {
 	}
 }
 
-// compareWithDebezium pairs the records by their id header. Only the relay's have an lsn.
-func compareWithDebezium(t *testing.T, records []*kgo.Record, rows int, connector stack.Settings) {
+// compareWithDebezium pairs the records by their id header. Only the relay's have an lsn, and with several tables a table.
+func compareWithDebezium(t *testing.T, records []*kgo.Record, rows int, connector stack.Settings, severalTables bool) {
 	_, ownTimestamps := connector["transforms.outbox.table.field.event.timestamp"]
 	ours, theirs := map[string][]string{}, map[string][]string{}
 	for _, record := range records {
@@ -228,12 +239,16 @@ func compareWithDebezium(t *testing.T, records []*kgo.Record, rows int, connecto
 			parts = append(parts, fmt.Sprint("timestamp ", record.Timestamp.UnixMilli()))
 		}
 		for _, header := range record.Headers {
-			if header.Key != "lsn" && !strings.HasPrefix(header.Key, "__debezium.context.") {
+			onlyOurs := header.Key == "lsn" || header.Key == "table" && severalTables
+			if !onlyOurs && !strings.HasPrefix(header.Key, "__debezium.context.") {
 				parts = append(parts, show("header "+header.Key, header.Value))
 			}
 		}
 		if Header(record, "lsn") != "" {
 			ours[Header(record, "id")] = parts
+			if severalTables && Header(record, "table") == "" {
+				t.Errorf("the relay's record %s does not name its table", Header(record, "id"))
+			}
 		} else {
 			theirs[Header(record, "id")] = parts
 		}
