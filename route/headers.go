@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxOwnHeaders = 10
+	maxOwnHeaders = 9
 	// maxOwnText is the longest lsn, ce_time and ce_sequence together.
 	maxOwnText = 17 + 27 + 32
 

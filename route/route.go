@@ -83,7 +83,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	// A single allocation holds the record, its own headers and their text.
 	block := &struct {
 		record  event.Record
-		headers [maxOwnHeaders]event.Header
+		headers [maxOwnHeaders + 1]event.Header // The one more names the table.
 		text    [maxOwnText]byte
 	}{}
 	record := &block.record

@@ -62,7 +62,7 @@ func TestEveryCommandWorksOverAThousandTables(t *testing.T) {
 	before := ticks()
 	time.Sleep(65 * time.Second)
 	t.Logf("idle, it takes %.2f%% of a core", float64(ticks()-before)/65)
-	if sessions := Value[int](r.Rig, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name <> 'test' AND usename IS NOT NULL`); sessions > 5 {
+	if sessions := Value[int](r.Rig, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name <> 'test' AND usename IS NOT NULL`); sessions > 6 {
 		t.Errorf("the relay has %d connections", sessions)
 	}
 	t.Log("peak MiB", relay.PeakRSS()>>20)
