@@ -72,7 +72,6 @@ func (r *RabbitMQ) start(options RabbitMQOptions) (err error) {
 	for i := range max(1, options.Nodes) {
 		n := &RabbitMQNode{cluster: r, name: fmt.Sprintf("rabbit%d@localhost", i+1), dir: filepath.Join(r.dir, strconv.Itoa(i+1))}
 		n.logPath, r.Nodes = n.dir+".log", append(r.Nodes, n)
-		r.config["cluster_formation.classic_config.nodes."+strconv.Itoa(i+1)] = n.name
 		for _, port := range []*int{&n.port, &n.tlsPort, &n.distPort} {
 			if *port, err = FreePort(); err != nil {
 				return err
@@ -172,6 +171,10 @@ func (n *RabbitMQNode) Start() error {
 	config := Settings{"listeners.tcp.1": loopback(n.port), "log.console": "true", "log.file": "false"}
 	if n.cluster.plugins != "" {
 		config["listeners.ssl.1"] = n.TLSAddr()
+	}
+	// A node that is told of peers which are still to start waits minutes for them, so each knows only the first.
+	if first := n.cluster.Nodes[0]; n != first {
+		config["cluster_formation.classic_config.nodes.1"], config["cluster_formation.classic_config.nodes.2"] = first.name, n.name
 	}
 	maps.Copy(config, n.cluster.config)
 	if err := writeProperties(n.dir+".conf", config); err != nil {
