@@ -76,11 +76,15 @@ func NeedsRestart(err error) bool {
 	return errors.Is(err, errTablesChanged) || errors.Is(err, reconcile.ErrNewStream) || errors.Is(err, decode.ErrUndescribed)
 }
 
-// Open reads the head and the catalog, and checks the settings against them.
+// Open reads the head and the catalog, and checks the settings against them. With the lock, it first takes in any new tables.
 func (s *Session) Open(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, StatementLimit)
 	defer cancel()
-	s.Outbox, err = preflight.OpenSynced(ctx, s.Ledger, s.Config)
+	open := preflight.Open
+	if s.Ledger.HoldsLock() {
+		open = preflight.OpenSynced
+	}
+	s.Outbox, err = open(ctx, s.Ledger, s.Config)
 	return err
 }
 

@@ -88,6 +88,9 @@ func (s *Store) ForceLock(ctx context.Context) error {
 		WithFix("wait for it to finish, or stop it")
 }
 
+// HoldsLock reports whether this Store's connection has taken the relay's lock.
+func (s *Store) HoldsLock() bool { return s.locked }
+
 // LockHolder returns the Postgres process that holds the relay's lock, or 0 if none does.
 func (s *Store) LockHolder(ctx context.Context) (pid int32, err error) {
 	err = s.conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_locks WHERE "+heldLockSQL, lockClass, s.lockID()).Scan(&pid)
