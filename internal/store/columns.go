@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"cdcrelay/event"
 )
@@ -34,32 +34,38 @@ const noPartition = -1
 
 // entryColumns returns the values of the entry that lists these receipts, by column.
 func entryColumns(receipts []event.Receipt) pgx.StrictNamedArgs {
-	n := len(receipts)
+	n, idBytes := len(receipts), 0
+	for i := range receipts {
+		idBytes += len(receipts[i].ID)
+	}
 	var (
-		ids          = make([]string, n)
-		lsns         = make([]int64, n)
-		indexes      = make([]int64, n)
-		commitTimes  = make([]time.Time, n)
-		topicNumbers = make([]int32, n)
-		checksums    = make([]int32, n)
-		payloadSums  = make([]int32, n)
-		partitions   = make([]int32, n)
-		offsets      = make([]int64, n)
-		keyHashes    = make([]int64, n)
-		topics       topicList
+		ids                                              = newArray(pgtype.TextOID, n, idBytes)
+		commitTimes                                      = newTimeArray(n)
+		lsns, indexes, offsets, keyHashes                = newInt8Array(n), newInt8Array(n), newInt8Array(n), newInt8Array(n)
+		topicNumbers, checksums, payloadSums, partitions = newInt4Array(n), newInt4Array(n), newInt4Array(n), newInt4Array(n)
+		topics                                           topicList
+		span                                             extent
 	)
 	for i := range receipts {
 		r := &receipts[i]
-		ids[i], lsns[i], indexes[i], commitTimes[i] = r.ID, int64(r.Position.LSN), int64(r.Position.Index), r.CommitTime
-		checksums[i], payloadSums[i], keyHashes[i] = int32(r.Checksum), int32(r.PayloadChecksum), int64(r.KeyHash)
-		topicNumbers[i] = topics.number(r.Topic, r.Location)
-		partitions[i], offsets[i] = storedLocation(r.Location)
+		partition, offset := storedLocation(r.Location)
+		ids.addText(r.ID)
+		lsns.addInt8(int64(r.Position.LSN))
+		indexes.addInt8(int64(r.Position.Index))
+		commitTimes.addTime(r.CommitTime)
+		topicNumbers.addInt4(topics.number(r.Topic, r.Location))
+		checksums.addInt4(int32(r.Checksum))
+		payloadSums.addInt4(int32(r.PayloadChecksum))
+		partitions.addInt4(partition)
+		offsets.addInt8(offset)
+		keyHashes.addInt8(int64(r.KeyHash))
+		span.add(extent{1, r.Position.LSN, r.Position.LSN, r.CommitTime, r.CommitTime})
 	}
 	routings, payloadTypes := basesOf(receipts)
 	return pgx.StrictNamedArgs{
 		"routing_checksums": routings, "payload_types": payloadTypes,
-		"epoch": receipts[0].Position.Epoch, "min_lsn": event.LSN(slices.Min(lsns)), "max_lsn": event.LSN(slices.Max(lsns)),
-		"min_commit": slices.MinFunc(commitTimes, time.Time.Compare), "max_commit": slices.MaxFunc(commitTimes, time.Time.Compare),
+		"epoch": receipts[0].Position.Epoch, "min_lsn": span.minLSN, "max_lsn": span.maxLSN,
+		"min_commit": span.minCommit, "max_commit": span.maxCommit,
 		"routing_checksum": int32(receipts[0].Basis.Routing), "payload_type": receipts[0].Basis.PayloadType,
 		"out_of_order": slices.ContainsFunc(receipts, func(r event.Receipt) bool { return r.Location.Recovered }),
 		"topics":       topics.names, "topic_ids": topics.ids, "topic_clusters": topics.clusters,

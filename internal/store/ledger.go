@@ -100,8 +100,7 @@ func (s *Store) appendEntry(ctx context.Context, outcome event.Outcome, receipts
 	if s.listsLate {
 		values["recorded_by"] = unknownRecorder
 	}
-	_, err := s.conn.Exec(ctx, appendEntrySQL, values)
-	return err
+	return s.execWithArrays(ctx, appendEntrySQL, values)
 }
 
 // appendEntrySQL also ends any doubt about the rows whose ids get a new line.
