@@ -257,7 +257,8 @@ func (s *State) TakeChanges() event.Changes {
 	taken := s.changes
 	taken.Progress = s.window.progress()
 	s.takeSpooled(&taken)
-	s.changes = event.Changes{Published: make([]event.Receipt, 0, len(taken.Published))}
+	// The next write is much like this one. With some room to spare, its receipts are rarely copied to a larger slice.
+	s.changes = event.Changes{Published: make([]event.Receipt, 0, len(taken.Published)*5/4)}
 	s.committingCost, s.parkedCost = s.parkedCost, 0
 	s.rows.committing, s.rows.waiting = s.rows.waiting, 0
 	return taken

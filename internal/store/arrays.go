@@ -3,7 +3,9 @@ package store
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -46,6 +48,17 @@ func (a *encodedArray) addText(value string) {
 	*a = append(binary.BigEndian.AppendUint32(*a, uint32(len(value))), value...)
 }
 
+// reservation is a message of no bytes, which makes room for that many in pgx's write buffer. The buffer would otherwise grow
+// with each argument, and leave three times the statement's size as garbage.
+type reservation int
+
+// bindFraming is more than the protocol adds to a statement's arguments.
+const bindFraming = 1024
+
+func (r reservation) Encode(buffer []byte) ([]byte, error) { return slices.Grow(buffer, int(r)), nil }
+func (reservation) Decode([]byte) error                    { return errors.ErrUnsupported }
+func (reservation) Frontend()                              {}
+
 // execWithArrays is Exec for a statement of which some arguments are encodedArrays. pgx encodes the others.
 func (s *Store) execWithArrays(ctx context.Context, sql string, named pgx.StrictNamedArgs) error {
 	sql, args, err := named.RewriteQuery(ctx, s.conn, sql, nil)
@@ -57,13 +70,16 @@ func (s *Store) execWithArrays(ctx context.Context, sql string, named pgx.Strict
 		return err
 	}
 	values, formats := make([][]byte, len(args)), make([]int16, len(args))
+	size := 0
 	for i, arg := range args {
 		if array, ok := arg.(encodedArray); ok {
 			values[i], formats[i] = array, pgtype.BinaryFormatCode
 		} else if values[i], err = s.conn.TypeMap().Encode(statement.ParamOIDs[i], pgtype.TextFormatCode, arg, []byte{}); err != nil {
 			return fmt.Errorf("encoding argument %d: %w", i+1, err)
 		}
+		size += len(values[i])
 	}
+	s.conn.PgConn().Frontend().Send(reservation(size + bindFraming))
 	_, err = s.conn.PgConn().ExecPrepared(ctx, statement.Name, values, formats, nil).Close()
 	return err
 }

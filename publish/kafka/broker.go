@@ -190,7 +190,7 @@ func (s *settings) newBatch(records []*sarama.Record, at time.Time, from produce
 		Version:              2,
 		PartitionLeaderEpoch: -1,
 		Codec:                s.codec,
-		CompressionLevel:     sarama.CompressionLevelDefault,
+		CompressionLevel:     compressionLevel(s.codec),
 		IsTransactional:      s.Transactions != nil,
 		FirstTimestamp:       at,
 		MaxTimestamp:         at,
@@ -200,6 +200,15 @@ func (s *settings) newBatch(records []*sarama.Record, at time.Time, from produce
 		FirstSequence:        sequence,
 		Records:              records,
 	}
+}
+
+// compressionLevel is the codec's default, except for zstd. At its default level each encoder takes 16 MiB for its history,
+// which leaves the garbage collector no room at all. At level 1 it takes half of that.
+func compressionLevel(codec sarama.CompressionCodec) int {
+	if codec == sarama.CompressionZSTD {
+		return 1
+	}
+	return sarama.CompressionLevelDefault
 }
 
 func (b *builder) add(record *event.Record, offset int) {

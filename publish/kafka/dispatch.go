@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	maxRequestBytes = 2 << 20
+	// maxRequestBytes is small because sarama makes two copies of each request, and both count towards the relay's memory.
+	maxRequestBytes = 1 << 20
 	// batchFraming bounds what a batch adds to a request, beside its records and its topic's name.
 	batchFraming = 80
 )
