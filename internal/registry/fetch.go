@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,9 +21,7 @@ import (
 const (
 	// maxVersions is how many of a subject's newest versions an event is tried under.
 	maxVersions = 100
-	// maxImports bounds the schemas that one version refers to, directly or not.
-	maxImports = 1000
-	// latestVersion is how the library spells "latest".
+	// latestVersion is how the registry spells "latest".
 	latestVersion = -1
 )
 
@@ -43,8 +43,7 @@ func (c *client) fetch(ctx context.Context, name string, before *answer, withEar
 	}
 	f := fetching{client: c, before: before, read: *read}
 	found := &answer{asked: time.Now()}
-	newest, err := c.sr.SchemaByVersion(ctx, name, latestVersion)
-	newest.Subject = name
+	newest, err := c.readVersion(ctx, name, latestVersion)
 	var schema *schemafmt.Schema
 	if err == nil {
 		schema, err = f.compile(ctx, newest)
@@ -68,6 +67,23 @@ func (c *client) fetch(ctx context.Context, name string, before *answer, withEar
 	}
 	*read = nil
 	return found, nil
+}
+
+// readVersion is the library's SchemaByVersion, except that it keeps the encoding rules, such as the encryption of a whole
+// payload. The library has no field for them. A writer must apply them like domain rules, so they are added to those.
+func (c *client) readVersion(ctx context.Context, name string, number int) (sr.SubjectSchema, error) {
+	var found struct {
+		sr.SubjectSchema
+		RuleSet struct{ DomainRules, EncodingRules []sr.SchemaRule } `json:"ruleSet"`
+	}
+	version := strconv.Itoa(number)
+	if number == latestVersion {
+		version = "latest"
+	}
+	err := c.sr.Do(ctx, http.MethodGet, "/subjects/"+url.PathEscape(name)+"/versions/"+version, nil, &found)
+	found.Subject = name
+	found.SchemaRuleSet = &sr.SchemaRuleSet{DomainRules: slices.Concat(found.RuleSet.DomainRules, found.RuleSet.EncodingRules)}
+	return found.SubjectSchema, err
 }
 
 // fetching is one call of fetch.
@@ -114,8 +130,8 @@ func (f fetching) version(ctx context.Context, name string, number int) (sr.Subj
 	if schema, isRead := f.read[key]; isRead {
 		return schema, nil
 	}
-	schema, err := f.sr.SchemaByVersion(ctx, name, number)
-	if schema.Subject = name; err == nil {
+	schema, err := f.readVersion(ctx, name, number)
+	if err == nil {
 		f.read[key] = schema
 	}
 	return schema, err
@@ -132,11 +148,11 @@ func (f fetching) compile(ctx context.Context, version sr.SubjectSchema) (*schem
 			return known, nil
 		}
 	}
-	source := schemafmt.Source{SubjectSchema: version}
-	if err := f.addImports(ctx, &source, version, map[sr.SchemaReference]bool{}); err != nil {
+	imports, err := f.imports(ctx, version)
+	if err != nil {
 		return nil, err
 	}
-	schema, err := schemafmt.Compile(source)
+	schema, err := schemafmt.Compile(schemafmt.Source{SubjectSchema: version, Imports: imports})
 	if err != nil {
 		return nil, unusable{err}
 	}
@@ -144,34 +160,6 @@ func (f fetching) compile(ctx context.Context, version sr.SubjectSchema) (*schem
 }
 
 var errNoSchema = errors.New("its answer holds no schema")
-
-func (f fetching) addImports(ctx context.Context, source *schemafmt.Source, referrer sr.SubjectSchema, seen map[sr.SchemaReference]bool) error {
-	for _, reference := range referrer.References {
-		// A reference without a context of its own, as in :.shop:money, is in that of its referrer.
-		if rest, qualified := strings.CutPrefix(referrer.Subject, ":."); qualified && !strings.HasPrefix(reference.Subject, ":.") {
-			schemaContext, _, _ := strings.Cut(rest, ":")
-			reference.Subject = ":." + schemaContext + ":" + reference.Subject
-		}
-		if seen[reference] {
-			continue
-		}
-		if seen[reference] = true; len(seen) > maxImports {
-			return unusable{fmt.Errorf("it has over %d references", maxImports)}
-		}
-		imported, err := f.version(ctx, reference.Subject, reference.Version)
-		if isMissing(err) {
-			return unusable{fmt.Errorf("it refers to version %d of subject %q, which the registry lacks", reference.Version, reference.Subject)}
-		}
-		if err == nil {
-			err = f.addImports(ctx, source, imported, seen)
-		}
-		if err != nil {
-			return err
-		}
-		source.Imports = append(source.Imports, schemafmt.Import{Name: reference.Name, Text: imported.Schema.Schema})
-	}
-	return nil
-}
 
 // isMissing reports whether the registry itself has said that it lacks a subject or a version. Any other 404 comes from a
 // wrong URL or a proxy, and must park nothing.
