@@ -1,6 +1,7 @@
 package schemafmt
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -138,13 +139,14 @@ func (c avroCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
 	if m != nil {
 		return nil, m
 	}
-	// Confluent's serializers write a schema of just bytes without the length.
-	if bare, ok := value.([]byte); ok && c.root.kind == "bytes" {
-		return append(to, bare...), nil
-	}
 	encoded, err := c.schema.AppendEncode(to, value)
 	if err != nil {
 		return nil, mismatch("is refused by the Avro encoder") // Its error may quote a value.
+	}
+	// Confluent's deserializers read a schema of just bytes without the length, also if it has a logical type.
+	if c.root.kind == "bytes" {
+		_, lengthSize := binary.Varint(encoded[len(to):])
+		encoded = slices.Delete(encoded, len(to), len(to)+lengthSize)
 	}
 	return encoded, nil
 }

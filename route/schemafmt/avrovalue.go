@@ -207,15 +207,20 @@ func (c *avroConversion) union(t *avroType, value gjson.Result) (any, *Mismatch)
 			return nil, mismatch(`fits both %s and %s of its union; the service can choose by writing {"%[1]s": …}`, chosen.name, branch.name)
 		}
 	}
+	if branch, inner := t.namedBranch(value); branch != nil {
+		converted, m := c.convert(branch, inner)
+		if chosen == nil {
+			return tagged(t, branch, converted), m.inField(branch.name)
+		}
+		if m == nil && branch != chosen {
+			return nil, mismatch(`fits %s, and also names the branch %s of its union; the service can choose the first by writing {"%[1]s": …}`, chosen.name, branch.name)
+		}
+	}
 	if chosen != nil {
 		return tagged(t, chosen, result), nil
 	}
 	if len(t.branches) == 1 {
 		return nil, nearest
-	}
-	if branch, inner := t.namedBranch(value); branch != nil {
-		converted, m := c.convert(branch, inner)
-		return tagged(t, branch, converted), m.inField(branch.name)
 	}
 	if nearest == nil || len(nearest.steps) == 0 {
 		return nil, mismatch("fits no branch of its union")
@@ -234,8 +239,12 @@ func (t *avroType) numberRank() int {
 	return 1 + slices.Index([]string{"float", "double", "long", "int"}, t.kind)
 }
 
-// namedBranch reads a value that names its branch, as Avro's own JSON encoding does: {"shop.Card": {…}}.
+// namedBranch reads a value that names its branch, as Avro's own JSON encoding does: {"shop.Card": {…}}. An optional field has
+// no branches to choose from, so its value names none.
 func (t *avroType) namedBranch(value gjson.Result) (branch *avroType, inner gjson.Result) {
+	if len(t.branches) == 1 {
+		return nil, inner
+	}
 	members := 0
 	value.ForEach(func(name, member gjson.Result) bool {
 		if i := slices.IndexFunc(t.branches, func(b *avroType) bool { return b.name == name.Str }); i >= 0 {

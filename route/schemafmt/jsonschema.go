@@ -15,6 +15,7 @@ import (
 type jsonSchemaCodec struct {
 	schema *jsonschema.Schema
 	source Source
+	limit  *choiceLimit
 }
 
 // ownURL is the base of a schema without an $id. It leads nowhere.
@@ -28,11 +29,12 @@ func compileJSONSchema(source Source) (codec, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft7) // So does Confluent.
 	compiler.UseLoader(importLoader(source.Imports))
+	limit := limitChoices(compiler)
 	if err := compiler.AddResource(ownURL, document); err != nil {
 		return nil, err
 	}
 	schema, err := compiler.Compile(ownURL)
-	return jsonSchemaCodec{schema, source}, err
+	return jsonSchemaCodec{schema, source, limit}, err
 }
 
 // importLoader resolves a $ref among the registered references alone. The library's own loader would read local files.
@@ -62,7 +64,11 @@ func (c jsonSchemaCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
 	if err != nil {
 		return nil, notJSON()
 	}
-	failure, failed := errors.AsType[*jsonschema.ValidationError](c.schema.Validate(document))
+	err = c.limit.validate(c.schema, document, len(payload))
+	if errors.Is(err, errTooManyChoices) {
+		return nil, &Mismatch{reason: "would take too long to check against the schema's nested oneOf, anyOf or allOf", TooLarge: true}
+	}
+	failure, failed := errors.AsType[*jsonschema.ValidationError](err)
 	if !failed {
 		return append(to, payload...), nil
 	}
@@ -74,6 +80,9 @@ func (c jsonSchemaCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
 		m = missingField(broken.Missing[0])
 	case *kind.AdditionalProperties:
 		m = unknownField(slices.Min(broken.Properties))
+	case *kind.PropertyNames:
+		// The library goes on writing to the slice that it gives as this error's place.
+		return nil, mismatch(`has, at some depth, a member whose name breaks the schema's "propertyNames"`)
 	case *kind.Type:
 		m = mismatch("has the type %s, but must have %s", broken.Got, strings.Join(broken.Want, " or "))
 	default:
@@ -86,6 +95,10 @@ func (c jsonSchemaCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
 
 // deepestCause picks, among all that is wrong, what lies furthest inside the payload.
 func deepestCause(failure *jsonschema.ValidationError) *jsonschema.ValidationError {
+	switch failure.ErrorKind.(type) {
+	case *kind.PropertyNames, *kind.Contains, *kind.MinContains:
+		return failure // Its causes point at values that are not at fault.
+	}
 	deepest := failure
 	for i, cause := range failure.Causes {
 		if found := deepestCause(cause); i == 0 || len(found.InstanceLocation) > len(deepest.InstanceLocation) {

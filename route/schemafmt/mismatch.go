@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 )
@@ -42,12 +43,14 @@ func wrongKind(value gjson.Result, wanted string) *Mismatch {
 	return &Mismatch{reason: "is " + kind + ", but must be " + wanted}
 }
 
-var fieldName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_$@][\pL\d_$-]{0,63}$`) })
+// fieldName allows one short run of digits, as in sha256 or addressLine2. Ids, tokens and account numbers have more.
+var fieldName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_$@][\pL_$-]*\d{0,4}[\pL_$-]*$`) })
 
 // unknownField names the member only if it looks like a field's name. Any other is more likely to be data.
 func unknownField(name string) *Mismatch {
 	m := mismatch("is not a field of the schema")
-	if !fieldName().MatchString(name) {
+	const longestName = 64
+	if utf8.RuneCountInString(name) > longestName || !fieldName().MatchString(name) {
 		return m.inMap()
 	}
 	return m.inField(name)

@@ -2,14 +2,17 @@ package schemafmt
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"strings"
 
 	"github.com/bufbuild/protocompile"
 	"github.com/bufbuild/protocompile/linker"
+	"github.com/bufbuild/protocompile/walk"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
@@ -22,14 +25,11 @@ type protobufCodec struct {
 // compileProtobuf also returns the message's place in its file, which is part of the wire format.
 func compileProtobuf(source Source) (_ codec, messageIndexes []int, err error) {
 	const ownName = "(subject)"
-	texts := map[string]string{ownName: source.Schema.Schema}
+	texts := protobufFiles{ownName: source.Schema.Schema}
 	for _, imported := range source.Imports {
 		texts[imported.Name] = imported.Text
 	}
-	compiler := protocompile.Compiler{
-		Resolver:       protocompile.WithStandardImports(&protocompile.SourceResolver{Accessor: protocompile.SourceAccessorFromMap(texts)}),
-		MaxParallelism: 1,
-	}
+	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(texts), MaxParallelism: 1}
 	files, err := compiler.Compile(context.Background(), ownName)
 	if err != nil {
 		return nil, nil, err
@@ -45,6 +45,38 @@ func compileProtobuf(source Source) (_ codec, messageIndexes []int, err error) {
 		messageIndexes = append([]int{within.Index()}, messageIndexes...)
 	}
 	return protobufCodec{message, linker.ResolverFromFile(files[0])}, messageIndexes, nil
+}
+
+// protobufFiles has the registered texts by file name. The compiler reads nothing else but the well-known types.
+type protobufFiles map[string]string
+
+// FindFileByPath also takes a descriptor in base64. Several of Confluent's serializers register that form, and Apicurio
+// returns it as it is.
+func (files protobufFiles) FindFileByPath(name string) (protocompile.SearchResult, error) {
+	text, found := files[name]
+	if !found {
+		return protocompile.SearchResult{}, errors.New("it is not among the schema's registered references")
+	}
+	descriptor := new(descriptorpb.FileDescriptorProto)
+	if wire, err := base64.StdEncoding.DecodeString(text); err == nil && proto.Unmarshal(wire, descriptor) == nil {
+		descriptor.Name = &name
+		return protocompile.SearchResult{Proto: descriptor}, walk.DescriptorProtos(descriptor, addJSONName)
+	}
+	return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
+}
+
+// addJSONName gives a field its lowerCamelCase name, which generated code leaves out of its descriptors.
+func addJSONName(_ protoreflect.FullName, element proto.Message) error {
+	if field, isField := element.(*descriptorpb.FieldDescriptorProto); isField && field.JsonName == nil {
+		words := strings.Split(field.GetName(), "_")
+		for i, word := range words {
+			if i > 0 && word != "" {
+				words[i] = strings.ToUpper(word[:1]) + word[1:]
+			}
+		}
+		field.JsonName = new(strings.Join(words, ""))
+	}
+	return nil
 }
 
 // messageNamed finds the message that a subject is named after, as Order, shop.Order and orders-shop.Order are, or returns nil.

@@ -1,6 +1,7 @@
 package schemafmt
 
 import (
+	"encoding/base64"
 	"slices"
 	"strings"
 
@@ -11,8 +12,9 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// protobufCheck walks a payload beside its message. It finds what the JSON mapping would change in silence: a float that
-// loses digits, and a null that becomes 0 or "". It also names the place of what the mapping refuses.
+// protobufCheck walks a payload beside its message. It finds what the JSON mapping would change in silence: a float or a
+// time that loses digits, text that is not quite base64, and a null that becomes 0 or "".
+// It also names the place of what the mapping refuses.
 type protobufCheck struct {
 	types linker.Resolver
 	// tryFields gives each field to the library by itself, to find the one that it refuses.
@@ -33,6 +35,12 @@ func (c protobufCheck) message(message protoreflect.MessageDescriptor, value gjs
 	switch message.Name() {
 	case "FloatValue", "DoubleValue":
 		return c.single(message.Fields().Get(0), value)
+	case "BytesValue":
+		return checkBase64(value)
+	case "Timestamp":
+		if beyondNanoseconds(value.Str) {
+			return mismatch("is more precise than the 1ns that its type keeps")
+		}
 	case "Struct", "Value", "ListValue":
 		return checkDoubles(value)
 	case "Any":
@@ -130,6 +138,8 @@ func (c protobufCheck) single(field protoreflect.FieldDescriptor, value gjson.Re
 	switch kind := field.Kind(); {
 	case field.Message() != nil:
 		return c.message(field.Message(), value)
+	case kind == protoreflect.BytesKind:
+		return checkBase64(value)
 	case kind == protoreflect.EnumKind && value.Type == gjson.Number && field.Enum().IsClosed():
 		// The readers of a closed enum take a number that it lacks for an unset field.
 		number, m := toInteger(value, 32)
@@ -150,6 +160,18 @@ func (c protobufCheck) single(field protoreflect.FieldDescriptor, value gjson.Re
 		_, m = toFloat(number, 64)
 	}
 	return m
+}
+
+// checkBase64 refuses text whose last bits the library would drop, as it would those of "ab". No encoder writes such base64.
+func checkBase64(value gjson.Result) *Mismatch {
+	text, alphabet := strings.TrimRight(value.Str, "=\r\n"), base64.RawStdEncoding
+	if strings.ContainsAny(text, "-_") {
+		alphabet = base64.RawURLEncoding
+	}
+	if _, err := alphabet.Strict().DecodeString(text); err != nil {
+		return mismatch("must be bytes in base64")
+	}
+	return nil
 }
 
 // checkDoubles checks the free JSON of a Struct, in which every number becomes a double.

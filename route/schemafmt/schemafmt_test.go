@@ -2,6 +2,7 @@ package schemafmt
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/hex"
 	"fmt"
 	"net/http"
@@ -12,6 +13,9 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/sr"
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
 )
 
 func sourceOf(kind sr.SchemaType, text string, imports ...Import) Source {
@@ -72,7 +76,7 @@ func TestAvroChangesNoValue(t *testing.T) {
 		`"bytes"`:                              {{`"AQI="`, "0102"}, {`"secret!"`, "payload must be bytes in base64"}},
 		`{"type":"fixed","name":"F","size":1}`: {{`"AQ=="`, "01"}, {`"AQI="`, "payload must be 1 bytes"}},
 		`{"type":"enum","name":"E","symbols":["A","B"],"default":"A"}`: {{`"B"`, "02"}, {`"secret"`, "payload is not a symbol"}},
-		money:                         {{`12.34`, "0404d2"}, {`"12"`, "0404b0"}, {`-0.010`, "02ff"}, {`1.234`, "payload has more than 2 digits after"}, {`100`, "payload has more than 2 digits before"}, {`"1/2"`, "payload is a string"}},
+		money:                         {{`12.34`, "04d2"}, {`"12"`, "04b0"}, {`-0.010`, "ff"}, {`1.234`, "payload has more than 2 digits after"}, {`100`, "payload has more than 2 digits before"}, {`"1/2"`, "payload is a string"}},
 		logical("string", "uuid"):     {{`"secret"`, "payload must be a UUID"}},
 		logical("int", "date"):        {{`"1969-12-31"`, "01"}, {`1`, "02"}, {`"2023-02-30"`, "payload must be a date"}},
 		logical("int", "time-millis"): {{`"00:00:00.001"`, "02"}, {`86400000`, "payload is not within one day"}},
@@ -83,8 +87,12 @@ func TestAvroChangesNoValue(t *testing.T) {
 		logical("long", "timestamp-nanos"):        {{`"1970-01-01T00:00:00.0000000001Z"`, "payload is more precise"}, {`"2300-01-01T00:00:00Z"`, "payload is too far"}},
 		logical("long", "local-timestamp-micros"): {{`"1970-01-01T00:00:00.000001"`, "02"}, {`"1970-01-01T00:00:00Z"`, "payload must be a time without"}},
 		`["null","double","long"]`:                {{`null`, "00"}, {`5`, "040a"}, {`0.5`, "02000000000000e03f"}, {`"secret"`, "payload fits no branch"}},
-		`["string","bytes"]`:                      {{`"a b"`, "0006612062"}, {`"AQI="`, "payload fits both string and bytes"}, {`{"bytes":"AQI="}`, "02040102"}},
-		`["null",{"type":"map","values":"int"}]`:  {{`{"null":1}`, "0202086e756c6c0200"}, {`{"map":1}`, "0202066d61700200"}, {`{"secret":true}`, "payload.* is a boolean"}},
+		`["null",` + money + `]`:                  {{`12.34`, "020404d2"}},
+		`["string",{"type":"map","values":"string"}]`: {
+			{`{"string":"x"}`, "payload fits map, and also names the branch string"}, {`{"map":{"string":"x"}}`, "02020c737472696e67027800"}, {`{"a":"x"}`, "02020261027800"},
+		},
+		`["string","bytes"]`:                     {{`"a b"`, "0006612062"}, {`"AQI="`, "payload fits both string and bytes"}, {`{"bytes":"AQI="}`, "02040102"}},
+		`["null",{"type":"map","values":"int"}]`: {{`{"null":1}`, "0202086e756c6c0200"}, {`{"map":1}`, "0202066d61700200"}, {`{"secret":true}`, "payload.* is a boolean"}},
 		`[` + card + `,` + cash + `]`: {
 			{`{"b":1}`, "02000202"}, {`{"a":1}`, "payload fits both pay.Card and pay.Cash"}, {`{"pay.Card":{"a":1}}`, "000202"}, {`{"c":1}`, "payload.c is not a field"},
 		},
@@ -114,7 +122,7 @@ const protobufSchema = `syntax = "proto3"; package shop;
 		message Line { float weight = 1; int32 item_count = 2; }
 		repeated Line lines = 1; optional int64 total = 2; map<string, double> rates = 3; google.protobuf.Struct extra = 4;
 		oneof payment { string card = 5; bool cash = 6; }
-		google.protobuf.Timestamp at = 7; Old old = 8;
+		google.protobuf.Timestamp at = 7; Old old = 8; bytes raw = 9;
 	}`
 
 var protobufImport = Import{"old.proto", `syntax = "proto2"; enum Size { S = 1; } message Old { required Size size = 1; }`}
@@ -142,6 +150,10 @@ func TestProtobufChangesNoValue(t *testing.T) {
 		`{"extra":{"secret":[9007199254740993]}}`:     "payload.extra.*[0] has more digits",
 		`{"card":"secret","cash":true}`:               "payload.cash repeats a field",
 		`{"at":"secret"}`:                             "payload.at does not fit its type, google.protobuf.Timestamp",
+		`{"at":"1970-01-01T00:00:00,0000000001Z"}`:    "payload.at is more precise",
+		`{"raw":"AQI="}`:                              "02024a020102",
+		`{"raw":"_-8"}`:                               "02024a02ffef",
+		`{"raw":"ab"}`:                                "payload.raw must be bytes in base64",
 		`{"old":{}}`:                                  "payload.old.size is missing",
 		`{"old":{"size":2}}`:                          "payload.old.size is not a value of the enum",
 		`"secret"`:                                    "payload is a string",
@@ -164,6 +176,75 @@ func TestJSONSchemaNamesThePlaceAndSendsTheText(t *testing.T) {
 	} {
 		wantOutcome(t, schema, payload, want)
 	}
+}
+
+func TestAnUnknownMemberIsNamedOnlyIfItLooksLikeAField(t *testing.T) {
+	for _, schema := range []*Schema{
+		mustCompile(t, sourceOf(sr.TypeAvro, `{"type":"record","name":"R","fields":[]}`)),
+		mustCompile(t, sourceOf(sr.TypeProtobuf, `syntax = "proto3"; message R {}`)),
+		mustCompile(t, sourceOf(sr.TypeJSON, `{"additionalProperties":false}`)),
+	} {
+		for _, name := range []string{"totl", "addressLine2", "sha256", "iso3166_code", "x-request-id", "@type", "größe", "e2e_id", "ipv4Address"} {
+			wantOutcome(t, schema, `{"`+name+`":1}`, "payload."+name+" is not a field")
+		}
+		for _, data := range []string{"f47ac10b-58cc-4372-a567-0e02b2c3d479", "key_51HxAbC12z9", "DE89370400440532013000", "user-481516"} {
+			wantOutcome(t, schema, `{"`+data+`":1}`, "payload.* is not a field")
+		}
+	}
+}
+
+func TestJSONSchemaBlamesNoInnocentValue(t *testing.T) {
+	schema := mustCompile(t, sourceOf(sr.TypeJSON, `{"$schema":"https://json-schema.org/draft/2020-12/schema","properties":{
+		"names":{"items":{"propertyNames":{"maxLength":2}}},"one":{"contains":{"const":1}},"two":{"contains":{"const":1},"minContains":2}}}`))
+	wantOutcome(t, schema, `{"names":[{"secret":1},{}]}`, `payload has, at some depth, a member whose name breaks the schema's "propertyNames"`)
+	wantOutcome(t, schema, `{"one":[2]}`, `payload.one breaks the schema's "contains"`)
+	wantOutcome(t, schema, `{"two":[1,2]}`, `payload.two breaks the schema's "minContains"`)
+}
+
+func TestAnInvalidJSONSchemaIsRefused(t *testing.T) {
+	for _, draft := range []string{"http://json-schema.org/draft-07/schema#", "https://json-schema.org/draft/2020-12/schema"} {
+		if _, err := Compile(sourceOf(sr.TypeJSON, `{"$schema":"`+draft+`","properties":{"a":{"required":"b"}}}`)); err == nil {
+			t.Errorf("under %s, a misspelt constraint would be ignored", draft)
+		}
+	}
+}
+
+func TestJSONSchemaBoundsTheWorkOnNestedChoices(t *testing.T) {
+	node := func(op string) string {
+		return `{"properties":{"op":{"const":"` + op + `"},"args":{"items":{"$ref":"#"}}}}`
+	}
+	nested := func(depth int) string {
+		return strings.Repeat(`{"op":"not","args":[`, depth) + `{"op":"not"}` + strings.Repeat("]}", depth)
+	}
+	wide := `{"op":"not","args":[` + strings.Repeat(nested(1)+",", 2000) + `{"op":"or"}]}`
+	for keyword, draft := range map[string]string{"oneOf": "http://json-schema.org/draft-07/schema#", "anyOf": "https://json-schema.org/draft/2020-12/schema"} {
+		schema := mustCompile(t, sourceOf(sr.TypeJSON, `{"$schema":"`+draft+`","`+keyword+`":[`+node("and")+`,`+node("or")+`,`+node("not")+`]}`))
+		wantOutcome(t, schema, nested(11), "payload would take too long to check")
+		wantOutcome(t, schema, nested(6), hex.EncodeToString([]byte(nested(6))))
+		wantOutcome(t, schema, wide, hex.EncodeToString([]byte(wide)))
+	}
+}
+
+// Confluent's serializers for Python and .NET register a descriptor in base64, which Apicurio gives back as it is.
+func TestProtobufTakesADescriptorInPlaceOfText(t *testing.T) {
+	descriptor := func(text string) string {
+		var file descriptorpb.FileDescriptorProto
+		if err := prototext.Unmarshal([]byte(text), &file); err != nil {
+			t.Fatal(err)
+		}
+		wire, err := proto.Marshal(&file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return base64.StdEncoding.EncodeToString(wire)
+	}
+	schema := mustCompile(t, sourceOf(sr.TypeProtobuf,
+		descriptor(`name: "order.proto" syntax: "proto3" dependency: "money.proto"
+			message_type { name: "Order" field { name: "grand_total" number: 1 label: LABEL_OPTIONAL type: TYPE_MESSAGE type_name: ".Money" } }`),
+		Import{"money.proto", descriptor(`name: "shop/money.proto" syntax: "proto3"
+			message_type { name: "Money" field { name: "cents" number: 1 label: LABEL_OPTIONAL type: TYPE_INT32 } }`)}))
+	wantOutcome(t, schema, `{"grandTotal":{"cents":5}}`, "000a020805")
+	wantOutcome(t, schema, `{"grand_total":{"cents":null}}`, "payload.grand_total.cents is null")
 }
 
 func TestASchemaReadsNoFileAndNoHost(t *testing.T) {
