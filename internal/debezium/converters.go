@@ -9,6 +9,7 @@ import (
 const jsonConverter = "org.apache.kafka.connect.json.JsonConverter"
 
 // translateConverters sets the formats of the key, the value and the headers, and returns the value's.
+// That is empty if its converter is refused.
 func (t *translation) translateConverters() route.Format {
 	var formats []route.Format
 	for _, part := range []string{"key", "value", "header"} {
@@ -23,6 +24,9 @@ func (t *translation) translateConverters() route.Format {
 			format = converterFormat(chooser, option, part == "header")
 		}
 		t.set(part+"-format", string(format))
+		if chooser.refused[option] != "" {
+			format = ""
+		}
 		formats = append(formats, format)
 	}
 	return formats[1]

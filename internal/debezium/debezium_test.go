@@ -147,6 +147,9 @@ func TestOptionsThatDebeziumIgnoresChangeNoSettingAndAreListed(t *testing.T) {
 		{"table.whitelist=public.other", onlyRelease1},
 		{"column.blacklist=public.outbox.payload", onlyRelease1},
 		{"topic.delimiter=_", notInRecords},
+		{"schema.include.list=app, Pub[a-z]+", notInRecords},
+		{"schema.include.list=${env:SCHEMA}", notInRecords},
+		{"schema.exclude.list=pub", notInRecords},
 		{"database.server.id=7", "Debezium only hands them to its JDBC driver"},
 		{"column.exclude.list=public.outbox.created_at,public.users.payload", "they change no routed column"},
 		{"column.include.list=public.outbox.(id|aggregate.*|payload|type|tenant)", "they change no routed column"},
@@ -222,6 +225,8 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{`table.include.list=tenant_\\d+.outbox`, "", "only * for any characters"},
 		{"table.include.list=outbox", "", "as schema.table"},
 		{"table.include.list=public." + strings.Repeat("o", 64), "", "table.include.list (the name is longer"},
+		{"schema.include.list=app,pub", "", "schema.include.list (it leaves out the outbox's schema"},
+		{"schema.exclude.list=audit,PUB.*", "", "schema.exclude.list (it leaves out the outbox's schema"},
 		{"table.include.list=.*\nschema.exclude.list=audit", "", "cannot leave schemas out"},
 		{"table.include.list=t_.*[.]outbox\ncolumn.exclude.list=t_1.outbox.payload", "", "cannot tell which columns"},
 		{"table.include.list=a.outbox,b.outbox\ncolumn.exclude.list=b.outbox.payload", "", `routed column "payload"`},
@@ -243,6 +248,29 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		file, err := importWith(t, test.connector, test.worker)
 		if file != "" || problem.KindOf(err) != problem.Usage || !strings.Contains(err.Error(), test.mention) {
 			t.Errorf("%q gave %v", test, err)
+		}
+	}
+}
+
+func TestRefusedConverterIsNotTakenForStringConverter(t *testing.T) {
+	for _, class := range []string{"io.confluent.connect.avro.AvroConverter", "com.example.Mine"} {
+		_, err := importWith(t, ">table.expand.json.payload=true\nvalue.converter="+class, "")
+		if err == nil || !strings.Contains(err.Error(), "value.converter (") || strings.Contains(err.Error(), "Struct") {
+			t.Errorf("%s gave %v", class, err)
+		}
+	}
+}
+
+func TestHeartbeatQueryOnTheOutboxGetsAReminder(t *testing.T) {
+	for query, reminds := range map[string]bool{
+		"DELETE FROM public.OUTBOX WHERE sent":             true,
+		`INSERT INTO "outbox"(type) VALUES ('ping')`:       true,
+		"UPDATE outbox_heartbeat SET at = now()":           false,
+		"SELECT pg_logical_emit_message(true, 'beat', '')": false,
+	} {
+		file, err := importWith(t, "heartbeat.action.query="+query, "")
+		if err != nil || strings.Contains(file, "Run heartbeat.action.query") != reminds {
+			t.Errorf("%s gave %v\n%s", query, err, file)
 		}
 	}
 }

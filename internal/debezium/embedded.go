@@ -62,6 +62,7 @@ func readMatches(pattern *regexp.Regexp, content []byte, kind string) (all []fou
 }
 
 // readTexts reads the texts in a YAML document, such as a ConfigMap's files or the command of a Job or a Compose service.
+// It also reads a name and a config as the REST API has them, which is how a chart's values list connectors.
 func readTexts(node *yaml.Node, kind string, isCompose bool) ([]found, error) {
 	if node.Kind == yaml.ScalarNode {
 		text, line := node.Value, node.Line
@@ -77,6 +78,13 @@ func readTexts(node *yaml.Node, kind string, isCompose bool) ([]found, error) {
 			})
 		}
 		return readPart(text, line, kind)
+	}
+	var plain struct {
+		Name   string
+		Config yaml.Node
+	}
+	if !isCompose && node.Decode(&plain) == nil && hasClass(&plain.Config) {
+		return readPlainConnector(plain.Name, &plain.Config)
 	}
 	var all []found
 	for _, child := range node.Content {

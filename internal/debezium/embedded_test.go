@@ -28,6 +28,7 @@ func filesAround(body string) map[string]string {
 		"array":      "[" + sinkConnector + "," + body + "]",
 		"ConfigMap":  "apiVersion: v1\nkind: Service\nspec: [a]\n---\napiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n" + indented(body) + "  b: '" + sinkConnector + "'",
 		"List":       "apiVersion: v1\nkind: List\nitems:\n  - kind: KafkaConnector\n    spec:\n      class: " + postgresConnector + "\n      config:\n" + indented(indented(string(config))),
+		"YAML":       "name: outbox\nconfig:\n" + indented(strings.NewReplacer(`{"`, "", `,"`, "\n", `":`, ": ").Replace(strings.TrimSuffix(string(config), "}"))),
 		"Job":        "apiVersion: batch/v1\nkind: Job\nspec:\n  args:\n    - |\n" + indented(curl),
 		"Compose":    "services:\n  register:\n    command: |\n" + indented(strings.ReplaceAll(curl, "$", "$$")),
 		"http":       "# Ours\nPOST {{connect}}/connectors\nContent-Type: application/json\n\n" + body + "\n###\nGET http://localhost:8083/connectors\n",
@@ -52,6 +53,37 @@ func TestConnectorIsFoundInsideOtherFiles(t *testing.T) {
 	unescaped := strings.ReplaceAll(filesAround(string(body))["Compose"], "$$", "$")
 	if _, err := importFiles([]byte(unescaped), sample(t, "worker.properties")); err == nil || !strings.Contains(err.Error(), "route.topic.replacement") {
 		t.Errorf("a variable of Compose gave %v", err)
+	}
+}
+
+func TestConnectorIsReadFromPlainYAML(t *testing.T) {
+	const flat = "connector.class: " + postgresConnector + "\ntransforms: r\ntransforms.r.type: EventRouter\n"
+	nested := "  - name: shop\n    config: &shop\n" + indented(flat+"slot.name: one")
+	for _, test := range []struct {
+		file   string
+		number int
+		slot   string
+	}{
+		{flat + "slot.name: 'one'", 0, "one"},
+		{flat + "slot.name: one # Ours", 0, "one"},
+		{flat + `slot.name: \u006fne`, 0, "one"}, // These are Java properties.
+		{"name: shop\nconfig:\n" + indented(flat+`slot.name: "one"`), 0, "one"},
+		{"replicas: 2\nconfig: [a]\nconnectors:\n" + nested, 0, "one"},
+		{"connectors:\n" + nested + "  - name: bank\n    config: {<<: *shop, slot.name: two}", 2, "two"},
+	} {
+		if options, err := ReadConnector([]byte(test.file), test.number); options["slot.name"] != test.slot {
+			t.Errorf("%s\ngave %v, %v", test.file, options, err)
+		}
+	}
+	for file, mention := range map[string]string{
+		// A chart may add anything to shared defaults, so those are no connector.
+		"defaults:\n" + indented(flat):                        "holds no connector",
+		"config:\n" + indented(flat+"transforms: s"):          "not valid YAML near line 5",
+		"config:\n" + indented(flat+"database: {port: 5432}"): "not valid YAML near line 5",
+	} {
+		if _, err := ReadConnector([]byte(file), 0); err == nil || !strings.Contains(err.Error(), mention) {
+			t.Errorf("%s\ngave %v", file, err)
+		}
 	}
 }
 

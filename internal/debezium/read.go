@@ -125,7 +125,7 @@ func readAll(content []byte, kind string) ([]found, error) {
 		return readShell(content, kind)
 	case jsonStart.Match(content):
 		return readJSON(content, kind)
-	case resourceKind.Match(content):
+	case resourceKind.Match(content), isPlainYAML(content):
 		return readYAML(content, kind)
 	}
 	options, err := readProperties(content)

@@ -10,7 +10,10 @@ import (
 
 // This file works out which tables are outboxes. In it, either part of a table's name may be a pattern with *.
 
-var tablePattern = regexp.MustCompile(`^[\pL\pN_*-]+(\.[\pL\pN_*-]+)?$`)
+var (
+	tablePattern = regexp.MustCompile(`^[\pL\pN_*-]+(\.[\pL\pN_*-]+)?$`)
+	sqlWord      = regexp.MustCompile(`\w+`)
+)
 
 func isPattern(table sqltext.TableName) bool { return strings.Contains(table.Schema+table.Name, "*") }
 
@@ -38,6 +41,7 @@ func (t *translation) translateTables(router scope) (outboxes, others []sqltext.
 	}
 	if outboxes != nil {
 		t.setTables(outboxes)
+		t.checkHeartbeatQuery(outboxes)
 	}
 	return outboxes, others
 }
@@ -95,8 +99,31 @@ func (t *translation) capturedTables() (tables []sqltext.TableName) {
 		if tables = t.inCapturedSchemas(slices.DeleteFunc(tables, t.servesDebezium)); tables == nil {
 			c.refuse(option, "it matches no outbox in the schemas that Debezium reads")
 		}
+	} else if tables != nil {
+		t.requireCapturedSchema(tables[0].Schema)
 	}
 	return tables
+}
+
+// requireCapturedSchema refuses a schema list that keeps Debezium from reading the one table that it is given.
+func (t *translation) requireCapturedSchema(schema string) {
+	for option, mustMatch := range map[string]bool{"schema.include.list": true, "schema.exclude.list": false} {
+		if patterns := compileList(t.connector.peek(option)); t.connector.has(option) && patterns != nil && patterns.MatchString(schema) != mustMatch {
+			t.connector.refuse(option, "it leaves out the outbox's schema, so Debezium sends no events, and the relay would")
+		}
+	}
+}
+
+// checkHeartbeatQuery reminds the user of a query that works on an outbox, such as one that deletes its old rows.
+func (t *translation) checkHeartbeatQuery(outboxes []sqltext.TableName) {
+	for _, word := range sqlWord.FindAllString(t.connector.peek("heartbeat.action.query"), -1) {
+		names := func(table sqltext.TableName) bool {
+			return table.Name != "*" && !disjoint(strings.ToLower(table.Name), strings.ToLower(word))
+		}
+		if slices.ContainsFunc(outboxes, names) {
+			t.remind("Run heartbeat.action.query some other way, if you depend on what it does to the outbox. The relay does not run it.")
+		}
+	}
 }
 
 // servesDebezium reports whether a table is the one for signals, or the one that the heartbeat writes to.

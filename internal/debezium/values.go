@@ -47,8 +47,8 @@ func (t *translation) checkColumnOptions(outboxes []sqltext.TableName, routing r
 		if !c.has(option) {
 			continue
 		}
-		patterns, err := regexp.Compile("(?i)^(?:" + strings.Join(splitPatterns(c.peek(option)), "|") + ")$")
-		if err != nil || javaOnly.MatchString(c.peek(option)) || isReference(c.peek(option)) || slices.ContainsFunc(outboxes, isPattern) {
+		patterns := compileList(c.peek(option))
+		if patterns == nil || slices.ContainsFunc(outboxes, isPattern) {
 			c.refuse(option, "import cannot tell which columns it matches; list them, and the tables, by name")
 			continue
 		}
@@ -62,6 +62,15 @@ func (t *translation) checkColumnOptions(outboxes []sqltext.TableName, routing r
 		}
 	}
 	c.ignoreRest(includeList+" column.include.list column.exclude.list column.propagate.* datatype.propagate.* "+changing, "they change no routed column")
+}
+
+// compileList returns an expression that matches what one of Debezium's lists does, or nil if import cannot tell.
+func compileList(list string) *regexp.Regexp {
+	patterns, err := regexp.Compile("(?i)^(?:" + strings.Join(splitPatterns(list), "|") + ")$")
+	if err != nil || javaOnly.MatchString(list) || isReference(list) {
+		return nil
+	}
+	return patterns
 }
 
 func splitPatterns(list string) []string {

@@ -15,10 +15,18 @@ import (
 	"cdcrelay/internal/problem"
 )
 
-// This file reads Strimzi's resources, wherever a YAML file has them.
+// This file reads Strimzi's resources and plain connectors, wherever a YAML file has them.
 
-// helmAction matches an action of a Go template that is not inside a quoted value.
-var helmAction = regexp.MustCompile(`(?m)^[^"'#\n]*\{\{-?\s*(\.|\$|(if|range|with|include|end)\b)`)
+var (
+	// helmAction matches an action of a Go template that is not inside a quoted value.
+	helmAction = regexp.MustCompile(`(?m)^[^"'#\n]*\{\{-?\s*(\.|\$|(if|range|with|include|end)\b)`)
+	yamlClass  = regexp.MustCompile(`(?m)^ *connector\.class: `)
+	// yamlOnly matches a key that opens a block, or that has a value in quotes or with a comment.
+	yamlOnly = regexp.MustCompile(`(?m)^[ -]*[\w.-]+:(\s*$| +["'&]| .* #)`)
+)
+
+// isPlainYAML tells a connector in YAML from Java properties, which can also be written as "name: value".
+func isPlainYAML(content []byte) bool { return yamlClass.Match(content) && yamlOnly.Match(content) }
 
 // collection is a Kubernetes List, or an OpenShift Template.
 type collection struct {
@@ -53,17 +61,39 @@ func readYAML(content []byte, kind string) (configurations []found, err error) {
 }
 
 func readResource(node *yaml.Node, kind string, isCompose bool) ([]found, error) {
+	if hasClass(node) {
+		return readPlainConnector("", node)
+	}
 	// Other kinds of resource have shapes of their own, so an error counts only for this one.
 	var resource document
 	switch err := node.Decode(&resource); {
-	case err != nil && (resource.Kind == kind || resource.Kind == "" && !isCompose):
+	case err != nil && (resource.Kind == kind || node.Kind == yaml.ScalarNode && !isCompose):
 		return nil, unreadable("YAML", err)
 	case resource.Kind == kind:
 		return []found{{resource.Metadata.Name, resourceOptions(resource)}}, nil
-	case kind == "KafkaConnector" && node.Kind == yaml.MappingNode:
+	case kind == "KafkaConnector" && node.Kind != yaml.ScalarNode:
 		return readTexts(node, kind, isCompose)
 	}
 	return nil, nil
+}
+
+// hasClass reports whether a node is a connector's options.
+func hasClass(node *yaml.Node) bool {
+	var options struct {
+		Class string `yaml:"connector.class"`
+	}
+	if node.Decode(&options) != nil { // A key is there twice, which readPlainConnector reports.
+		return node.Kind == yaml.MappingNode && slices.ContainsFunc(node.Content, func(key *yaml.Node) bool { return key.Value == "connector.class" })
+	}
+	return options.Class != ""
+}
+
+func readPlainConnector(name string, node *yaml.Node) ([]found, error) {
+	var config map[string]scalar
+	if err := node.Decode(&config); err != nil {
+		return nil, unreadable("YAML", err)
+	}
+	return []found{{name, optionsOf(config)}}, nil
 }
 
 func isCollection(node *yaml.Node) bool {
