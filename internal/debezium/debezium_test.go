@@ -214,6 +214,7 @@ func TestWhatWouldChangeRecordsIsRefused(t *testing.T) {
 		{">route.topic.regex=(?<routedByValue>(?!x).*)", "", "RE2"},
 		{">route.topic.regex=(?<routedByValue>[a-z&&[^b]]*)", "", "RE2"},
 		{">route.topic.regex=(.*)", "", "no such group"},
+		{">route.topic.replacement=${STAGE}.${routedByValue}", "", "no such group as ${STAGE}; if that is a variable"},
 		{">route.topic.replacement=${env:PREFIX}.${routedByValue}", "", "reference"},
 		{">table.field.event.payload.id=ref\ndatabase.server.name=shop", "", "could be for either"},
 		{release1Lines + "column.blacklist=public.outbox.payload", "", "column.blacklist"},

@@ -16,6 +16,7 @@ var (
 	javaOnly = regexp.MustCompile(`\[[^\]]*(\[|&&)|\\v|\(\?[a-zA-Z]*U`)
 	// wholeValue matches an expression that takes all of a value as its one group, which may have a name.
 	wholeValue  = regexp.MustCompile(`^\^?\((?:\?<(\w+)>)?\.\*\)\$?$`)
+	namedGroup  = regexp.MustCompile(`\$\{([A-Za-z_]\w*)\}`)
 	placeholder = regexp.MustCompile(`\{[^}]*\}`)
 	avroName    = regexp.MustCompile(`^[A-Za-z_][\w.]*$`)
 )
@@ -119,6 +120,13 @@ func readTopicRouting(router scope, routeBy string) topicRouting {
 		template := strings.NewReplacer("${"+group[1]+"}", routeBy, "${0}", routeBy, "${1}", routeBy).Replace(replacement)
 		if !strings.Contains(template, "$") {
 			return topicRouting{template: template}
+		}
+	}
+	if compiled, err := regexp.Compile(regex); err == nil {
+		for _, group := range namedGroup.FindAllStringSubmatch(replacement, -1) {
+			if compiled.SubexpIndex(group[1]) < 0 {
+				router.refuse("route.topic.replacement", "route.topic.regex has no such group as "+group[0]+"; if that is a variable, write its value")
+			}
 		}
 	}
 	return topicRouting{routeBy, regex, replacement}
