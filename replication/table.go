@@ -69,6 +69,8 @@ type Table struct {
 	Children []Relation
 	// Readable is set if the session's role may select from it.
 	Readable bool
+	// RowSecurity is set if policies can hide rows from that role.
+	RowSecurity bool
 }
 
 // baseTypeSQL is a FROM item that computes Column.BaseType and Column.Equals from pg_attribute. It takes the

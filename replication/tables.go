@@ -59,17 +59,18 @@ func inspectTables(ctx context.Context, db Querier, rootsQuery string, args ...a
 	rows, _ := db.Query(ctx, `
 		SELECT root, c.oid, nspname, relname, relkind, relpersistence, relispartition, `+RelationMarksSQL+`,
 		       coalesce(inhparent, 0), coalesce(inhdetachpending, false),
-		       has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') IS TRUE
+		       has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') IS TRUE, row_security_active(c.oid)
 		FROM (`+familiesSQL(rootsQuery)+`) family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
 		LEFT JOIN pg_inherits ON inhrelid = c.oid AND inhseqno = 1
 		ORDER BY root, c.oid = root DESC, c.oid`, args...)
 	var r Relation
-	var readable bool
+	var readable, rowSecurity bool
 	_, err = pgx.ForEachRow(rows, []any{
-		&r.Root, &r.OID, &r.Name.Schema, &r.Name.Name, &r.kind, &r.persistence, &r.isPartition, &r.Attachment, &r.Storage, &r.Parent, &r.Detaching, &readable,
+		&r.Root, &r.OID, &r.Name.Schema, &r.Name.Name, &r.kind, &r.persistence, &r.isPartition, &r.Attachment, &r.Storage, &r.Parent, &r.Detaching,
+		&readable, &rowSecurity,
 	}, func() error {
 		if r.OID == r.Root {
-			tables = append(tables, &Table{Relation: r, Readable: readable})
+			tables = append(tables, &Table{Relation: r, Readable: readable, RowSecurity: rowSecurity})
 		} else if last := len(tables) - 1; last >= 0 && tables[last].OID == r.Root {
 			tables[last].Children = append(tables[last].Children, r)
 		}

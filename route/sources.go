@@ -204,6 +204,8 @@ func (r *Router) layoutFault(p *plan, indexes []int, ambiguous int) *event.Fault
 				"discard this copy if `cdcrelay recover` has published the row from the table; "+
 				"otherwise run the relay without that column in its settings and retry the event, or ", use)
 		case use.Optional:
+		case number == 0 && r.table.Waiting:
+			return fault("its table has no column %s, which %s names; migrate the table and retry the event, or ", use)
 		case p.byName:
 			return fault("the row has no column %s, which %s names; ", use)
 		case use.Flag == payloadFlag:

@@ -25,6 +25,8 @@ type Table struct {
 	History History
 	// Declared is needed only if Settings.NeedsColumnDefs says so.
 	Declared []event.ColumnDef
+	// Waiting is set for a table that may not fit the settings yet. A column that it lacks does not count as NULL.
+	Waiting bool
 }
 
 // SetTables tells the router of the relay's tables. Of two with one label, the later counts for the rows that were read

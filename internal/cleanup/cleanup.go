@@ -181,8 +181,12 @@ func (c *Cleaner) prepare(ctx context.Context) (*store.Pruner, error) {
 		c.warn("the outbox's id column has no index, so cleanup reads the whole table and may fall behind", "fix", c.box.TableWithOID(rows.OID).IndexAdvice(rows.IDColumn))
 	}
 	if rows := pruner.Undeletable; c.cfg.Retention != nil && rows != nil {
-		return nil, problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", rows.Table).
+		refusal := problem.New(problem.Setup, "--retention is set, and the relay's role may not delete from %s", rows.Table).
 			WithFix("GRANT DELETE ON %s TO %s;", rows.Table, sqltext.Identifier(pruner.Role))
+		if !c.box.Head.Several() {
+			return nil, refusal
+		}
+		c.warn("a table's expired rows are kept", "error", refusal.Error())
 	}
 	c.pruner, c.prunerExpires = pruner, time.Now().Add(time.Duration(len(c.box.Tables))*prunerLife)
 	return pruner, nil

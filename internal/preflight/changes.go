@@ -38,6 +38,8 @@ type Changes struct {
 
 	// now describes the outbox tables whose records have other marks. Its Detached are still those of the record.
 	now map[*store.TableRecord]store.Marks
+	// waiting are the records of the tables whose rows cannot be compared with the ledger now.
+	waiting []*store.TableRecord
 }
 
 // Departure is how a table has left.
@@ -56,6 +58,8 @@ func (o *Outbox) Changes() Changes {
 	for _, table := range o.AllTables() {
 		if exists[table.Record] = true; table.Problem == nil {
 			c.addTable(table, o.Replaced(), o.Head.Several())
+		} else if !table.isNew() {
+			c.waiting = append(c.waiting, table.Record)
 		}
 	}
 	for _, record := range o.Head.Tables {
@@ -151,6 +155,7 @@ func (c Changes) RemovesRows() bool {
 
 // Marks are for the tables' records, once the changes have been reconciled. It leaves out the former partitions that no
 // longer exist. After a gap, the tables that have left have yet to be compared with the ledger, and unexamined says so.
+// A table that has waited through the gap loses its Membership, so that it joins again and is compared then.
 func (c Changes) Marks(ctx context.Context, ledger *store.Store, afterGap bool) (_ map[int64]store.Marks, unexamined bool, err error) {
 	former := c.DepartedOIDs()
 	for _, marks := range c.now {
@@ -167,6 +172,12 @@ func (c Changes) Marks(ctx context.Context, ledger *store.Store, afterGap bool) 
 			return !slices.Contains(existing, oid) || slices.ContainsFunc(c.Reattached, func(r replication.Relation) bool { return r.OID == oid })
 		})
 		byNumber[record.Number] = marks
+	}
+	for _, record := range c.waiting {
+		if marks := record.Reconciled; afterGap {
+			marks.Membership = ""
+			byNumber[record.Number] = marks
+		}
 	}
 	for _, oid := range existing {
 		departure, departed := c.Departed[oid]

@@ -74,6 +74,9 @@ func (o *Outbox) CheckServer(server *replication.Conn) error {
 		return replication.GapProblem("the database has moved to another Postgres cluster, by a restore or an upgrade (system id %s, not %s)",
 			server.SystemID, known)
 	}
+	if o.Head.Restored {
+		return replication.GapProblem("the database has been restored from a dump")
+	}
 	if confirmable := o.Head.Progress.Resume(); confirmable > server.Flushed {
 		return replication.GapProblem("the server's WAL ends at %s, below the ledger's %s: the database was restored", server.Flushed, confirmable)
 	}

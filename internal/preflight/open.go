@@ -33,6 +33,8 @@ type Outbox struct {
 	Waiting []*Table
 	// Unsynced is set if tables have come, gone or been renamed since Store.SyncTables was last called.
 	Unsynced bool
+	// Moved is set if the records have the OIDs of another cluster, or from before a restore.
+	Moved bool
 	// former are the tables that have left, and whose events may still have to be routed.
 	former []route.Table
 }

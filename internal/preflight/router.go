@@ -24,7 +24,9 @@ func (o *Outbox) NewRouter(cfg config.Config) (*route.Router, error) {
 // RouteTables describes AllTables for a router.
 func (o *Outbox) RouteTables() (tables []route.Table) {
 	for _, table := range o.AllTables() {
-		tables = append(tables, route.Table{Label: table.Record.Label, Name: table.Name, History: table.Columns.History, Declared: table.Declared})
+		tables = append(tables, route.Table{
+			Label: table.Record.Label, Name: table.Name, History: table.Columns.History, Declared: table.Declared, Waiting: table.Problem != nil,
+		})
 	}
 	return tables
 }

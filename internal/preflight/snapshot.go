@@ -23,7 +23,7 @@ func (o *Outbox) OpenSnapshot(ctx context.Context, reader *store.Store) (*store.
 	tables, err := replication.InspectByOID(ctx, reader.Conn(), oidsOf(o.Tables)...)
 	// Both are in the order of their OIDs. Another role may have taken this snapshot than has opened the outbox.
 	if err == nil && !slices.EqualFunc(tables, o.Tables, func(now *replication.Table, then *Table) bool {
-		now.Readable = then.Readable
+		now.Readable, now.RowSecurity = then.Readable, then.RowSecurity
 		return reflect.DeepEqual(now, then.Table)
 	}) {
 		err = store.ErrSnapshotStale
@@ -33,6 +33,17 @@ func (o *Outbox) OpenSnapshot(ctx context.Context, reader *store.Store) (*store.
 		return nil, err
 	}
 	return snapshot, nil
+}
+
+// Only is the Outbox with just those of its Tables that these relations belong to.
+func (o *Outbox) Only(relations []replication.Relation) *Outbox {
+	roots := map[uint32]bool{}
+	for _, relation := range relations {
+		roots[relation.Root] = true
+	}
+	narrowed := *o
+	narrowed.Tables = slices.DeleteFunc(slices.Clone(o.Tables), func(table *Table) bool { return !roots[table.OID] })
+	return &narrowed
 }
 
 // UntilCurrent repeats work that opens an Outbox and takes its snapshot, for as long as a migration comes between the two.

@@ -68,21 +68,39 @@ func (o *Outbox) Replaced() bool {
 	return !o.Head.Several() && len(o.Tables) > 0 && o.Tables[0].OID != o.Head.TableOID
 }
 
-// Predecessors gives, for the label of each new table that has taken the name of another, that other's label.
-func (o *Outbox) Predecessors() map[event.Label]event.Label {
+// Predecessors pairs the label of each new table with those of the tables whose rows it may hold: the one whose name it has
+// taken, and any that has vanished in a restore. Within each map, a label occurs only once.
+func (o *Outbox) Predecessors() []map[event.Label]event.Label {
 	former := map[sqltext.TableName]event.Label{}
+	var vanished, unknown []event.Label
 	for _, record := range o.Head.Tables {
 		if record.HasLeft() {
 			former[record.Name] = record.Label
 		}
-	}
-	labels := map[event.Label]event.Label{}
-	for _, table := range o.Tables {
-		if label, found := former[table.Name]; found && table.isNew() && label != table.Record.Label {
-			labels[table.Record.Label] = label
+		if record.Vanished() {
+			vanished = append(vanished, record.Label)
 		}
 	}
-	return labels
+	byName := map[event.Label]event.Label{}
+	for _, table := range o.Tables {
+		if label, found := former[table.Name]; found && table.isNew() && label != table.Record.Label {
+			byName[table.Record.Label] = label
+		}
+		if table.Record.Reconciled.IDType == "" {
+			unknown = append(unknown, table.Record.Label)
+		}
+	}
+	pairings, rounds := []map[event.Label]event.Label{byName}, max(len(vanished), len(unknown))
+	for round := range rounds {
+		pairs := map[event.Label]event.Label{}
+		for i, label := range vanished {
+			if at := (i + round) % rounds; at < len(unknown) {
+				pairs[unknown[at]] = label
+			}
+		}
+		pairings = append(pairings, pairs)
+	}
+	return slices.DeleteFunc(pairings, func(pairs map[event.Label]event.Label) bool { return len(pairs) == 0 })
 }
 
 // Name is the table, or the list or pattern, for a message.
@@ -172,21 +190,21 @@ func attachedOID(mark string) (oid uint32, isAttachment bool) {
 	return uint32(number), err == nil
 }
 
-// pairWithRecords goes by OID, or by name in another cluster than the head's. It sets Unsynced.
+// pairWithRecords goes by OID, or by name if the database has Moved. It sets that and Unsynced.
 func (o *Outbox) pairWithRecords(found []*replication.Table, systemID string) []*Table {
 	present := o.Head.PresentTables()
 	byOID, byName := map[uint32]*store.TableRecord{}, map[sqltext.TableName]*store.TableRecord{}
 	for _, record := range present {
 		byOID[record.OID], byName[record.Name] = record, record
 	}
-	moved := o.Head.SystemID != "" && o.Head.SystemID != systemID
+	o.Moved = o.Head.Restored || o.Head.SystemID != "" && o.Head.SystemID != systemID
 	differ := len(found) != len(present)
 	tables := make([]*Table, len(found))
 	for i, table := range found {
 		record := byOID[table.OID]
 		if !o.Head.Several() {
 			record = present[0]
-		} else if moved {
+		} else if o.Moved {
 			record = byName[table.Name]
 		}
 		if record == nil {
@@ -194,7 +212,7 @@ func (o *Outbox) pairWithRecords(found []*replication.Table, systemID string) []
 		}
 		tables[i], differ = &Table{Table: table, Record: record}, differ || record.Number == 0 || record.Name != table.Name
 	}
-	o.Unsynced = differ && o.Head.Several() && !moved
+	o.Unsynced = differ && o.Head.Several() && !o.Moved
 	return tables
 }
 

@@ -14,12 +14,18 @@ import (
 
 // This file says why a table of a relay of several is not relayed.
 
+// asOwner says who can add a table to a publication.
+const asOwner = "as a role that owns both the table and the publication"
+
 // checkAccess returns why the role cannot compare the table's rows with the ledger, or nil.
 func (t *Table) checkAccess(role string) *problem.Error {
 	switch {
 	case !t.Readable:
 		return problem.New(problem.Setup, "the role %s may not read the table %s", sqltext.Identifier(role), t.Name).
-			WithFix("as the table's owner, with the relay's settings: cdcrelay init --no-slot --grant-to %s", sqltext.Identifier(role))
+			WithFix("%s, with the relay's settings: cdcrelay init --no-slot --grant-to %s", asOwner, sqltext.Identifier(role))
+	case t.RowSecurity:
+		return problem.New(problem.Setup, "row security can hide rows of %s from the role %s", t.Name, sqltext.Identifier(role)).
+			WithFix("ALTER ROLE %s BYPASSRLS; or ALTER TABLE %s DISABLE ROW LEVEL SECURITY;", sqltext.Identifier(role), t.Name)
 	case t.Record.Number == 0:
 		return t.notTakenIn()
 	}
@@ -34,6 +40,11 @@ func (t *Table) notTakenIn() *problem.Error {
 // IsMerelyNew reports whether a table waits for nothing but the relay.
 func (t *Table) IsMerelyNew() bool {
 	return t.Problem != nil && t.Problem.Cause == t.notTakenIn().Cause
+}
+
+// IsStreamed reports whether the stream shows all the inserts into a table of a relay of several.
+func (t *Table) IsStreamed() bool {
+	return t.Publication != nil && t.Publication.Defect == "" && t.CheckStreamable() == nil
 }
 
 // readPublication makes each table wait whose inserts could get past the stream. What is wrong with the publication as a
@@ -74,11 +85,13 @@ func unpublished(head *store.Head, table *Table) *problem.Error {
 	case defect == replication.NotViaRoot:
 		return found.WithFix("as its owner: ALTER PUBLICATION %s SET (publish_via_partition_root = true); then run `cdcrelay recover`", name)
 	case defect != replication.NotIncluded:
-		return found.WithFix("as the table's owner: ALTER PUBLICATION %s DROP TABLE %s; %s", name, table.Name, add)
+		return found.WithFix("%s: ALTER PUBLICATION %s DROP TABLE %s; %s", asOwner, name, table.Name, add)
 	case head.PublicationAdopted:
-		return found.WithFix("as the table's owner: %s", add)
+		return found.WithFix("%s: %s", asOwner, add)
+	case head.Where != nil:
+		return found.WithFix("give the table any column of --where that it lacks; then, %s: %s", asOwner, add)
 	}
-	return found.WithFix("as the table's owner, with the relay's settings: cdcrelay init --no-slot")
+	return found.WithFix("%s, with the relay's settings: cdcrelay init --no-slot", asOwner)
 }
 
 // WaitingProblems says why each table of a relay of several is not relayed, by its record. That includes a table which

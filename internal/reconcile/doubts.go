@@ -77,8 +77,10 @@ func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Ou
 			return err
 		}
 	}
-	if err := doubtCopies(ctx, snapshot, box, matcher); err != nil {
-		return err
+	for _, predecessors := range box.Predecessors() {
+		if err := doubtCopies(ctx, snapshot, box, matcher, predecessors); err != nil {
+			return err
+		}
 	}
 	if !scope.All {
 		return nil
@@ -90,13 +92,10 @@ func FindDoubts(ctx context.Context, snapshot *store.Snapshot, box *preflight.Ou
 	return doubtChanged(snapshot, filter)
 }
 
-// doubtCopies is for a new table that has taken the name of another. A migration may have copied that one's rows into it, or
+// doubtCopies is for a new table that has taken the place of another. A migration may have copied that one's rows into it, or
 // a new tenant may have written the same again. So a row that equals the other table's event is neither sent nor skipped.
-func doubtCopies(ctx context.Context, snapshot *store.Snapshot, box *preflight.Outbox, matcher *preflight.Matcher) error {
-	predecessors, successors := box.Predecessors(), map[event.Label]event.Label{}
-	if len(predecessors) == 0 {
-		return nil
-	}
+func doubtCopies(ctx context.Context, snapshot *store.Snapshot, box *preflight.Outbox, matcher *preflight.Matcher, predecessors map[event.Label]event.Label) error {
+	successors := map[event.Label]event.Label{}
 	for successor, predecessor := range predecessors {
 		successors[predecessor] = successor
 	}

@@ -21,16 +21,18 @@ const (
 
 // publishChanged covers the tables that have changed, or the whole outbox on request.
 func (p *pass) publishChanged(ctx context.Context) error {
+	// Only the tables that are read get locked, so that one tenant's migration does not hold up another's rows.
 	tables, action := p.scope.Tables(), store.KeepDoubts
+	read := p.box.Only(tables)
 	if p.scope.All {
-		action = p.box.Head.Reconcile.Doubts
+		read, action = p.box, p.box.Head.Reconcile.Doubts
 	} else if len(tables) == 0 {
 		return nil
 	}
 	var missed *store.MissedRows
 	var lastSeq int64
 	err := p.reader.Try(ctx, func(ctx context.Context, _ *store.Store) error {
-		snapshot, err := p.box.OpenSnapshot(ctx, p.ledger)
+		snapshot, err := read.OpenSnapshot(ctx, p.ledger)
 		if err != nil {
 			return err
 		}
@@ -141,7 +143,7 @@ func (p *pass) formerTable(ctx context.Context, left store.DetachedTable, record
 		return nil, err
 	}
 	rows, unfit := preflight.MapColumns(p.Config, table)
-	if unfit != nil || !left.Readable {
+	if unfit != nil || !left.Readable || table.RowSecurity {
 		p.Log.Warn("a table has left the relay, and its last rows cannot be compared with the ledger", "table", left.Name.String())
 		return nil, nil //nolint:nilerr // The warning stands for it.
 	}

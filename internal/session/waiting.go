@@ -13,6 +13,15 @@ import (
 // the log and in their records, from which the metrics and trace read it.
 func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store, now *preflight.Outbox) error {
 	problems, head := now.WaitingProblems(), now.Head
+	var unstreamed []int64
+	for _, table := range now.Waiting {
+		if !table.IsStreamed() {
+			unstreamed = append(unstreamed, table.Record.Number)
+		}
+	}
+	if err := ledger.NoteUnstreamedRows(ctx, unstreamed); err != nil {
+		return err
+	}
 	for _, table := range now.Waiting {
 		if head.PublicationAdopted || table.Publication == nil || table.Publication.Defect != replication.NotIncluded || table.CheckStreamable() != nil {
 			continue
@@ -39,7 +48,7 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 			return err
 		}
 		if found.Cause != "" {
-			w.log.Warn("a table is not relayed; the others are", "cause", found.Cause, "fix", found.Fix)
+			w.log.Warn("a table needs attention; the others are relayed", "cause", found.Cause, "fix", found.Fix)
 		}
 	}
 	return nil

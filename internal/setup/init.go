@@ -224,7 +224,7 @@ func (i *initializer) tryOwnersPart(ctx context.Context) (*preflight.Outbox, err
 			}
 		}
 		if head != nil && head.Several() {
-			i.install.Tables, i.install.Where = head.TableSet(), head.Where
+			i.install.Tables, i.install.Publication, i.install.Where = head.TableSet(), head.Publication, head.Where
 		}
 		if err := i.publishNewTables(ctx, tx, head); err != nil {
 			return err

@@ -24,6 +24,7 @@ func (i *initializer) reselect(ctx context.Context) error {
 		return problem.New(problem.Setup, "the tables of a relay cannot change while it is in the state %s", head.State).
 			WithFix("finish its recovery first, with `cdcrelay recover` and its present --table")
 	}
+	i.install.Publication = head.Publication
 	i.cfg.Where, i.install.Where, i.install.Tables, i.result.ChangedTables = head.Where, head.Where, i.cfg.Tables.Qualified(), true
 	// The first try finds any reason to refuse, before a running relay is disturbed.
 	for _, lock := range []bool{false, true} {
@@ -50,6 +51,9 @@ func (i *initializer) tryReselect(ctx context.Context, ledger *store.Store, lock
 	}
 	if err != nil {
 		return err
+	}
+	if box.Moved {
+		return problem.New(problem.Setup, "the tables of a relay cannot change between a restore and its recovery").WithFix("run `cdcrelay recover` with its present --table first")
 	}
 	if !box.Head.Several() && (len(box.Tables) == 0 || box.Replaced()) {
 		return problem.New(problem.Setup, "the relay's table %s is gone, or has been replaced", box.Head.Table).WithFix("run `cdcrelay recover` with its present --table first")

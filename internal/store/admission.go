@@ -37,13 +37,15 @@ func matchingSQL(slot string, set sqltext.TableSet) string {
 }
 
 // syncTablesSQL makes the records of a relay follow the catalog: it notes new names, and the tables that have left or joined.
+// A table that was dropped with rows that the stream had not shown has lost those.
 func syncTablesSQL(slot string, set sqltext.TableSet) string {
 	slot = sqltext.Literal(slot)
 	return fmt.Sprintf(`WITH matching AS MATERIALIZED (%[2]s), renamed AS (
   UPDATE cdcrelay.tables t SET table_schema = nspname, table_name = relname FROM matching m
   WHERE slot = %[1]s AND until_lsn IS NULL AND table_oid = m.oid AND (table_schema, table_name) <> (nspname::text, relname::text)
 ), ended AS (
-  UPDATE cdcrelay.tables t SET until_epoch = epoch, until_lsn = pg_current_wal_insert_lsn(), waiting = '', waiting_fix = '' FROM cdcrelay.head h
+  UPDATE cdcrelay.tables t SET until_epoch = epoch, until_lsn = pg_current_wal_insert_lsn(), waiting = '', waiting_fix = '',
+    lost_rows = unstreamed_rows AND NOT EXISTS (SELECT FROM pg_class WHERE oid = table_oid) OR lost_rows FROM cdcrelay.head h
   WHERE (t.slot, h.slot) = (%[1]s, %[1]s) AND until_lsn IS NULL AND table_oid NOT IN (SELECT oid FROM matching)
 )
 INSERT INTO cdcrelay.tables (slot, label, table_schema, table_name, table_oid, from_epoch, from_lsn)
@@ -52,10 +54,10 @@ WHERE h.slot = %[1]s AND m.oid NOT IN (SELECT table_oid FROM cdcrelay.tables WHE
 		slot, matchingSQL(slot, set), labelSQL(slot, "m.oid", "nspname", "relname"))
 }
 
-// TablesDiffer reports whether SyncTables has anything to do. It has not in another cluster than the head's, whose OIDs mean
-// nothing there.
+// TablesDiffer reports whether SyncTables has anything to do. It has not after a restore or in another cluster than the
+// head's, where the recorded OIDs mean nothing.
 func (s *Store) TablesDiffer(ctx context.Context, head *Head) (differ bool, err error) {
-	if !head.Several() {
+	if !head.Several() || head.Restored {
 		return false, nil
 	}
 	err = s.conn.QueryRow(ctx, `
@@ -124,28 +126,43 @@ func (s *Store) JoinTable(ctx context.Context, oid uint32, name sqltext.TableNam
 
 // ForgetTables resets what the relay knows of its tables, and finds them again by name. Call it after a restore or an
 // upgrade, whose OIDs, transaction ids and counters do not continue the old cluster's. A relay of one table gives its OID.
+// A table that is not found is marked as Vanished.
 func (s *Store) ForgetTables(ctx context.Context, only uint32) error {
 	return s.atomically(ctx, func() error {
 		if err := s.updateHead(ctx, `counters = counters || '{"era": "", "xid": "", "tables": {}}'`); err != nil {
 			return err
 		}
 		_, err := s.conn.Exec(ctx, `
-			UPDATE cdcrelay.tables SET table_marks = '{}', detached_tables = '{}', membership = '', table_oid = coalesce(nullif($2::oid, 0), (
-				SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-				WHERE (nspname, relname) = (table_schema, table_name) AND until_lsn IS NULL), 0)
-			WHERE slot = $1`, s.slot, only)
+			UPDATE cdcrelay.tables SET detached_tables = '{}', membership = '', head_oid = DEFAULT, (table_oid, table_marks) = (
+				SELECT found, CASE WHEN found = 0 AND until_lsn IS NULL THEN ARRAY[$3] ELSE '{}' END FROM coalesce(nullif($2::oid, 0), (
+					SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+					WHERE (nspname, relname) = (table_schema, table_name) AND until_lsn IS NULL), 0) found)
+			WHERE slot = $1`, s.slot, only, vanishedMark)
 		return err
 	})
 }
 
+// NoteUnstreamedRows records which of these tables, whose inserts the stream does not show, have been written to.
+// Postgres forgets that when a table is dropped.
+func (s *Store) NoteUnstreamedRows(ctx context.Context, numbers []int64) error {
+	if len(numbers) == 0 {
+		return nil
+	}
+	_, err := s.conn.Exec(ctx, `UPDATE cdcrelay.tables t SET unstreamed_rows = true WHERE slot = $1 AND number = ANY ($2) AND NOT unstreamed_rows
+		AND EXISTS (SELECT FROM (`+replication.FamilySQL("t.table_oid")+`) family WHERE pg_stat_get_tuples_inserted(oid) > 0)`, s.slot, numbers)
+	return err
+}
+
 // NoteLostRows finds out whether these tables, whose rows have just been reconciled, lost any while they were outside the
-// publication. That is so if rows have been deleted, and Postgres has counted more inserts than the relay has events.
-// Rolled-back inserts count too, so it errs towards yes. It returns the names of the tables that did.
+// publication. That is so if rows have been deleted or truncated, and Postgres has counted more inserts than the relay has
+// events. Rolled-back inserts count too, so it errs towards yes. It returns the names of the tables that did.
 func (s *Store) NoteLostRows(ctx context.Context, numbers []int64, counted Counters) (names []string, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		WITH joined AS MATERIALIZED (
 			SELECT number, label, sum((counts -> 'inserts')::bigint) AS inserts,
-				sum((counts -> 'deletes')::bigint) > 0 AND (t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
+				(sum((counts -> 'deletes')::bigint) > 0 OR bool_or(EXISTS (SELECT FROM pg_class WHERE oid = family.oid AND relfilenode NOT IN (0, oid)
+					AND (counts -> 'inserts')::bigint > pg_stat_get_live_tuples(oid) + pg_stat_get_dead_tuples(oid))))
+				AND (t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
 					SELECT FROM pg_publication p JOIN pg_class c ON c.oid = t.table_oid LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
 					WHERE pubname = h.publication AND `+replication.AlwaysPublishedSQL+`)) AS suspect
 			FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot),

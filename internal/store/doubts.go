@@ -20,7 +20,7 @@ const (
 	Reattached DoubtReason = "reattached"
 	// IDRetyped rows got new ids when the id column's type was changed.
 	IDRetyped DoubtReason = "id_retyped"
-	// Copied rows are unlisted, and equal events of the table that had their table's name before.
+	// Copied rows are unlisted, and equal events of a table whose place their own has taken.
 	Copied DoubtReason = "copied"
 )
 

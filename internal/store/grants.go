@@ -20,15 +20,23 @@ func GrantSQL(role string) string {
 
 // GrantSQL is the part of a PL/pgSQL block that gives the relay's role its rights on the schema and on the outbox.
 // It never revokes. It checks its own work, because a GRANT by a role that may not give it can be a mere warning.
+// Of several tables it passes over those of other owners, unless it may grant on none.
 func (i Install) GrantSQL(grantee string, mayDelete bool) string {
 	return fmt.Sprintf(`%s
 DECLARE
   outboxes regclass[];
   outbox regclass;
+  refused integer := 0;
 BEGIN
 %s
 FOREACH outbox IN ARRAY outboxes LOOP
+BEGIN
 %s
+EXCEPTION WHEN insufficient_privilege THEN
+  refused := refused + 1;
+  IF refused = cardinality(outboxes) OR (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = outbox) THEN RAISE; END IF;
+  RAISE WARNING 'cdcrelay could not grant its rights on the table %%: %%', outbox, SQLERRM;
+END;
 END LOOP;
 END;`, GrantSQL(grantee), i.findTablesSQL(), grantTableSQL(grantee, mayDelete))
 }

@@ -48,6 +48,8 @@ type Head struct {
 	Gap, GapFix string
 	Signals
 
+	// Restored is set if a relay of several tables was restored from a dump, and has yet to find its tables again by name.
+	Restored bool
 	// SystemID, Timeline and ClusterID are zero until the relay has first seen them.
 	SystemID  string
 	Timeline  int32
@@ -103,13 +105,13 @@ func (s *Store) Head(ctx context.Context) (*Head, error) {
 	var lsns, indexes []int64
 	var where string
 	err := s.conn.QueryRow(ctx, `
-		SELECT `+kafkaNamesSQL+`,
+		SELECT `+kafkaNamesSQL+`, `+restoredSQL+`,
 		       relay_id, last_write, state, gap, gap_fix, handovers, requests, system_id, timeline, cluster_id, eras, selectors, row_filter, publication_mark, publication_owner,
 		       publication, publication_adopted, slot_adopted, routing, exactly_once, deletes_seen, pruned_epoch, pruned_lsn, pruned_commit,
 		       epoch, next_lsn, next_index, unsettled_lsns, unsettled_indexes, confirmable, progressed_at, unordered_backfill,
 		       spool_next_lsn, spool_next_index, spool_reached, spool_events, spool_asked, `+erasedInSlotSQL+`, erasures, reconcile_asked, reconcile_done, reconcile_doubts, earlier_routing, coalesce(earlier_payload_type, 0)
 		FROM cdcrelay.head WHERE slot = $1`, s.slot).Scan(
-		&h.TransactionsID, &h.InheritsFrom,
+		&h.TransactionsID, &h.InheritsFrom, &h.Restored,
 		&h.RelayID, &h.LastWrite, &h.State, &h.Gap, &h.GapFix, &h.Handovers, &h.Requests, &h.SystemID, &h.Timeline, &h.ClusterID, &h.Eras, &h.Selectors, &where, &h.PublicationMark, &h.PublicationOwner,
 		&h.Publication, &h.PublicationAdopted, &h.SlotAdopted, &h.Routing, &h.ExactlyOnce, &h.DeletesSeen, &h.Pruned.Epoch, &h.Pruned.LSN, &h.Pruned.CommitTime,
 		&next.Epoch, &next.LSN, &next.Index, &lsns, &indexes, &h.Progress.Confirmable, &h.ProgressedAt, &h.UnorderedBackfill,

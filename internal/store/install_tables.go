@@ -18,6 +18,20 @@ func (i Install) addTableSQL() string {
 		sqltext.Literal("ALTER PUBLICATION "+sqltext.Identifier(i.Publication)+" ADD TABLE "), sqltext.Literal(replication.WhereSQL(i.Where)))
 }
 
+// tryAddTableSQL is addTableSQL within a loop, which it continues with a warning if Postgres refuses the table.
+func (i Install) tryAddTableSQL() string {
+	return fmt.Sprintf(`-- The table is added for good only outside the block, whose subtransaction would hide that it came with the table itself.
+BEGIN
+%[1]s
+RAISE SQLSTATE 'CDC00';
+EXCEPTION WHEN SQLSTATE 'CDC00' THEN NULL;
+WHEN OTHERS THEN
+  RAISE WARNING 'cdcrelay could not publish the table %%: %%', outbox, SQLERRM;
+  CONTINUE;
+END;
+%[1]s`, i.addTableSQL())
+}
+
 // unpublishedSQL is a query for the matching tables that the publication lacks, and can take.
 func (i Install) unpublishedSQL() string {
 	return replication.MatchingSQL(i.Tables) + fmt.Sprintf(` AND relpersistence = 'p' AND EXISTS (
@@ -26,12 +40,16 @@ func (i Install) unpublishedSQL() string {
 }
 
 // PublishTablesSQL adds each matching table that it lacks to the publication of a relay of several tables, unless that was adopted.
+// A table that cannot be added waits, and does not keep the others out.
 func (i Install) PublishTablesSQL() string {
 	return sqltext.Block(fmt.Sprintf(`DECLARE outbox regclass; BEGIN
-FOR outbox IN SELECT m.oid FROM (%s) m, cdcrelay.head WHERE slot = %s AND NOT publication_adopted AND selectors -> -1 ->> 'tables' = %s LOOP
-%s
+IF EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[2]s AND (publication, row_filter) <> (%[5]s, %[6]s)) THEN
+  RAISE 'the relay was made with another --publication or --where: give init the same ones';
+END IF;
+FOR outbox IN SELECT m.oid FROM (%[1]s) m, cdcrelay.head WHERE slot = %[2]s AND NOT publication_adopted AND selectors -> -1 ->> 'tables' = %[3]s LOOP
+%[4]s
 END LOOP;
-END;`, i.unpublishedSQL(), sqltext.Literal(i.Slot), sqltext.Literal(i.Tables.String()), i.addTableSQL()))
+END;`, i.unpublishedSQL(), sqltext.Literal(i.Slot), sqltext.Literal(i.Tables.String()), i.tryAddTableSQL(), sqltext.Literal(i.Publication), sqltext.Literal(i.Where.Text())))
 }
 
 // ReselectSQL makes Tables the --table of an existing relay from the present end of the WAL on. existingRows is as for
@@ -77,15 +95,6 @@ func (i Install) TriggerSQL(grantee string, mayDelete, replace bool) string {
 	}
 	body := fmt.Sprintf(`DECLARE outbox regclass; BEGIN
 FOR outbox IN SELECT oid FROM (%[1]s AND EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE objid IN (c.oid, n.oid))) new LOOP
--- The table is added for good only outside the block, whose subtransaction would hide that it came with the table itself.
-BEGIN
-%[2]s
-RAISE SQLSTATE 'CDC00';
-EXCEPTION WHEN SQLSTATE 'CDC00' THEN NULL;
-WHEN OTHERS THEN
-  RAISE WARNING 'cdcrelay could not publish the table %%: %%', outbox, SQLERRM;
-  CONTINUE;
-END;
 %[2]s
 BEGIN
 %[3]s
@@ -93,7 +102,7 @@ EXCEPTION WHEN OTHERS THEN
   RAISE WARNING 'cdcrelay could not grant its rights on the table %%: %%', outbox, SQLERRM;
 END;
 END LOOP;
-END`, i.unpublishedSQL(), i.addTableSQL(), grant)
+END`, i.unpublishedSQL(), i.tryAddTableSQL(), grant)
 	return sqltext.Block(fmt.Sprintf(`IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
   AND EXISTS (SELECT FROM cdcrelay.head WHERE slot = %[1]s AND NOT publication_adopted AND selectors -> -1 ->> 'tables' = %[2]s)
   AND (%[3]t OR NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtname = %[4]s)) THEN

@@ -26,7 +26,7 @@ type Pruner struct {
 	Match func(row event.Event, lines ...Line) (event.Match, error)
 	// Unindexed is a table whose rows cannot be found by id without reading all of it, or nil.
 	Unindexed *OutboxTable
-	// Undeletable is a table from which the Role may not delete, or nil.
+	// Undeletable is a table from which the Role may not delete, or nil. The rows of such tables are kept.
 	Undeletable *OutboxTable
 	Role        string
 
@@ -39,7 +39,7 @@ type Pruner struct {
 // prunedTable is one of a Pruner's tables.
 type prunedTable struct {
 	OutboxTable
-	indexed, uniqueIDs bool
+	indexed, uniqueIDs, mayDelete bool
 	// idType is the OID of the id column's type.
 	idType uint32
 	// hasRules is read anew in each transaction, under the table's lock.
@@ -61,15 +61,14 @@ func (s *Store) Pruner(ctx context.Context, head *Head, tables OutboxTables) (*P
 		LEFT JOIN pg_index ON (indrelid, indkey[0]) = (attrelid, attnum) AND indisvalid AND indpred IS NULL
 		GROUP BY place ORDER BY place`, tables.names(), idColumns)
 	var found prunedTable
-	var mayDelete bool
-	_, err := pgx.ForEachRow(rows, []any{&found.idType, &found.indexed, &found.uniqueIDs, &mayDelete, &p.Role}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&found.idType, &found.indexed, &found.uniqueIDs, &found.mayDelete, &p.Role}, func() error {
 		table := new(found)
 		table.OutboxTable, tables = tables[0], tables[1:]
 		p.tables[table.Label] = table
 		if !table.indexed {
 			p.Unindexed = &table.OutboxTable
 		}
-		if !mayDelete {
+		if !table.mayDelete {
 			p.Undeletable = &table.OutboxTable
 		}
 		if table.idType == 0 {
@@ -294,6 +293,7 @@ func (p *Pruner) deleteRows(ctx context.Context, entry *entry) (d deletion, err 
 		return d, err
 	}
 	groups := p.byTable(slices.DeleteFunc(entry.ids(), func(id string) bool { return spared[id] }))
+	groups = slices.DeleteFunc(groups, func(table tableIDs) bool { return !table.mayDelete })
 	lines := sync.OnceValue(entry.linesByID)
 	for i := range groups {
 		table := &groups[i]

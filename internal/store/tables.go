@@ -33,6 +33,17 @@ type TableRecord struct {
 // HasLeft reports whether the table was dropped, or no longer matches --table.
 func (r *TableRecord) HasLeft() bool { return r.Until != nil }
 
+// vanishedMark is the only mark of a table that has Vanished.
+const vanishedMark = "vanished"
+
+// Vanished reports whether no table had this one's name after a restore. It may have been renamed just before the dump.
+// That lasts until the recovery has ended.
+func (r *TableRecord) Vanished() bool { return slices.Contains(r.Reconciled.Tables, vanishedMark) }
+
+// restoredSQL computes Head.Restored. A slot that has outlived the restore still has events under the recorded OIDs.
+const restoredSQL = `selectors <> '[]' AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database())
+	AND EXISTS (SELECT FROM cdcrelay.tables WHERE slot = $1 AND until_lsn IS NULL AND head_oid <> 'cdcrelay.head'::regclass)`
+
 // Selector is a --table of a relay of several tables, and the position from which it holds. It is stored as JSON.
 type Selector struct {
 	Tables sqltext.TableSet `json:"tables"`

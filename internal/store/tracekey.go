@@ -76,7 +76,7 @@ func (s *Store) TraceKey(ctx context.Context, head *Head, query KeyQuery) (KeyTr
 		oids[record.OID] = record.Label
 	}
 	for _, table := range tables {
-		if table.Column(head.Routing.IDColumn) != nil && table.Column(head.Routing.KeyColumn) != nil && (table.Readable || !head.Several()) {
+		if table.Column(head.Routing.IDColumn) != nil && table.Column(head.Routing.KeyColumn) != nil && (table.Readable && !table.RowSecurity || !head.Several()) {
 			search.tables = append(search.tables, keyedTable{table, NewOutboxTable(table, oids[table.OID], head.Routing.IDColumn, head.Where)})
 		}
 	}

@@ -25,6 +25,10 @@ CREATE TABLE cdcrelay.tables (
   waiting_fix text NOT NULL DEFAULT '',
   -- Whether rows were deleted before the stream could show them. It is NULL until the relay has looked.
   lost_rows boolean,
+  -- Whether it was written to while the stream could not show that, until its rows have been compared with the ledger.
+  unstreamed_rows boolean NOT NULL DEFAULT false,
+  -- The OID that cdcrelay.head had when table_oid was looked up. A restored dump gives both tables new ones.
+  head_oid oid NOT NULL DEFAULT to_regclass('cdcrelay.head'),
   PRIMARY KEY (slot, number)
 );
 CREATE INDEX ON cdcrelay.tables (slot, table_oid);
