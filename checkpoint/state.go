@@ -220,6 +220,16 @@ func (s *State) Oldest() (event.Position, time.Time) {
 	return event.Position{}, time.Time{}
 }
 
+// OldestRetry is the position of the first parked event that is being retried, or zero.
+func (s *State) OldestRetry() (oldest event.Position) {
+	for position := range s.parking.retrying {
+		if oldest == (event.Position{}) || position.Compare(oldest) < 0 {
+			oldest = position
+		}
+	}
+	return oldest
+}
+
 // Newest is the position of the last admitted event that is unsettled, or zero.
 func (s *State) Newest() event.Position {
 	for _, t := range slices.Backward(s.window.events) {

@@ -87,8 +87,10 @@ func (c Config) checkRabbitMQ(given values) error {
 		return err
 	}
 	for _, header := range c.Routing.Headers {
-		if c.RabbitMQ.HeaderName(header.Name, false) == "" {
-			return problem.New(problem.Usage, "%s: with RabbitMQ, the header key holds the event's key, and CC and BCC would route it elsewhere", origin("header")).
+		// A content type is no header there, but it is sent.
+		if header.Name != "content-type" && c.RabbitMQ.HeaderName(header.Name, c.Routing.CloudEvents) == "" {
+			return problem.New(problem.Usage, "%s: with RabbitMQ, the header %q is reserved: the relay sets key and its CloudEvents attributes, "+
+				"an event's CC and BCC would route it elsewhere, and x-amqp-1.0-* would be decoded", origin("header"), header.Name).
 				WithFix("give the header another name")
 		}
 	}

@@ -28,6 +28,8 @@ func TestWhatRabbitMQCannotObeyIsRefusedByName(t *testing.T) {
 		rabbit + "partition-column=p":              "--partition-column: RabbitMQ has no",
 		rabbit + "compression=zstd":                "--compression: RabbitMQ has no",
 		rabbit + "kafka-password=hunter2":          "--kafka-password does not apply",
+		rabbit + "header=cloudEvents_id=tenant":    "--header: with RabbitMQ",
+		rabbit + "header=content-type=media":       "",
 		rabbit + "header=CC=tenant":                "--header: with RabbitMQ",
 		rabbit + "rabbitmq-url-file=f":             "both",
 		rabbit + "rabbitmq-password-file=f":        "both",

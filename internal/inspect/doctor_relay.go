@@ -221,7 +221,7 @@ func (d *doctor) checkRecentEvents(ctx context.Context) (string, error) {
 	})
 	if huge > 0 {
 		d.note(Skipped, fmt.Sprintf("%d of %d sampled rows hold over %s each, and were not read", huge, huge+sampled, display.FormatBytes(store.MaxSampledRowBytes)),
-			"such events are parked unless their topic's max.message.bytes takes them; see `cdcrelay dlq list`")
+			"such events are parked unless the broker's size limit takes them; see `cdcrelay dlq list`")
 	}
 	if fault != nil {
 		d.note(Warning, fmt.Sprintf("%d of %d sampled rows cannot be sent (%s)", faulty, sampled, fault.Cause), fault.Detail)

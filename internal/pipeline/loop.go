@@ -199,6 +199,7 @@ func (l *loop) handleReply(reply publish.Reply) {
 	for _, topic := range report.Unavailable {
 		if l.state.Stuck(topic.Topic, topic.For) {
 			l.state.ParkTopic(topic.Topic, topic.Fault, l.publisher.Withdraw(topic.Topic))
+			l.stalls.noteParked(topic.Topic)
 		}
 	}
 	if err != nil {

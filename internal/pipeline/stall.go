@@ -65,6 +65,9 @@ type stallTracker struct {
 	// oldest is the first unsettled position at the last tick, and movedAt is when that last changed.
 	oldest  event.Position
 	movedAt time.Time
+	// retry is the first parked event that was being retried at the last tick, and retrySince is when that last changed.
+	retry      event.Position
+	retrySince time.Time
 	// acknowledged is the commit time of an event that the broker has taken since the last tick, or zero.
 	acknowledged  time.Time
 	unavailable   publish.UnavailableTopic
@@ -93,13 +96,29 @@ func (t *stallTracker) noteReport(report publish.Report, now time.Time) {
 	}
 }
 
+// noteParked keeps a topic whose events are parked from being blamed for the wait of others. Each of its probes reports it again.
+func (t *stallTracker) noteParked(topic string) {
+	if t.unavailable.Topic == topic {
+		t.unavailable, t.unavailableAt = publish.UnavailableTopic{}, time.Time{}
+	}
+}
+
+// noteRetry takes the first parked event that is being retried, or zero.
+func (t *stallTracker) noteRetry(oldest event.Position, now time.Time) {
+	if oldest != t.retry || oldest == (event.Position{}) {
+		t.retry, t.retrySince = oldest, now
+	}
+}
+
 // observe says what delivery is waiting for and why, and works out the delay for the head. oldest is the first position that
 // the publisher has yet to answer for, or zero.
 func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait, why event.Obstacle) {
 	unanswered := oldest == t.oldest && oldest != event.Position{}
-	if oldest != t.oldest || now.Oldest.IsZero() || t.movedAt.IsZero() {
-		t.oldest, t.movedAt = oldest, now.At
-		t.broker.forgetBefore(t.observedAt)
+	retryUnanswered := t.retry != event.Position{} && now.At.Sub(t.retrySince) >= noteAfter
+	if moved := oldest != t.oldest; moved || now.Oldest.IsZero() || t.movedAt.IsZero() {
+		if t.oldest, t.movedAt = oldest, now.At; moved || !retryUnanswered {
+			t.broker.forgetBefore(t.observedAt)
+		}
 	}
 	committed := cmp.Or(now.Oldest, t.acknowledged)
 	t.acknowledged, t.observedAt = time.Time{}, now.At
@@ -127,6 +146,9 @@ func (t *stallTracker) observe(now Delivery, oldest event.Position) (wait Wait, 
 		wait, why = ForBroker, t.broker.slowdown
 	case behind:
 		wait, why = ForBacklog, backlog
+	// A retry is in no lag, so only this shows that the broker does not take it. It needs a known cause, as a probe can be slow.
+	case retryUnanswered && t.broker.explain(now.At) != noAnswer:
+		wait, why, t.movedAt, committed = ForBroker, t.broker.explain(now.At), t.retrySince, time.Time{}
 	}
 	var delay store.Delay
 	if wait != "" && tellHead {
@@ -185,6 +207,7 @@ func (l *loop) report() {
 	if l.encoding != nil {
 		t.forSchema = l.encoding.obstacle(oldest)
 	}
+	t.noteRetry(l.state.OldestRetry(), now.At)
 	wait, why := t.observe(now, oldest)
 	t.log.note(l.log, t.brokerLabel, wait, why, now.At)
 	now.WaitingFor, now.Cause = wait, why.Cause

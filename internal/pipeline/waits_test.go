@@ -83,3 +83,45 @@ func TestTopicCountsAreBoundedAndNameNoIllegalTopic(t *testing.T) {
 		t.Errorf("%d topics with %d events; the first has %v, and the others %v", len(counts), published, counts["0"], counts[OtherTopics])
 	}
 }
+
+func (w *world) reportMissing(topic string, elapsed time.Duration) {
+	missing := publish.UnavailableTopic{Topic: topic, Fault: &event.Fault{Cause: event.TopicMissing}, For: elapsed}
+	w.reply(fakeReply{report: publish.Report{Unavailable: []publish.UnavailableTopic{missing}}})
+}
+
+func TestParkedTopicIsNotBlamedForTheWaitOfOtherEvents(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.start()
+		w.transaction(100, "a1")
+		for range 4 {
+			w.reportMissing("invoices", time.Hour) // So ends each probe of a topic whose events are parked.
+			w.blame(event.QueueFull, publish.Likely)
+			w.tick(1)
+		}
+		w.wantCause(event.QueueFull)
+		w.reportMissing("orders", time.Second)
+		w.tick(1)
+		w.wantCause(event.WaitCause(event.TopicMissing))
+	})
+}
+
+func TestRetryThatTheBrokerDoesNotTakeIsAWait(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.start()
+		w.transaction(100, "a1")
+		w.refuse("a1")
+		w.tick(2)
+		w.request("a1", event.Retry)
+		w.tick(4)
+		w.wantInFlight("a1")
+		w.wantCause("")
+		w.blame(event.QueueFull, publish.Likely)
+		for range 3 {
+			w.tick(1)
+			w.wantCause(event.QueueFull)
+		}
+		w.acknowledge("a1")
+		w.tick(2)
+		w.wantCause("")
+	})
+}

@@ -137,6 +137,8 @@ type sender struct {
 
 	pending map[*event.Record]struct{}
 	unread  event.Position
+	// blockage is the most certain one that has been reported since the last acknowledgement, or zero.
+	blockage publish.Blockage
 }
 
 func (s *sender) run(ctx context.Context, batches <-chan batch) error {
@@ -170,13 +172,21 @@ func (s *sender) run(ctx context.Context, batches <-chan batch) error {
 				silence.Reset(silenceLimit)
 			}
 		case <-silent:
-			return problem.New(problem.Setup, "%s has acknowledged nothing for %s", s.broker, silenceLimit).WithFix("wait until it takes records again")
+			return s.explainSilence()
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 		s.publisher.Send()
 	}
 	return nil
+}
+
+func (s *sender) explainSilence() error {
+	const silent = "%s has acknowledged nothing for %s"
+	if s.blockage.Certainty == 0 {
+		return problem.New(problem.Setup, silent, s.broker, silenceLimit).WithFix("wait until it takes records again")
+	}
+	return problem.New(problem.Setup, silent+": %s", s.broker, silenceLimit, s.blockage.Detail).WithFix("%s", s.blockage.Fix)
 }
 
 func (s *sender) enqueue(next batch) {
@@ -194,6 +204,10 @@ func (s *sender) handle(reply publish.Reply) error {
 	for _, record := range report.Acknowledged {
 		s.budget.Free(costOf(record))
 		delete(s.pending, record)
+		s.blockage = publish.Blockage{}
+	}
+	if b := report.Blockage; b != nil && b.Certainty >= s.blockage.Certainty {
+		s.blockage = *b
 	}
 	if err := cmp.Or(err, s.onAcknowledged(report.Acknowledged)); err != nil {
 		return err

@@ -38,7 +38,7 @@ func (d Destination) faultOf(closure *amqp.Error, endpoint Endpoint, routingKey 
 			"the relay's user may not use the routing key %s on the exchange %q; widen its write pattern with rabbitmqctl set_topic_permissions", routingKey, d.Exchange)}
 	case closure.Code == amqp.AccessRefused:
 		return &event.Fault{Cause: event.TopicDenied, Detail: fmt.Sprintf(
-			"the relay's user may not write to the exchange %q; run: %s", d.Exchange, d.grantCommand(endpoint))}
+			"the relay's user may not write to the exchange %q; if nothing else has that user, run: %s", d.Exchange, d.grantCommand(endpoint))}
 	case limit > 0:
 		return &event.Fault{Cause: event.TooLarge, Detail: fmt.Sprintf(
 			"the payload has %d bytes, and RabbitMQ's max_message_size is %d; raise that and retry the event, or discard it", size, limit)}
@@ -57,7 +57,7 @@ func (d Destination) unroutable(routingKey string) *event.Fault {
 	return &event.Fault{Cause: event.TopicMissing, Detail: detail}
 }
 
-// grantCommand gives the relay's user all that it needs.
+// grantCommand gives the relay's user all that it needs, and takes away its other rights in the virtual host.
 func (d Destination) grantCommand(endpoint Endpoint) string {
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 	return fmt.Sprintf("rabbitmqctl set_permissions -p %s %s '^$' %s '^$'",

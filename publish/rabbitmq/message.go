@@ -22,6 +22,10 @@ const (
 	specVersionHeader, typeHeader, contentTypeHeader = "ce_specversion", "ce_type", "content-type"
 )
 
+// amqp10Mark is how RabbitMQ marks the parts of a message that hold encoded AMQP 1.0: as the type for the body, and after "x-" in
+// the names of headers. It decodes them for a stream or an AMQP 1.0 consumer, and ends the connection if it cannot.
+const amqp10Mark = "amqp-1.0"
+
 // ownAttributes are those that the relay sets, and that a row must not forge under their AMQP names.
 var ownAttributes = []string{"specversion", "id", "source", "type", "time", "sequence"}
 
@@ -29,7 +33,7 @@ var ownAttributes = []string{"specversion", "id", "source", "type", "time", "seq
 func (Destination) HeaderName(name string, isCloudEvent bool) string {
 	switch {
 	// RabbitMQ takes the first two for more routing keys.
-	case name == "CC" || name == "BCC" || name == keyHeader:
+	case name == "CC" || name == "BCC" || name == keyHeader || strings.HasPrefix(name, "x-"+amqp10Mark+"-"):
 		return ""
 	case !isCloudEvent:
 		return name
@@ -117,7 +121,7 @@ func fieldValue(value []byte) any {
 	return value
 }
 
-// flawOf says why AMQP cannot carry a message in frames of this size, or returns nil. RabbitMQ and the library answer such a
+// flawOf says why a message cannot go to RabbitMQ in frames of this size, or returns nil. RabbitMQ and the library answer such a
 // message by ending the whole connection, so it must never be written.
 func flawOf(routingKey string, message amqp.Publishing, frameSize int) *event.Fault {
 	const reinsert = "; insert a corrected event and discard this one"
@@ -128,9 +132,11 @@ func flawOf(routingKey string, message amqp.Publishing, frameSize int) *event.Fa
 	case len(routingKey) > maxName:
 		return tooLong(event.IllegalTopic, "the routing key")
 	case len(message.MessageId) > maxName:
-		return tooLong(event.Invalid, "the id")
+		return tooLong(event.Invalid, "the id, counting any table's label before it,")
 	case len(message.Type) > maxName:
 		return tooLong(event.Invalid, "the type")
+	case message.Type == amqp10Mark:
+		return &event.Fault{Cause: event.Invalid, Detail: "the type is " + amqp10Mark + ", which makes RabbitMQ decode the payload as AMQP 1.0" + reinsert}
 	case len(message.ContentType) > maxName:
 		return tooLong(event.BadHeaders, "the content type")
 	}

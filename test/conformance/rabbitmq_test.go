@@ -98,7 +98,7 @@ func TestRabbitMQMissingExchangeOrPermissionIsAnUnavailableTopic(t *testing.T) {
 	allow("^$")
 	d := drive(t, rabbitmq.Destination{URL: strings.Replace(b.URL(b.proxy.Addr()), "guest", user, 1), Exchange: stack.Exchange}, publish.Access{})
 	d.addMany(orders, 200, 20)
-	contains(t, d.untilUnavailable(event.TopicDenied).Fault.Detail, "rabbitmqctl set_permissions", user)
+	contains(t, d.untilUnavailable(event.TopicDenied).Fault.Detail, "if nothing else has that user", "rabbitmqctl set_permissions", user)
 	allow("^events$")
 	d.drain()
 
@@ -169,4 +169,24 @@ func TestRabbitMQTellsTheReturnsOfRecordsWithOneIDApart(t *testing.T) {
 	d.until("the routable records", func() bool { return len(d.acknowledged) >= 150 })
 	equal(t, "records that wait", d.untilUnavailable(event.TopicMissing).Records, 50)
 	equal(t, "messages", len(b.read(orders)), 100)
+}
+
+// A stream keeps its messages as AMQP 1.0. RabbitMQ ends the connection when it cannot convert one, and would at every try.
+func TestRabbitMQNeverTakesARowsTextForAMQP10(t *testing.T) {
+	t.Parallel()
+	b, d := driveRabbit(t)
+	must(t, b.AddQueueWith(orders, amqp.Table{"x-queue-type": "stream"}))
+	add := func(name, value string) *event.Record {
+		return d.addRecord(&event.Record{Topic: orders, Value: []byte("text"), Headers: []event.Header{{Key: []byte(name), Value: []byte(value)}}})
+	}
+	sections := []string{"properties", "app-properties", "message-annotations", "footer"}
+	for _, section := range sections {
+		add("x-amqp-1.0-"+section, "3")
+	}
+	typed := add("ce_type", "amqp-1.0")
+	d.until("every record, or a lost connection", func() bool { return len(d.open) == 0 || d.blockages[event.HangUps] > 0 })
+	equal(t, "lost connections", d.blockages[event.HangUps], 0)
+	equal(t, "acknowledged", len(d.acknowledged), len(sections))
+	equal(t, "refused", d.refused[0].Record, typed)
+	equal(t, "cause", d.refused[0].Fault.Cause, event.Invalid)
 }
