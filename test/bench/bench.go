@@ -29,6 +29,7 @@ type bench struct {
 	postgres  *stack.Postgres
 	kafka     *stack.Kafka
 	registry  *stack.Registry // nil until a contender needs it
+	caFile    string          // of both servers' certificate
 	admin     *kadm.Client
 	workers   map[string]*stack.Connect // by contender; paused unless it runs
 	databases int                       // made so far
@@ -42,6 +43,10 @@ func (b *bench) start(ctx context.Context) (machine string, err error) {
 		return "", fmt.Errorf("running %s (make build makes it): %w", b.relay, err)
 	}
 	log.Print("starting Postgres and Kafka")
+	identity, err := b.makeCertificates()
+	if err != nil {
+		return "", err
+	}
 	// Background work that fell into one run and not another would only add noise.
 	b.postgres, err = stack.StartPostgres(stack.PostgresOptions{Settings: stack.Settings{
 		"shared_preload_libraries": "pg_stat_statements", "shared_buffers": "1GB",
@@ -50,9 +55,16 @@ func (b *bench) start(ctx context.Context) (machine string, err error) {
 	if err != nil {
 		return "", err
 	}
-	b.kafka, err = stack.StartKafka(stack.KafkaOptions{FullSpeed: true, Links: 1, Properties: stack.Settings{
-		"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0",
-	}})
+	if err := offerTLS(b.postgres, identity); err != nil {
+		return "", err
+	}
+	b.kafka, err = stack.StartKafka(stack.KafkaOptions{
+		FullSpeed: true, Links: 1, Listeners: map[string]string{tlsListener: "SSL"}, Unproxied: true,
+		Properties: stack.Settings{
+			"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0",
+			"ssl.keystore.type": "PEM", "ssl.keystore.key": identity.KeyPEM, "ssl.keystore.certificate.chain": identity.CertPEM,
+		},
+	})
 	if err != nil {
 		return "", err
 	}
@@ -102,6 +114,14 @@ func (b *bench) warm(ctx context.Context) error {
 			return err
 		}
 	}
+	// TLS, the converters and the codec are code that the JVMs have not run yet.
+	for _, path := range []*workload{overTLS, formats} {
+		if slices.Contains(b.workloads, path) {
+			if _, err := rehearsal.drain(ctx, w, path.entrants(b.contenders), shape); err != nil {
+				return err
+			}
+		}
+	}
 	if !slices.Contains(b.workloads, steady) {
 		return nil
 	}
@@ -134,6 +154,9 @@ func (b *bench) interleave(w *workload, entrants []*contender, measure func(c *c
 func (b *bench) close() {
 	for _, worker := range b.workers {
 		worker.Close()
+	}
+	if b.caFile != "" {
+		_ = os.Remove(b.caFile)
 	}
 	if b.admin != nil {
 		b.admin.Close()

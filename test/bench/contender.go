@@ -27,11 +27,13 @@ type contender struct {
 	// prepare makes the slot of one run, before the rows are written.
 	prepare func(ctx context.Context, o *outbox, slot string) error
 	// start begins publishing. References have read instead, which returns at the backlog's end.
-	start func(ctx context.Context, o *outbox, slot string) (*running, error)
+	start starter
 	read  func(ctx context.Context, o *outbox, slot string) (figures, error)
 	// numberIn is nil unless the contender sends something other than the payload's JSON.
 	numberIn numberReader
 }
+
+type starter func(ctx context.Context, o *outbox, slot string) (*running, error)
 
 // running is a contender at work.
 type running struct {

@@ -5,9 +5,13 @@ import (
 	"errors"
 	"log"
 	"maps"
+	"net"
 
 	"cdcrelay/test/stack"
 )
+
+// largePayloadQueue is 256 MiB. The queue that is tuned for throughput could hold more large payloads than the heap does.
+const largePayloadQueue = "268435456"
 
 var (
 	commonTuning = stack.Settings{
@@ -37,13 +41,26 @@ var (
 
 // newDebezium keeps one worker for all its runs, so that the JVM stays warm, and freezes it in between.
 func newDebezium(name, title string, slow bool, tuning stack.Settings, jvmArgs ...string) *contender {
-	start := func(_ context.Context, o *outbox, slot string) (*running, error) {
-		worker, err := o.worker(name, jvmArgs)
+	start := startDebezium(name, tuning, jvmArgs, func(*outbox) stack.Settings { return nil })
+	return &contender{name: name, title: title, kind: debezium, slow: slow, prepare: createSlot, start: start}
+}
+
+// newDebeziumWith is Debezium tuned for throughput, on the same worker, with more settings.
+func newDebeziumWith(name, title string, more func(*outbox) stack.Settings) *contender {
+	start := startDebezium(debeziumThroughput.name, throughputTuning, throughputJVM, more)
+	return &contender{name: name, title: title, kind: debezium, prepare: createSlot, start: start}
+}
+
+func startDebezium(workerName string, tuning stack.Settings, jvmArgs []string, more func(*outbox) stack.Settings) starter {
+	return func(_ context.Context, o *outbox, slot string) (*running, error) {
+		worker, err := o.worker(workerName, jvmArgs)
 		if err != nil {
 			return nil, err
 		}
 		config := stack.OutboxConnector(o.postgres, o.database, slot)
+		_, port, _ := net.SplitHostPort(o.postgresAddr)
 		maps.Copy(config, stack.Settings{
+			"database.port": port, "database.sslmode": "disable",
 			"publication.name": publication, "publication.autocreate.mode": "disabled",
 			"producer.override.compression.type": o.compression,
 		})
@@ -51,6 +68,13 @@ func newDebezium(name, title string, slow bool, tuning stack.Settings, jvmArgs .
 			maps.Copy(config, commonTuning)
 			maps.Copy(config, tuning)
 		}
+		if o.Tables > 0 {
+			config["table.include.list"] = `tenant_\d+\.outbox`
+		}
+		if o.PayloadBytes > payloadSize {
+			config["max.queue.size.in.bytes"] = largePayloadQueue
+		}
+		maps.Copy(config, more(o))
 		worker.Resume()
 		if err := worker.AddConnector(slot, config); err != nil {
 			worker.Pause()
@@ -63,7 +87,6 @@ func newDebezium(name, title string, slow bool, tuning stack.Settings, jvmArgs .
 				o.postgres.AwaitTrue("SELECT NOT active FROM pg_replication_slots WHERE slot_name = '"+slot+"'"))
 		}}, nil
 	}
-	return &contender{name: name, title: title, kind: debezium, slow: slow, prepare: createSlot, start: start}
 }
 
 func (b *bench) worker(name string, jvmArgs []string) (*stack.Connect, error) {

@@ -51,6 +51,13 @@ func (b *bench) drain(ctx context.Context, w *workload, entrants []*contender, s
 		link.Delay(w.roundTrip)
 		o.brokers = link.Addr()
 	}
+	if w.distantDatabase {
+		restore, err := o.makeDistant()
+		if err != nil {
+			return nil, err
+		}
+		defer restore()
+	}
 	for round := range b.rounds {
 		for _, c := range entrants {
 			if err := c.makeSlot(ctx, o, round); err != nil {
@@ -60,6 +67,12 @@ func (b *bench) drain(ctx context.Context, w *workload, entrants []*contender, s
 	}
 	if err := o.load(ctx); err != nil {
 		return nil, err
+	}
+	if w.distantDatabase { // Only now, so that the load is quick.
+		if err := b.setFsync("on"); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, b.setFsync("off")) }()
 	}
 	return b.interleave(w, entrants, func(c *contender, round int) (result figures, err error) {
 		if c.kind == reference {
@@ -122,7 +135,9 @@ func (o *outbox) drainOnce(ctx context.Context, c *contender, round int) (result
 	}
 	final, err := o.readMeters(ctx, r.pid)
 	last.peakMemory = final.peakMemory
-	return perEvent(first.meters, last.meters, timed), err
+	result = perEvent(first.meters, last.meters, timed)
+	result[timedFor] = last.at.Sub(first.at).Seconds()
+	return result, err
 }
 
 // awaitOffsets waits until the topics have grown by a number of records beyond base.

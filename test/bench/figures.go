@@ -16,6 +16,7 @@ type measure string
 
 const (
 	backlogEvents       measure = "Backlog"
+	timedFor            measure = "Timed for, s"
 	rate                measure = "Events/s"
 	delayP50            measure = "Delay p50, ms"
 	delayP99            measure = "Delay p99, ms"
@@ -32,7 +33,7 @@ const (
 )
 
 var measures = []measure{
-	backlogEvents, rate, delayP50, delayP99, cpuPerEvent, cpuShare, peakMemory, databaseCPUPerEvent,
+	backlogEvents, timedFor, rate, delayP50, delayP99, cpuPerEvent, cpuShare, peakMemory, databaseCPUPerEvent,
 	databaseCPUShare, walPerEvent, walWritten, queriesPerThousand, queriesPerMinute, outboxQueries,
 }
 

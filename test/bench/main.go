@@ -20,9 +20,9 @@ type options struct {
 	contenders []*contender
 	workloads  []*workload
 
-	backlogSize, warmUp, largeRows, topicCount, rounds int
-	steadyFor, idleFor                                 time.Duration
-	compression, relay, attach, out                    string
+	backlogSize, warmUp, largeRows, topicCount, tableCount, rounds int
+	steadyFor, idleFor                                             time.Duration
+	compression, relay, attach, out                                string
 }
 
 func main() {
@@ -84,10 +84,11 @@ func parseOptions() (opts options, err error) {
 	workloadName := func(w *workload) string { return w.name }
 	who := flag.String("contenders", joinNames(contenders, contenderName), "who runs")
 	what := flag.String("workloads", joinNames(workloads, workloadName), "what they run")
-	flag.IntVar(&opts.backlogSize, "events", 100_000, "events in a backlog; slow contenders get a third")
+	flag.IntVar(&opts.backlogSize, "events", 700_000, "events in a backlog, enough for 5 s; slow contenders and workloads get a part")
 	flag.IntVar(&opts.warmUp, "warm-up", 150_000, "events that warm each JVM before anything is measured; 0 for none")
 	flag.IntVar(&opts.largeRows, "large-transaction", promisedTransaction, "rows in the large transaction")
 	flag.IntVar(&opts.topicCount, "topics", promisedTopics, "topics in the many-topics workload")
+	flag.IntVar(&opts.tableCount, "tables", promisedTables, "tables in the many-tables workload")
 	flag.IntVar(&opts.rounds, "rounds", 3, "runs of each contender in each workload")
 	flag.DurationVar(&opts.steadyFor, "steady-for", 10*time.Second, "length of a steady run; keep it a multiple of the poller's 5s")
 	flag.DurationVar(&opts.idleFor, "idle-for", 10*time.Second, "length of an idle run")
@@ -100,7 +101,7 @@ func parseOptions() (opts options, err error) {
 	if flag.NArg() > 0 {
 		return opts, fmt.Errorf("%q is not a flag: see -help", flag.Arg(0))
 	}
-	if min(opts.backlogSize, opts.largeRows, opts.topicCount, opts.rounds) < 1 || min(opts.steadyFor, opts.idleFor) < time.Second {
+	if min(opts.backlogSize, opts.largeRows, opts.topicCount, opts.tableCount, opts.rounds) < 1 || min(opts.steadyFor, opts.idleFor) < time.Second {
 		return opts, errors.New("sizes and rounds must be positive, and durations at least 1s")
 	}
 	if _, known := codecs[opts.compression]; !known {

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"log"
 	"strconv"
+	"strings"
 	"syscall"
+	"text/template"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,10 +29,19 @@ const (
 //go:embed outbox.sql
 var outboxSQL string
 
-// backlog is the shape of an outbox's contents. Zero topics or partitions mean the usual.
+var outboxTemplate = template.Must(template.New("outbox.sql").Parse(outboxSQL))
+
+// backlog is the shape of an outbox's contents. Zero means the usual. The exported fields are those that outbox.sql reads.
 type backlog struct {
 	events, perTransaction int
 	topics, partitions     int
+	PayloadBytes           int
+	// Tables is the number of tenants, who have an outbox each.
+	Tables int
+	// OtherCommits follow each transaction of events, and write another table.
+	OtherCommits int
+	// Headers gives each row four. Deleting removes each row in the transaction that inserts it.
+	Headers, Deleting bool
 }
 
 // outbox is a database with cdcrelay's default table, and the topics that its rows go to.
@@ -40,7 +51,8 @@ type outbox struct {
 	database   string
 	pool       *pgxpool.Pool
 	topicNames []string
-	brokers    string // as contenders reach them
+	// brokers and postgresAddr are as contenders reach them.
+	brokers, postgresAddr string
 	// numberIn is that of the contender that drains the outbox now.
 	numberIn numberReader
 	// The WAL after the last row, and after its commit.
@@ -50,7 +62,8 @@ type outbox struct {
 func (b *bench) newOutbox(ctx context.Context, shape backlog) (o *outbox, err error) {
 	b.databases++
 	shape.topics, shape.partitions = cmp.Or(shape.topics, 1), cmp.Or(shape.partitions, usualPartitions)
-	o = &outbox{bench: b, backlog: shape, database: "shop" + strconv.Itoa(b.databases), brokers: b.kafka.Addr()}
+	shape.PayloadBytes = cmp.Or(shape.PayloadBytes, payloadSize)
+	o = &outbox{bench: b, backlog: shape, database: "shop" + strconv.Itoa(b.databases), brokers: b.kafka.Addr(), postgresAddr: b.postgres.Addr()}
 	if err := b.postgres.CreateDatabase(o.database, ""); err != nil {
 		return nil, err
 	}
@@ -58,10 +71,14 @@ func (b *bench) newOutbox(ctx context.Context, shape backlog) (o *outbox, err er
 	if err != nil {
 		return nil, err
 	}
-	if err := o.initRelay(ctx, o.database); err != nil { // for its table
+	if err := o.initRelay(ctx, o.database, "--table", "outbox"); err != nil { // for its table
 		return nil, err
 	}
-	if _, err := o.pool.Exec(ctx, outboxSQL); err != nil {
+	var script strings.Builder
+	if err := outboxTemplate.Execute(&script, shape); err != nil {
+		return nil, err
+	}
+	if _, err := o.pool.Exec(ctx, script.String()); err != nil {
 		return nil, err
 	}
 	return o, o.createTopics(ctx)

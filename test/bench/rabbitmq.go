@@ -17,12 +17,12 @@ import (
 var (
 	rabbitMQManyKeys = &workload{
 		name: "rabbitmq", title: "Drain to RabbitMQ, 1,000 keys, one row per transaction",
-		run: queueDrain{keyColumn: "aggregateid", inFlight: 2048, backlogDivisor: 1}.run,
+		field: []*contender{cdcrelay, barePublisher}, run: queueDrain{keyColumn: "aggregateid", inFlight: 2048, backlogDivisor: 5}.run,
 	}
 	// Every row has the same aggregatetype. One message at a time is the only way to keep one key's order.
 	rabbitMQHotKey = &workload{
 		name: "rabbitmq-hot-key", title: "Drain to RabbitMQ, one key, one row per transaction",
-		run: queueDrain{keyColumn: "aggregatetype", inFlight: 1, backlogDivisor: 10}.run,
+		field: []*contender{cdcrelay, barePublisher}, run: queueDrain{keyColumn: "aggregatetype", inFlight: 1, backlogDivisor: 60}.run,
 	}
 
 	barePublisher = &contender{name: "bare-publisher", title: "A bare publisher with confirms, from memory", kind: reference}

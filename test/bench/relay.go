@@ -16,11 +16,16 @@ import (
 )
 
 func newRelay(name, title string, flags ...string) *contender {
+	return newRelayWith(name, title, func(*outbox) []string { return flags })
+}
+
+// newRelayWith is newRelay for flags that depend on the servers.
+func newRelayWith(name, title string, flags func(*outbox) []string) *contender {
 	return &contender{
 		name: name, title: title, kind: relay,
-		prepare: func(ctx context.Context, o *outbox, slot string) error { return o.initRelay(ctx, slot, flags...) },
+		prepare: func(ctx context.Context, o *outbox, slot string) error { return o.initRelay(ctx, slot, flags(o)...) },
 		start: func(ctx context.Context, o *outbox, slot string) (*running, error) {
-			return o.startRelay(o.relayCommand(ctx, "run", slot, flags...), false)
+			return o.startRelay(o.relayCommand(ctx, "run", slot, flags(o)...), false)
 		},
 	}
 }
@@ -30,8 +35,14 @@ func startReplay(ctx context.Context, o *outbox, slot string) (*running, error) 
 }
 
 func (o *outbox) relayCommand(ctx context.Context, verb, slot string, flags ...string) *exec.Cmd {
-	args := []string{verb, "--database-url", o.url(), "--slot", slot, "--brokers", o.brokers, "--compression", o.compression}
-	return exec.CommandContext(ctx, o.relay, append(args, flags...)...)
+	cmd := exec.CommandContext(ctx, o.relay, append([]string{verb, "--slot", slot}, flags...)...)
+	// These are variables, so that a contender's flags replace them.
+	cmd.Env = append(cmd.Environ(), "CDCRELAY_DATABASE_URL="+stack.PostgresURL(o.database, o.postgresAddr),
+		"CDCRELAY_BROKERS="+o.brokers, "CDCRELAY_COMPRESSION="+o.compression)
+	if o.Tables > 0 {
+		cmd.Env = append(cmd.Env, "CDCRELAY_TABLE=tenant_*.outbox")
+	}
+	return cmd
 }
 
 func (o *outbox) initRelay(ctx context.Context, slot string, flags ...string) error {

@@ -52,8 +52,8 @@ func (r *report) markdown() string {
 	}
 
 	fmt.Fprintf(&page, "## Method\n\n%s\n\nRounds: %d. Compression: %s. Warm-up: %d events. Steady runs last %s and idle ones %s. "+
-		"The many-topics run has %d topics. All this took %s.\n\n%s", r.machine, r.rounds, r.compression, r.warmUp,
-		r.steadyFor, r.idleFor, r.topicCount, time.Since(r.began).Round(time.Second), method)
+		"The many-topics run has %d topics, and the many-tables run %d tables. All this took %s.\n\n%s", r.machine, r.rounds, r.compression, r.warmUp,
+		r.steadyFor, r.idleFor, r.topicCount, r.tableCount, time.Since(r.began).Round(time.Second), method)
 	fmt.Fprintf(&page, "- Both tuned Debeziums have %s.\n- For throughput: %s, and `%s`.\n- For latency: %s, and `%s`.\n", listSettings(commonTuning),
 		listSettings(throughputTuning), strings.Join(throughputJVM, " "), listSettings(latencyTuning), strings.Join(latencyJVM, " "))
 	return page.String()

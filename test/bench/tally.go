@@ -39,11 +39,13 @@ type tally struct {
 // numberReader returns the number of the event that a record's value holds. It returns false for a damaged value.
 type numberReader func(value []byte) (int, bool)
 
-func numberInJSON(payload []byte) (int, bool) {
+func numberInJSON(payload []byte) (int, bool) { return numberInJSONOf(payloadSize, payload) }
+
+func numberInJSONOf(size int, payload []byte) (int, bool) {
 	rest, found := bytes.CutPrefix(payload, []byte(`{"n": `))
 	digits, _, _ := bytes.Cut(rest, []byte(","))
 	number, err := strconv.Atoi(string(digits))
-	return number, found && err == nil && len(payload) == payloadSize
+	return number, found && err == nil && len(payload) == size
 }
 
 func newTally(events int) *tally {
@@ -91,6 +93,7 @@ func (o *outbox) consume(ctx context.Context, from offsets, events int, each fun
 	}
 	defer client.Close()
 	count := newTally(events)
+	count.numberIn = func(value []byte) (int, bool) { return numberInJSONOf(o.PayloadBytes, value) }
 	if o.numberIn != nil {
 		count.numberIn = o.numberIn
 	}

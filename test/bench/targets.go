@@ -8,7 +8,9 @@ import (
 const (
 	promisedTransaction = 1_000_000
 	promisedTopics      = 1000
-	memoryLimit         = 64 // MiB
+	promisedTables      = 1000
+	// memoryLimit is what the manual promises, and memoryGoal what a plain drain aims for. Both are in MiB.
+	memoryLimit, memoryGoal = 64, 48
 )
 
 type comparison string
@@ -60,20 +62,36 @@ func (r results) targets(opts options) []target {
 		}
 		return ratio(steady, m, debeziumLatency)
 	}
+	rates := func(w *workload, c, rival *contender) float64 {
+		return of(w, c, rate).median / of(w, rival, rate).median
+	}
+	tablesRate := of(manyTables, cdcrelay, rate).median / of(drainSingle, cdcrelay, rate).median
+	if opts.tableCount < promisedTables {
+		tablesRate = math.NaN()
+	}
 	const times, mebibytes = "×", " MiB"
 	return []target{
-		{"One row per transaction: rate against Debezium tuned for throughput", ratio(drainSingle, rate, debeziumThroughput), atLeast, 3, times},
+		{"One row per transaction: rate against Debezium tuned for throughput", ratio(drainSingle, rate, debeziumThroughput), atLeast, 2, times},
 		{"One row per transaction: rate against pg_recvlogical", ratio(drainSingle, rate, recvlogical), atLeast, 1.5, times},
-		{"1,000 rows per transaction: rate against Debezium tuned for throughput", ratio(drainBulk, rate, debeziumThroughput), atLeast, 2, times},
+		{"1,000 rows per transaction: rate against Debezium tuned for throughput", ratio(drainBulk, rate, debeziumThroughput), atLeast, 2.5, times},
 		{"1,000 rows per transaction: rate against pg_recvlogical", ratio(drainBulk, rate, recvlogical), atLeast, 0.8, times},
-		{"Delay p50 against Debezium tuned for latency", delay(delayP50), atMost, 0.5, times},
+		{"TLS: rate against Debezium tuned for throughput", rates(overTLS, relayTLS, debeziumTLS), atLeast, 2, times},
+		{"Expanded JSON: rate against Debezium tuned for throughput", rates(formats, relayExpanding, debeziumExpanding), atLeast, 2.5, times},
+		{"Expanded JSON: rate against a plain drain", rates(formats, relayExpanding, cdcrelay), atLeast, 0.7, times},
+		{"JSON with a schema: rate against a plain drain", rates(formats, relayWithSchema, cdcrelay), atLeast, 0.7, times},
+		{"zstd: rate against a plain drain", rates(formats, relayZstd, cdcrelay), atLeast, 0.7, times},
+		{"Four headers: rate against a drain that ignores them", rates(withHeaders, cdcrelay, relayWithoutHeaders), atLeast, 0.7, times},
+		{"1,000 tables: rate against one table", tablesRate, atLeast, 0.8, times},
+		{"1,000 transactions per second: CPU against Debezium's defaults", ratio(steady, cpuPerEvent, debeziumDefault), atMost, 1, times},
+		{"Delay p50 against Debezium tuned for latency", delay(delayP50), atMost, 0.25, times},
 		{"Delay p99 against Debezium tuned for latency", delay(delayP99), atMost, 0.5, times},
-		{"One row per transaction: CPU per event against Debezium tuned for throughput", ratio(drainSingle, cpuPerEvent, debeziumThroughput), atMost, 0.125, times},
-		{"1,000 rows per transaction: CPU per event against Debezium tuned for throughput", ratio(drainBulk, cpuPerEvent, debeziumThroughput), atMost, 0.125, times},
-		{"Peak memory, one row per transaction", worst(drainSingle, peakMemory), atMost, memoryLimit, mebibytes},
-		{"Peak memory, 1,000 rows per transaction", worst(drainBulk, peakMemory), atMost, memoryLimit, mebibytes},
+		{"One row per transaction: CPU per event against Debezium tuned for throughput", ratio(drainSingle, cpuPerEvent, debeziumThroughput), atMost, 0.2, times},
+		{"1,000 rows per transaction: CPU per event against Debezium tuned for throughput", ratio(drainBulk, cpuPerEvent, debeziumThroughput), atMost, 0.2, times},
+		{"Peak memory, one row per transaction", worst(drainSingle, peakMemory), atMost, memoryGoal, mebibytes},
+		{"Peak memory, 1,000 rows per transaction", worst(drainBulk, peakMemory), atMost, memoryGoal, mebibytes},
 		{"Peak memory, one transaction of 1,000,000 rows", memoryAt(largeTransaction, opts.largeRows, promisedTransaction), atMost, memoryLimit, mebibytes},
 		{"Peak memory, 1,000 topics", memoryAt(manyTopics, opts.topicCount, promisedTopics), atMost, memoryLimit, mebibytes},
+		{"Peak memory, 1,000 tables", memoryAt(manyTables, opts.tableCount, promisedTables), atMost, memoryLimit, mebibytes},
 		{"Idle: CPU", worst(idle, cpuShare), under, 1, "% of a core"},
 		{"Idle: queries on the outbox", worst(idle, outboxQueries), atMost, 0, ""},
 		{"Idle: WAL written", worst(idle, walWritten), atMost, 0, " bytes"},

@@ -31,6 +31,8 @@ type KafkaOptions struct {
 	ControllerLinks bool
 	// Listeners maps more listener names, in capitals, to security protocols such as SASL_SSL.
 	Listeners map[string]string
+	// Unproxied leaves the Listeners without proxies. BehindListener then gives their addresses.
+	Unproxied bool
 	// FullSpeed gives the JVM Kafka's usual heap, compiler and threads, instead of a cheap start.
 	FullSpeed bool
 	// JVMArgs are added to every java command.
@@ -130,7 +132,7 @@ func (k *Kafka) layOut(dir string, listeners []string) (err error) {
 		}
 	}
 	for _, name := range listeners {
-		if name == directListener {
+		if name == directListener || k.options.Unproxied && k.options.Listeners[name] != "" {
 			continue
 		}
 		proxy, err := StartProxy(k.addrs(name)...)
