@@ -28,7 +28,7 @@ func (r *Router) value(columns *binding, values [][]byte) ([]byte, *event.Fault)
 		for _, member := range columns.envelope {
 			value, memberFault := member.convert(values)
 			fault = cmp.Or(fault, memberFault)
-			document = connectfmt.AppendQuoted(append(document, ','), string(member.name))
+			document = connectfmt.AppendQuoted(append(document, ','), member.name)
 			document = value.AppendJSON(append(document, ':'))
 			fields = append(fields, connectfmt.Field{Name: string(member.name), Schema: member.schemaOf(value)})
 		}

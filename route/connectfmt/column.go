@@ -4,6 +4,7 @@ package connectfmt
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -27,7 +28,8 @@ func (v Value) AppendJSON(out []byte) []byte {
 	case v.inJSON != nil:
 		return append(out, v.inJSON...)
 	case v.quoted:
-		return AppendQuoted(out, string(v.Text))
+		// A payload's own quotes are escaped, which usually adds less than a quarter.
+		return AppendQuoted(slices.Grow(out, len(v.Text)*5/4+len(`""`)), v.Text)
 	}
 	return append(out, v.Text...)
 }

@@ -107,3 +107,18 @@ func FuzzColumn(f *testing.F) {
 		}
 	})
 }
+
+func TestExpansionOfWideObjectsKeepsNothingOfEarlierDocuments(t *testing.T) {
+	for _, width := range []int{40, 2, fewNames + 1, fewNames, 1} {
+		var members, nulls string
+		for i := 1; i < width; i++ {
+			members, nulls = members+fmt.Sprintf(`,"m%d":%d`, i, i), nulls+fmt.Sprintf(`,"m%d":null`, i)
+		}
+		// The repeated name keeps its first place and its last value, and each object gets the other's members.
+		text := `[{"a":0` + members + `,"a":1},{"z":2}]`
+		want := `[{"a":1` + members + `,"z":null},{"a":null` + nulls + `,"z":2}]`
+		if got, _, err := (Expansion{}).Expand([]byte(text), ""); err != nil || string(got) != want {
+			t.Errorf("%s became %s, %v", text, got, err)
+		}
+	}
+}

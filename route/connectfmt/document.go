@@ -1,12 +1,13 @@
 package connectfmt
 
 import (
-	"bytes"
 	"encoding/json"
 	"iter"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxDepth is Jackson's limit.
@@ -34,9 +35,13 @@ var kindNames = map[kind]string{
 // document is parsed JSON. Its nodes only point into the text, because a tree of values would take a hundred times the
 // memory of a text that has many small ones.
 type document struct {
-	text []byte
+	text string
 	// nodes are in the order of the text, so a container's children follow it. An object's are a name and a value in turn.
 	nodes []node
+	// open lists the containers that parse is inside of.
+	open []int
+	// objects are what members returns.
+	objects supply[named[int]]
 }
 
 // node is a JSON value.
@@ -47,20 +52,23 @@ type node struct {
 	start, end int32
 }
 
-// parseDocument parses a JSON object or array. It returns nil for any other text, for one with leading space, and for one that
-// is nested too deeply.
-func parseDocument(text []byte) *document {
-	if len(text) == 0 || text[0] != '{' && text[0] != '[' || !json.Valid(text) {
-		return nil
+// lenient is what Jackson takes as JSON.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+
+// parse reads a JSON object or array in place of the last one. It reports false for any other text, for one with leading
+// space, and for one that is nested too deeply.
+func (d *document) parse(source []byte) bool {
+	if len(source) == 0 || source[0] != '{' && source[0] != '[' || !jsontext.Value(source).IsValid(lenient...) {
+		return false
 	}
-	d := &document{text: text}
-	var open []int
+	text := string(source)
+	d.text, d.nodes, d.open = text, d.nodes[:0], d.open[:0]
 	for at := 0; at < len(text); at++ {
 		start := at
 		switch text[at] {
 		case '{', '[':
-			if open = append(open, len(d.nodes)); len(open) > maxDepth {
-				return nil
+			if d.open = append(d.open, len(d.nodes)); len(d.open) > maxDepth {
+				return false
 			}
 			container := kindArray
 			if text[at] == '{' {
@@ -68,7 +76,8 @@ func parseDocument(text []byte) *document {
 			}
 			d.nodes = append(d.nodes, node{kind: container, start: int32(at)})
 		case '}', ']':
-			d.nodes[open[len(open)-1]].end, open = int32(len(d.nodes)), open[:len(open)-1]
+			last := len(d.open) - 1
+			d.nodes[d.open[last]].end, d.open = int32(len(d.nodes)), d.open[:last]
 		case ',', ':', ' ', '\t', '\n', '\r':
 		case '"':
 			for at++; text[at] != '"'; at++ {
@@ -78,13 +87,17 @@ func parseDocument(text []byte) *document {
 			}
 			d.nodes = append(d.nodes, node{kindString, int32(start), int32(at + 1)})
 		default:
-			at += bytes.IndexAny(text[at:], ",]} \t\n\r") - 1
-			scalarKind, _ := readLiteral(string(text[start : at+1]))
+			for !endsLiteral(text[at+1]) {
+				at++
+			}
+			scalarKind, _ := readLiteral(text[start : at+1])
 			d.nodes = append(d.nodes, node{scalarKind, int32(start), int32(at + 1)})
 		}
 	}
-	return d
+	return true
 }
+
+func endsLiteral(c byte) bool { return c == ',' || c == ']' || c == '}' || c <= ' ' }
 
 // children yields the indexes of the nodes that are directly inside a container.
 func (d *document) children(container int) iter.Seq[int] {
@@ -104,34 +117,40 @@ func (d *document) isEmptyArray(at int) bool {
 }
 
 // members returns an object's names in order, and the node of each one's value. A repeated name keeps its first place and its last value.
-func (d *document) members(object int) (names []string, values map[string]int) {
-	values = map[string]int{}
-	isName := true
+// The caller gives the result back with releaseMembers, before it does that for any earlier one.
+func (d *document) members(object int) *named[int] {
+	members, isName := d.objects.take(), true
 	for child := range d.children(object) {
 		if isName {
 			name := d.scalar(child)
-			if _, repeated := values[name]; !repeated {
-				names = append(names, name)
+			if place := members.find(name, 0); place >= 0 {
+				members.values[place] = child + 1
+			} else {
+				members.add(name, child+1)
 			}
-			values[name] = child + 1
 		}
 		isName = !isName
 	}
-	return names, values
+	return members
+}
+
+func (d *document) releaseMembers(members *named[int]) {
+	members.reset()
+	d.objects.used--
 }
 
 // scalar returns a string's content, or the JSON of any other scalar.
 func (d *document) scalar(at int) string {
 	text := d.text[d.nodes[at].start:d.nodes[at].end]
 	if d.nodes[at].kind != kindString {
-		_, spelt := readLiteral(string(text))
+		_, spelt := readLiteral(text)
 		return spelt
 	}
-	if bytes.IndexByte(text, '\\') < 0 && utf8.Valid(text) {
-		return string(text[1 : len(text)-1])
+	if strings.IndexByte(text, '\\') < 0 && utf8.ValidString(text) {
+		return text[1 : len(text)-1]
 	}
 	var content string
-	_ = json.Unmarshal(text, &content) // The document is valid.
+	_ = json.Unmarshal([]byte(text), &content) // The document is valid.
 	return content
 }
 
@@ -145,10 +164,13 @@ func readLiteral(literal string) (kind, string) {
 		return kindBool, literal
 	}
 	if whole, err := strconv.ParseInt(literal, 10, 64); err == nil {
-		if whole == int64(int32(whole)) {
-			return kindInt32, strconv.FormatInt(whole, 10)
+		switch {
+		case whole == 0: // It may be -0. JSON has only one spelling for any other integer.
+			return kindInt32, "0"
+		case whole == int64(int32(whole)):
+			return kindInt32, literal
 		}
-		return kindInt64, strconv.FormatInt(whole, 10)
+		return kindInt64, literal
 	}
 	if number, err := strconv.ParseFloat(literal, 64); err == nil && strings.ContainsAny(literal, ".eE") {
 		if java := javaFloat(number, 64); significantDigits(java) == significantDigits(literal) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"hash/maphash"
+	"slices"
 	"sync"
 )
 
@@ -13,9 +14,30 @@ var ErrTooLarge = errors.New("the expanded JSON is too large")
 
 var seed = maphash.MakeSeed()
 
-const largestKeptBuffer = 2 << 20
+// expander is the memory in which one document is expanded. It is reused, so that the usual document leaves no garbage but
+// one copy of its text.
+type expander struct {
+	Expansion
+	document
+	shapes supply[shape]
+	out    []byte
+}
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+var expanders = sync.Pool{New: func() any { return new(expander) }}
+
+// release keeps the expander for the next document, unless this one has made it large.
+func (x *expander) release() {
+	const mostNodes, mostBytes = 4096, 64 << 10
+	if len(x.nodes) > mostNodes || len(x.text) > mostBytes || cap(x.out) > 2*mostBytes {
+		return
+	}
+	for _, s := range x.shapes.made[:x.shapes.used] {
+		s.members.reset()
+		*s = shape{members: s.members}
+	}
+	x.text, x.shapes.used = "", 0
+	expanders.Put(x)
+}
 
 // Expansion rewrites a JSON document as Debezium's outbox router and JsonConverter do between them.
 type Expansion struct {
@@ -26,8 +48,7 @@ type Expansion struct {
 type shape struct {
 	kinds   kind
 	element *shape
-	names   []string
-	members map[string]*shape
+	members named[*shape]
 	// mixed is set for the elements of an array if their schemas differ, and hasNull if one of them is null.
 	mixed, hasNull bool
 }
@@ -36,46 +57,41 @@ type shape struct {
 // that name, and then a document that no schema fits stays a string too.
 func (e Expansion) Expand(text []byte, schemaName string) ([]byte, *Schema, error) {
 	const growth, allowance = 16, 1 << 20
-	document := parseDocument(text)
-	if document == nil {
+	x := expanders.Get().(*expander)
+	defer x.release()
+	if x.Expansion = e; !x.parse(text) {
 		return nil, nil, nil
 	}
-	root, limit := &shape{}, allowance+growth*len(text)
-	e.merge(root, document, 0)
+	root, limit := x.shapes.take(), allowance+growth*len(text)
+	x.merge(root, 0)
 	var schema *Schema
 	if schemaName != "" {
 		budget := limit
 		if schema = root.schema(schemaName, &budget); budget < 0 {
 			return nil, nil, ErrTooLarge
-		} else if schema == nil || document.nodes[0].kind != kindStruct {
+		} else if schema == nil || x.nodes[0].kind != kindStruct {
 			return nil, nil, nil
 		}
 	}
 	// Growing a buffer for each document would leave several times its size as garbage.
-	buffer := buffers.Get().(*[]byte)
-	expanded := root.appendValue((*buffer)[:0], document, 0, limit)
-	if len(expanded) > limit {
+	if x.out = root.appendValue(slices.Grow(x.out[:0], len(text)), &x.document, 0, limit); len(x.out) > limit {
 		return nil, nil, ErrTooLarge
 	}
-	if cap(expanded) <= largestKeptBuffer {
-		*buffer, expanded = expanded, bytes.Clone(expanded)
-		buffers.Put(buffer)
-	}
-	return expanded, schema, nil
+	return bytes.Clone(x.out), schema, nil
 }
 
 // merge adds a node's value to the shape. It returns a hash of the schema that the value would have by itself.
-func (e Expansion) merge(s *shape, d *document, at int) uint64 {
-	kind := d.nodes[at].kind
+func (x *expander) merge(s *shape, at int) uint64 {
+	kind := x.nodes[at].kind
 	s.kinds |= kind
 	var content uint64
 	switch {
-	case d.isEmptyArray(at):
+	case x.isEmptyArray(at):
 		content = schemaHash(kindString, 0) // An empty array counts as one of strings.
 	case kind == kindArray:
-		content = e.mergeElements(s, d, at)
+		content = x.mergeElements(s, at)
 	case kind == kindStruct:
-		content = e.mergeMembers(s, d, at)
+		content = x.mergeMembers(s, at)
 	}
 	return schemaHash(kind, content)
 }
@@ -84,35 +100,34 @@ func schemaHash(of kind, content uint64) uint64 {
 	return maphash.Comparable(seed, [2]uint64{uint64(of), content})
 }
 
-func (e Expansion) mergeElements(s *shape, d *document, array int) (first uint64) {
+func (x *expander) mergeElements(s *shape, array int) (first uint64) {
 	if s.element == nil {
-		s.element = &shape{}
+		s.element = x.shapes.take()
 	}
-	for element := range d.children(array) {
-		own := e.merge(s.element, d, element)
+	for element := range x.children(array) {
+		own := x.merge(s.element, element)
 		if element == array+1 {
 			first = own
 		}
 		s.element.mixed = s.element.mixed || own != first
-		s.element.hasNull = s.element.hasNull || d.nodes[element].kind == kindNull
+		s.element.hasNull = s.element.hasNull || x.nodes[element].kind == kindNull
 	}
 	return first
 }
 
-func (e Expansion) mergeMembers(s *shape, d *document, object int) (content uint64) {
-	names, values := d.members(object)
-	for _, name := range names {
-		member := values[name]
-		if d.nodes[member].kind == kindNull && !e.KeepNulls || d.isEmptyArray(member) && !e.KeepEmptyArrays {
+func (x *expander) mergeMembers(s *shape, object int) (content uint64) {
+	members := x.members(object)
+	defer x.releaseMembers(members)
+	for i, name := range members.names {
+		member := members.values[i]
+		if x.nodes[member].kind == kindNull && !x.KeepNulls || x.isEmptyArray(member) && !x.KeepEmptyArrays {
 			continue
 		}
-		if s.members == nil {
-			s.members = map[string]*shape{}
+		place := s.members.find(name, i)
+		if place < 0 {
+			place = s.members.add(name, x.shapes.take())
 		}
-		if s.members[name] == nil {
-			s.names, s.members[name] = append(s.names, name), &shape{}
-		}
-		content = maphash.Comparable(seed, [3]uint64{content, maphash.String(seed, name), e.merge(s.members[name], d, member)})
+		content = maphash.Comparable(seed, [3]uint64{content, maphash.String(seed, name), x.merge(s.members.values[place], member)})
 	}
 	return content
 }
@@ -131,16 +146,17 @@ func (s *shape) appendValue(out []byte, d *document, at, limit int) []byte {
 		}
 		return append(out, ']')
 	case kind == kindStruct:
-		_, values := d.members(at)
+		members := d.members(at)
 		out = append(out, '{')
-		for i, name := range s.names {
+		for i, name := range s.members.names {
 			out = append(AppendQuoted(appendComma(out, i), name), ':')
-			if member, present := values[name]; present {
-				out = s.members[name].appendValue(out, d, member, limit)
+			if place := members.find(name, i); place >= 0 {
+				out = s.members.values[i].appendValue(out, d, members.values[place], limit)
 			} else {
 				out = append(out, "null"...)
 			}
 		}
+		d.releaseMembers(members)
 		return append(out, '}')
 	}
 	return append(out, d.scalar(at)...)
@@ -169,9 +185,9 @@ func (s *shape) schema(name string, budget *int) *Schema {
 		if name != "" {
 			name += "."
 		}
-		for _, member := range s.names {
+		for i, member := range s.members.names {
 			*budget -= len(name) + len(member)
-			field := Field{Name: member, Schema: s.members[member].schema(name+member, budget)}
+			field := Field{Name: member, Schema: s.members.values[i].schema(name+member, budget)}
 			if field.Schema == nil {
 				return nil
 			}

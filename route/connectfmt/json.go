@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 const (
@@ -14,23 +15,39 @@ const (
 )
 
 // AppendQuoted writes a JSON string with the same escapes as Jackson, which Go's encoders cannot be set to use.
-func AppendQuoted(out []byte, text string) []byte {
+func AppendQuoted[Text string | []byte](out []byte, text Text) []byte {
 	out = append(out, '"')
-	for _, r := range text {
+	for {
+		plain := 0
+		for plain < len(text) && isPlain[text[plain]] {
+			plain++
+		}
+		if out = append(out, text[:plain]...); plain == len(text) {
+			return append(out, '"')
+		}
+		r, size := utf8.DecodeRuneInString(string(text[plain:min(plain+utf8.UTFMax, len(text))]))
+		text = text[plain+size:]
 		switch {
 		case r > math.MaxUint16:
 			high, low := utf16.EncodeRune(r)
 			out = appendEscape(appendEscape(out, high), low)
 		case r >= ' ' && r != '"' && r != '\\':
-			out = append(out, string(r)...)
+			out = utf8.AppendRune(out, r)
 		case strings.ContainsRune(shortEscaped, r):
 			out = append(out, '\\', shortEscapes[strings.IndexRune(shortEscaped, r)])
 		default:
 			out = appendEscape(out, r)
 		}
 	}
-	return append(out, '"')
 }
+
+// isPlain marks the ASCII characters that need no escape.
+var isPlain = func() (plain [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		plain[c] = c != '"' && c != '\\'
+	}
+	return plain
+}()
 
 func appendEscape(out []byte, r rune) []byte {
 	return append(out, '\\', 'u', upperHex[r>>12], upperHex[r>>8&15], upperHex[r>>4&15], upperHex[r&15])
