@@ -154,19 +154,22 @@ func (s *State) Missed() (event.Position, bool) {
 	return s.window.missed()
 }
 
-// Acknowledge notes that Kafka has the record.
-func (s *State) Acknowledge(record *event.Record) {
+// Acknowledge notes that Kafka has the record. It reports whether the record's memory is free to be reused. It is not if
+// a ledger transaction may still read it: for the archive, for the spool, or to park it.
+func (s *State) Acknowledge(record *event.Record) (free bool) {
 	if s.parking.unpark(record) {
 		s.changes.Unparked = append(s.changes.Unparked, record.Position)
 	} else {
 		s.settle(record.Position)
 		s.budget.Free(Cost(record))
+		free = !s.spool.on && s.rows.limit == 0
 	}
 	s.changes.Published = append(s.changes.Published, s.rows.receiptOf(record))
 
 	s.spool.acknowledged = true
 	delete(s.stuckTopics, record.Topic)
 	s.parking.markAvailable(record.Topic)
+	return free
 }
 
 // Refuse parks a record that cannot be published, and holds the later ones of its key that were queued behind it.

@@ -5,9 +5,9 @@
 package decode
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"cdcrelay/event"
@@ -28,7 +28,7 @@ const (
 // Result is the meaning of one message.
 type Result struct {
 	Kind Kind
-	// Event is set for an Insert. After Decode, it shares no bytes with the message.
+	// Event is set for an Insert. Its values point into the message, and their slice holds until the next Decode.
 	Event event.Event
 	// Partition is the OID of the partition that an Insert went to. It is set only the first time that the stream uses each.
 	Partition uint32
@@ -54,6 +54,8 @@ type Decoder struct {
 	next          event.Position
 	commitTime    time.Time
 	transaction   uint32
+	// values are those of the last event.
+	values [][]byte
 }
 
 // New returns a decoder for all inserts into the tables with these OIDs, and those of Want. Its positions carry epoch.
@@ -94,25 +96,15 @@ func (d *Decoder) LastDescription() Description {
 	return Description{Layout: d.relations.latest, Transaction: d.transaction, Position: d.next}
 }
 
-// Decode reads one message, and keeps no reference to it. After an error the stream cannot be
-// trusted: reconnect.
-func (d *Decoder) Decode(message []byte) (Result, error) {
-	return d.decode(message, false)
-}
-
-// DecodeOwned is Decode for a message that the caller gives away. Its event keeps the message's bytes instead of a copy.
-func (d *Decoder) DecodeOwned(message []byte) (Result, error) {
-	return d.decode(message, true)
-}
-
-func (d *Decoder) decode(message []byte, owned bool) (result Result, err error) {
+// Decode reads one message. After an error the stream cannot be trusted: reconnect.
+func (d *Decoder) Decode(message []byte) (result Result, err error) {
 	if len(message) == 0 {
 		return Result{}, errors.New("empty pgoutput message")
 	}
 	body := reader{rest: message[1:]}
 	switch message[0] {
 	case 'I':
-		result, err = d.insert(&body, owned)
+		result, err = d.insert(&body)
 	case 'B':
 		err = d.begin(&body)
 	case 'C':
@@ -164,7 +156,7 @@ func (d *Decoder) commit(body *reader) (Result, error) {
 	return Result{Kind: Commit, End: end}, nil
 }
 
-func (d *Decoder) insert(body *reader, owned bool) (Result, error) {
+func (d *Decoder) insert(body *reader) (Result, error) {
 	table := body.uint32()
 	if body.uint8() != 'N' {
 		return Result{}, errDamaged
@@ -191,34 +183,30 @@ func (d *Decoder) insert(body *reader, owned bool) (Result, error) {
 		labelled.Label, known.layout = label, &labelled
 	}
 	layout := known.layout
-	values, err := readValues(body, len(layout.Columns), owned)
-	if err != nil {
+	if d.values, err = readValues(d.values, body, len(layout.Columns)); err != nil {
 		return Result{}, err
 	}
-	row := event.Event{Position: d.next, CommitTime: d.commitTime, Layout: layout, Values: values}
+	row := event.Event{Position: d.next, CommitTime: d.commitTime, Layout: layout, Values: d.values}
 	d.next = d.next.Successor()
 	return Result{Kind: Insert, Event: row, Partition: partition}, nil
 }
 
-// readValues copies the tuple once, unless it is owned, and cuts every value from that copy.
-func readValues(body *reader, columns int, owned bool) ([][]byte, error) {
-	count := int(body.uint16())
-	if body.short || count > len(body.rest) {
+// readValues cuts every value from the tuple, into a slice that it reuses.
+func readValues(values [][]byte, tuple *reader, columns int) ([][]byte, error) {
+	count := int(tuple.uint16())
+	if tuple.short || count > len(tuple.rest) {
 		return nil, errDamaged
 	}
 	if count != columns {
 		return nil, fmt.Errorf("the row has %d values and its table %d columns", count, columns)
 	}
-	tuple := *body
-	if !owned {
-		tuple.rest = bytes.Clone(tuple.rest)
-	}
-	values := make([][]byte, count)
+	values = slices.Grow(values[:0], count)[:count]
 	for i := range values {
 		switch format := tuple.uint8(); {
 		case format == 't':
 			values[i] = tuple.take(tuple.uint32())
 		case format == 'n':
+			values[i] = nil
 		case tuple.short:
 			return nil, errDamaged
 		default:

@@ -100,6 +100,7 @@ func TestRealStreamGivesOnlyOutboxInserts(t *testing.T) {
 		}
 		buffer := bytes.Clone(message)
 		result := feed(t, decoder, buffer)
+		_, result.Event = event.StorageFor(result.Event)
 		clear(buffer) // The connection reuses it.
 		switch reference := reference.(type) {
 		case *pglogrepl.BeginMessage:
@@ -242,8 +243,8 @@ func typicalInsert(t testing.TB) (*Decoder, []byte) {
 
 func TestAllocations(t *testing.T) {
 	decoder, row := typicalInsert(t)
-	if got := testing.AllocsPerRun(100, func() { feed(t, decoder, row) }); got > 2 {
-		t.Errorf("an insert takes %v allocations, want 2", got)
+	if got := testing.AllocsPerRun(100, func() { feed(t, decoder, row) }); got > 0 {
+		t.Errorf("an insert takes %v allocations", got)
 	}
 	elsewhere := message("I", uint32(outbox+1), "N", uint16(1), "n")
 	if got := testing.AllocsPerRun(100, func() { feed(t, decoder, elsewhere) }); got > 0 {

@@ -44,6 +44,9 @@ type Record struct {
 	Location Location
 	// Fault is set when routing already knows that the record cannot be sent.
 	Fault *Fault
+
+	// storage is set if the record can be recycled.
+	storage *Storage
 }
 
 // Footprint is the memory that the record and its row hold, beyond what every record does.

@@ -47,6 +47,7 @@ type Reply interface {
 
 // Report holds the results of one reply. For any key, the Acknowledged records come before a Refused one.
 type Report struct {
+	// Acknowledged records are the caller's again, who may reuse their memory. The publisher must not read them any more.
 	Acknowledged []*event.Record
 	Refused      []Refusal
 	Unavailable  []UnavailableTopic

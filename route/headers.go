@@ -16,10 +16,6 @@ import (
 )
 
 const (
-	maxOwnHeaders = 9
-	// maxOwnText is the longest lsn, ce_time and ce_sequence together.
-	maxOwnText = 17 + 27 + 32
-
 	// These limit a row's headers column, because each header costs the relay and every consumer more than its bytes.
 	maxRowHeaders     = 1024
 	maxRowHeaderBytes = 512 << 10

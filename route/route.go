@@ -72,6 +72,11 @@ func New(settings Settings, relayID string, defs ...event.ColumnDef) (*Router, e
 // Route makes the event's record. A row that cannot be sent, even one that lacks a column, still gives a record, whose
 // Fault says why. The only error is for an event whose values do not match its own layout.
 func (r *Router) Route(e event.Event) (*event.Record, error) {
+	return r.RouteInto(new(event.Storage), e)
+}
+
+// RouteInto is Route, and makes the record in that storage.
+func (r *Router) RouteInto(storage *event.Storage, e event.Event) (*event.Record, error) {
 	if len(e.Values) != len(e.Layout.Columns) {
 		return nil, fmt.Errorf("event %s has %d values for %d columns", e.Position, len(e.Values), len(e.Layout.Columns))
 	}
@@ -80,13 +85,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	if r.mask != nil {
 		values = columns.masked(values, r.mask)
 	}
-	// A single allocation holds the record, its own headers and their text.
-	block := &struct {
-		record  event.Record
-		headers [maxOwnHeaders + 1]event.Header // The one more names the table.
-		text    [maxOwnText]byte
-	}{}
-	record := &block.record
+	record := &storage.Record
 	record.Event = e
 	record.ID = e.Layout.Label.Qualify(columns.id.text(values))
 
@@ -97,7 +96,7 @@ func (r *Router) Route(e event.Event) (*event.Record, error) {
 	record.Topic, topicFault = r.topic(columns, values, memberFault)
 	record.Key, keyFault = columns.key.write(values)
 	record.Value, valueFault = r.value(columns, values)
-	own := r.appendOwnHeaders(block.headers[:0], block.text[:0], columns, record, values)
+	own := r.appendOwnHeaders(storage.Headers[:0], storage.Text[:0], columns, record, values)
 	if columns.hasExtras {
 		own, extrasFault = columns.addExtras(record, values, own)
 	}

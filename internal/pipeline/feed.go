@@ -51,7 +51,11 @@ func (f *Feed) run(ctx context.Context, source Source) error {
 
 // Add takes the next event.
 func (f *Feed) Add(ctx context.Context, e event.Event) error {
-	record, err := f.router.Route(e)
+	return f.addIn(ctx, new(event.Storage), e)
+}
+
+func (f *Feed) addIn(ctx context.Context, storage *event.Storage, e event.Event) error {
+	record, err := f.router.RouteInto(storage, e)
 	if err != nil {
 		return err
 	}
@@ -108,7 +112,7 @@ func FromStream(reader *Reader, until event.LSN, hooks StreamHooks) Source {
 	return func(ctx context.Context, feed *Feed) error {
 		var lastQuiet time.Time
 		for keepalive := false; ; {
-			step, err := reader.Next()
+			step, err := reader.borrowNext()
 			switch {
 			case err != nil:
 			case step.IsEvent && step.Event.Position.LSN >= until:
@@ -166,7 +170,8 @@ func (f *Feed) take(ctx context.Context, reader *Reader, step *Step, hooks Strea
 	if !step.IsEvent {
 		return nil
 	}
-	return f.Add(ctx, step.Event)
+	storage, kept := step.keep()
+	return f.addIn(ctx, storage, kept)
 }
 
 // endsTransaction reports whether the loop has yet to hear that the latest event's transaction is complete.

@@ -191,7 +191,10 @@ func (l *loop) handleReply(reply publish.Reply) {
 		l.debug.Debug("the broker answered", "acknowledged", len(report.Acknowledged), "refused", len(report.Refused))
 	}
 	for _, record := range report.Acknowledged {
-		l.state.Acknowledge(record)
+		// A registry's encoders are given strings that point into the row, and so rely on its bytes never changing.
+		if l.state.Acknowledge(record) && l.encoding == nil {
+			record.Recycle()
+		}
 	}
 	for _, refusal := range report.Refused {
 		l.state.Refuse(refusal.Record, refusal.Fault, refusal.Behind)

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"cdcrelay/decode"
@@ -66,10 +67,32 @@ type Step struct {
 	sentAt               time.Time
 	// partition is decode.Result.Partition.
 	partition uint32
+	// owned is replication.Message.Owned.
+	owned bool
 }
 
-// Next waits for the next message.
+// Next waits for the next message. The caller may keep its event.
 func (r *Reader) Next() (Step, error) {
+	step, err := r.borrowNext()
+	if step.IsEvent {
+		_, step.Event = step.keep()
+	}
+	return step, err
+}
+
+// keep returns the step's event in memory of its own, and the storage for its record.
+func (s *Step) keep() (*event.Storage, event.Event) {
+	defer clear(s.Event.Values) // The decoder's slice would keep a huge message in memory until the next event.
+	if !s.owned {
+		return event.StorageFor(s.Event)
+	}
+	kept := s.Event
+	kept.Values = slices.Clone(kept.Values)
+	return new(event.Storage), kept
+}
+
+// borrowNext is Next for an event whose values hold only until the next call, unless it is kept.
+func (r *Reader) borrowNext() (Step, error) {
 	message, err := r.stream.Receive()
 	if err != nil {
 		if _, unsendable := errors.AsType[replication.UnsendableRow](err); unsendable && r.decoder.InTransaction() {
@@ -87,12 +110,8 @@ func (r *Reader) Next() (Step, error) {
 		return step, nil
 	}
 	descriptions := r.decoder.Descriptions()
-	var result decode.Result
-	if message.Owned {
-		result, err = r.decoder.DecodeOwned(message.Data)
-	} else {
-		result, err = r.decoder.Decode(message.Data)
-	}
+	result, err := r.decoder.Decode(message.Data)
+	step.owned = message.Owned
 	step.Event, step.IsEvent, step.Reached = result.Event, result.Kind == decode.Insert, result.End
 	step.described, step.partition = r.decoder.Descriptions() > descriptions, result.Partition
 	if step.IsEvent {

@@ -71,7 +71,7 @@ func (b *bench) newOutbox(ctx context.Context, shape backlog) (o *outbox, err er
 	if err != nil {
 		return nil, err
 	}
-	if err := o.initRelay(ctx, o.database, "--table", "outbox"); err != nil { // for its table
+	if err := o.initRelay(ctx, o.database, "--table", "outbox", "--create-table"); err != nil {
 		return nil, err
 	}
 	var script strings.Builder
