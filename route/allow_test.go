@@ -78,7 +78,7 @@ func TestHeaderLimits(t *testing.T) {
 	router := newRouter(t, defaults)
 	for document, want := range map[string]int{members(1024): 1024, members(1025): 0, sized(512 << 10): 1, sized(512<<10 + 1): 0} {
 		record := mustRoute(t, router, row("headers", document))
-		if len(record.Headers) != event.OwnHeaders+want || (cause(record) == event.BadHeaders) != (want == 0) {
+		if len(record.Headers) != usualOwnHeaders+want || (cause(record) == event.BadHeaders) != (want == 0) {
 			t.Errorf("%d bytes give %d headers and the fault %v", len(document), len(record.Headers), record.Fault)
 		}
 	}
@@ -96,3 +96,6 @@ func TestOtherTeamsTopicsAreNotTakenForTheRelays(t *testing.T) {
 		t.Errorf("the default template gives %v", own)
 	}
 }
+
+// usualOwnHeaders leaves out the table's name, which only a relay of several tables sends.
+const usualOwnHeaders = event.OwnHeaders - 1

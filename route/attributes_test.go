@@ -47,7 +47,7 @@ func TestRowIsParkedOnlyIfTheSDKWouldRejectIt(t *testing.T) {
 func TestBlankAttributesAreNotSent(t *testing.T) {
 	router := newRouter(t, withHeaders(t, defaults, "ce_subject=subject"))
 	record := mustRoute(t, router, row("type", " ", "subject", "", "headers", `{"ce_tenant": null}`))
-	if lines := headerLines(record); len(lines) != event.OwnHeaders || !slices.Contains(lines, "ce_type="+record.Topic) {
+	if lines := headerLines(record); len(lines) != usualOwnHeaders || !slices.Contains(lines, "ce_type="+record.Topic) {
 		t.Errorf("got %q", lines)
 	}
 	if err := readWithSDK(t, record); err != nil {
