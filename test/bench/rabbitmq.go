@@ -17,7 +17,7 @@ import (
 var (
 	rabbitMQManyKeys = &workload{
 		name: "rabbitmq", title: "Drain to RabbitMQ, 1,000 keys, one row per transaction",
-		field: []*contender{cdcrelay, barePublisher}, run: queueDrain{keyColumn: "aggregateid", inFlight: 2048, backlogDivisor: 5}.run,
+		field: []*contender{cdcrelay, barePublisher}, run: queueDrain{keyColumn: "aggregateid", inFlight: 2048, backlogDivisor: 4}.run,
 	}
 	// Every row has the same aggregatetype. One message at a time is the only way to keep one key's order.
 	rabbitMQHotKey = &workload{
