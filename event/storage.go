@@ -12,6 +12,8 @@ const (
 	ownText = 17 + 27 + 32
 	// largestReusedRow keeps a few large rows from holding memory while they wait to be reused.
 	largestReusedRow = 128 << 10
+	// mostReusedHeaders does the same for rows with many headers.
+	mostReusedHeaders = 32
 )
 
 // Storage is the memory of one record, in one allocation, with room for the headers that the relay sets and their text.
@@ -19,12 +21,22 @@ const (
 // The stream's records are made in Storage that earlier ones have used, because the garbage collector would otherwise take
 // more of the CPU than anything else. Recycling is optional: a record that is dropped is collected like any other value.
 type Storage struct {
-	Record  Record
-	Headers [OwnHeaders]Header
-	Text    [ownText]byte
+	Record Record
+	Text   [ownText]byte
 
 	row    []byte
 	values [][]byte
+	// moreHeaders is left by an earlier record whose headers outgrew ownHeaders. The next one's are likely to do so too.
+	ownHeaders  [OwnHeaders]Header
+	moreHeaders []Header
+}
+
+// Headers returns an empty slice for the record's headers.
+func (s *Storage) Headers() []Header {
+	if s.moreHeaders != nil {
+		return s.moreHeaders
+	}
+	return s.ownHeaders[:0]
 }
 
 var recycled = sync.Pool{New: func() any { return new(Storage) }}
@@ -58,6 +70,11 @@ func (r *Record) Recycle() {
 		return
 	}
 	clear(s.values)
-	*s = Storage{row: s.row, values: s.values}
+	var moreHeaders []Header
+	if len(r.Headers) > OwnHeaders && cap(r.Headers) <= mostReusedHeaders {
+		moreHeaders = r.Headers[:0]
+		clear(moreHeaders[:cap(moreHeaders)])
+	}
+	*s = Storage{row: s.row, values: s.values, moreHeaders: moreHeaders}
 	recycled.Put(s)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/tidwall/gjson"
 
 	"cdcrelay/event"
@@ -110,7 +111,8 @@ func appendRowHeaders(headers []event.Header, placed []Placement, column field, 
 		return headers, badHeaders(column, fmt.Sprintf("is larger than %d KiB", maxRowHeaderBytes>>10))
 	}
 	// gjson's validator recurses without limit, and a text column can nest deeply enough to end the process.
-	if document[0] != '{' || !json.Valid(document) {
+	// Postgres has checked a jsonb value itself.
+	if document[0] != '{' || column.Type != pgtype.JSONBOID && !json.Valid(document) {
 		return headers, badHeaders(column, "does not hold a JSON object")
 	}
 	text := make(arena, 0, len(document))

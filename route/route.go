@@ -96,7 +96,7 @@ func (r *Router) RouteInto(storage *event.Storage, e event.Event) (*event.Record
 	record.Topic, topicFault = r.topic(columns, values, memberFault)
 	record.Key, keyFault = columns.key.write(values)
 	record.Value, valueFault = r.value(columns, values)
-	own := r.appendOwnHeaders(storage.Headers[:0], storage.Text[:0], columns, record, values)
+	own := r.appendOwnHeaders(storage.Headers(), storage.Text[:0], columns, record, values)
 	if columns.hasExtras {
 		own, extrasFault = columns.addExtras(record, values, own)
 	}

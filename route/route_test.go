@@ -339,9 +339,11 @@ func BenchmarkRoute(b *testing.B) {
 			router := newRouter(b, defaults)
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := router.Route(test.row); err != nil {
+				record, err := router.RouteInto(event.StorageFor(test.row))
+				if err != nil {
 					b.Fatal(err)
 				}
+				record.Recycle()
 			}
 		})
 	}
