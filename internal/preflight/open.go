@@ -190,7 +190,7 @@ func (o *Outbox) checkSameTable(cfg config.Config, name sqltext.TableName) error
 	switch {
 	case !same:
 		return problem.New(problem.Usage, "the slot %s relays the table %s, not %s", cfg.Slot, head.Table, name).
-			WithFix("pass --table %s; to relay both, list both in --table and run `cdcrelay init`", sqltext.Literal(head.Table.String()))
+			WithFix("pass --table %s; a second outbox needs its own --slot, or `cdcrelay init` with both in --table", sqltext.Literal(head.Table.String()))
 	case len(o.Tables) == 0:
 		return problem.New(problem.Setup, "the outbox %s no longer exists", head.Table).
 			WithFix("if it was renamed, pass the new name as --table; otherwise create it again and run `cdcrelay recover`")

@@ -65,7 +65,7 @@ var mutants = []struct {
 	},
 	{
 		"resends listed events when it recovers",
-		mutation{"internal/store/rows.go", "from := r.UnlistedSQL(slot)", `from := r.UnlistedSQL("another")`},
+		mutation{"internal/store/missed.go", "from := snapshot.tables.UnlistedSQL(snapshot.slot)", `from := snapshot.tables.UnlistedSQL("another")`},
 		[]fault{killRelay, killRelay, dropSlot, killRelay}, checker.Repeated,
 	},
 	{

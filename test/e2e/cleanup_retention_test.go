@@ -198,10 +198,14 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	Must(t, err)
 	defer conn.Release()
 	ledger := store.New(conn.Conn(), r.Slot)
-	head, err := ledger.Head(t.Context())
-	Must(t, err)
-	pruner, err := ledger.Pruner(t.Context(), head, store.OutboxTables{{Table: head.Table, OID: head.TableOID, IDColumn: "id"}})
-	Must(t, err)
+	newPruner := func() *store.Pruner {
+		head, err := ledger.Head(t.Context())
+		Must(t, err)
+		pruner, err := ledger.Pruner(t.Context(), head, store.OutboxTables{{Table: head.Table, OID: head.TableOID, IDColumn: "id"}})
+		Must(t, err)
+		return pruner
+	}
+	pruner := newPruner()
 	pruner.Match = func(event.Event, ...store.Line) (event.Match, error) { return event.Same, nil }
 	var entry *store.EntryInfo
 	Eventually(t, "the entry's rows are visible", func() bool {
@@ -227,7 +231,7 @@ func TestPruningChangesNothingWithAStaleClaimOrASwappedTable(t *testing.T) {
 	// Once the new table is the relay's, the old rows' lines go, and still nobody has deleted anything.
 	r.MustRun("recover")
 	Must(t, ledger.Claim(t.Context()))
-	_, err = pruner.Forget(t.Context(), *entry)
+	_, err = newPruner().Forget(t.Context(), *entry)
 	Must(t, err)
 	if len(r.LedgerLines("published")) != 0 || headSawDeletes(r) {
 		t.Error("the old table's rows are still listed, or were taken for deleted")
