@@ -8,7 +8,7 @@ import (
 
 // heapLimit leaves room, within 64 MiB resident, for the program's code, which takes up to 31 MiB, and for the events that
 // arrive while a busy machine holds up the garbage collector.
-const heapLimit = 26 << 20
+const heapLimit = 29 << 20
 
 // mostCores is all that the pipeline's few stages can use. The runtime and the codecs keep buffers for each further one.
 const mostCores = 4
