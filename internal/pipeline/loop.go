@@ -191,8 +191,7 @@ func (l *loop) handleReply(reply publish.Reply) {
 		l.debug.Debug("the broker answered", "acknowledged", len(report.Acknowledged), "refused", len(report.Refused))
 	}
 	for _, record := range report.Acknowledged {
-		// A registry's encoders are given strings that point into the row, and so rely on its bytes never changing.
-		if l.state.Acknowledge(record) && l.encoding == nil {
+		if l.state.Acknowledge(record) && l.recycles() {
 			record.Recycle()
 		}
 	}
@@ -210,6 +209,13 @@ func (l *loop) handleReply(reply publish.Reply) {
 		// Nothing more will get through, so skip the part of the stop that is for sending.
 		l.stoppedAt = l.stoppedAt.Add(min(0, l.stoppedFor()-l.timeouts.StopSending))
 	}
+}
+
+// recycles reports whether acknowledged records are to be reused. A registry's encoders are given strings that point into
+// the row, and so rely on its bytes never changing. Exactly-once frees a whole budget of records at each commit, and keeping
+// those for reuse was measured to cost the garbage collector more than it saved.
+func (l *loop) recycles() bool {
+	return l.encoding == nil && l.guarantee == guarantee(atLeastOnce{})
 }
 
 // stop ends reading, unless the cause is nil. Run returns the first cause.
