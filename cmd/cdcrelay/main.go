@@ -9,7 +9,7 @@ import (
 )
 
 func main() {
-	tuneMemory()
+	tuneMemory("none")
 	app := newApp()
 	os.Exit(app.execute(cancelOnSignal(), newRootCommand(app)))
 }

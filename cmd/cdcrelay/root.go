@@ -116,6 +116,7 @@ func (a *app) load(cmd *cobra.Command) (err error) {
 	if a.config, err = config.Load(cmd.Root().PersistentFlags(), os.Environ()); err != nil {
 		return err
 	}
+	tuneMemory(a.config.Compression)
 	a.logLevel.Set(a.config.LogLevel)
 	return nil
 }

@@ -19,6 +19,9 @@ import (
 // RunPipeline runs a job on the real Postgres and destination. The ledger is locked and claimed, and box was read after that.
 func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, job pipeline.Job) error {
 	limits := checkpoint.DefaultLimits()
+	if cfg.Compression == "zstd" {
+		limits.Bytes /= 2 // Its encoder and its output take the rest.
+	}
 	if cfg.ExactlyOnce {
 		ledger.WaitForStandbys()
 		limits.Bytes *= 2 // One Kafka transaction gathers while the one before it commits.
