@@ -66,6 +66,9 @@ func (s *strike) spoolAndPromote() error {
 }
 
 func (s *strike) spoolAndMigrate() error {
+	if s.severalTables {
+		return s.whileSpooled(s.replaceTenant, s.retypeColumn)
+	}
 	return s.whileSpooled(s.addColumn, s.renameColumn, s.retypeColumn)
 }
 
