@@ -74,6 +74,8 @@ func InspectPublication(ctx context.Context, db Querier, name string, filtered b
 			WHEN relkind = 'p' AND NOT pubviaroot THEN '`+NotViaRoot+`'
 			WHEN to_jsonb(r) ->> 'prqual' IS NOT NULL AND NOT $3 THEN 'has a row filter'
 			WHEN to_jsonb(r) ->> 'prattrs' IS NOT NULL THEN 'has a column list'
+			-- From Postgres 16, listing a publication's tables locks each. One that nothing ties to it needs no such list.
+			WHEN r.oid IS NULL AND NOT puballtables AND `+FingerprintSQL+` = `+VersionSQL+` THEN '`+NotIncluded+`'
 			WHEN r.oid IS NULL AND NOT puballtables AND c.oid NOT IN (TABLE published) THEN '`+NotIncluded+`'
 			WHEN to_jsonb(r) ->> 'prqual' IS NULL AND $3 THEN '`+Unfiltered+`'
 			ELSE '' END
