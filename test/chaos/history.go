@@ -10,6 +10,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -77,7 +78,7 @@ func (w *world) events() (events []checker.Event, undone map[string]bool, err er
 			}
 			event := checker.Event{
 				ID: e.id, Content: e.content(sent.added), Commit: sent.commit, Forgotten: !survived, Removed: removed[e.id],
-				Unsendable: e.kind == typeUnsendable, Discarded: w.operator.discards[e.id], Reattached: sent.reattached,
+				Unsendable: e.kind == typeUnsendable, Discarded: w.operator.discards[e.id], Reattached: sent.reattached, Serial: strings.HasPrefix(e.id, tenantPrefix),
 			}
 			if sent.bypasses {
 				event.Bypass = sent.number

@@ -95,7 +95,7 @@ func (c *check) eachListedOnce() {
 	for _, entry := range c.Ledger {
 		for _, id := range entry.IDs {
 			e, committed := c.events[id]
-			if entry.Outcome == skipped && e.Reattached {
+			if entry.Outcome == skipped && (e.Reattached || e.Serial && e.Unsendable) {
 				continue
 			}
 			listings[id]++

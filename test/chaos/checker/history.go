@@ -110,6 +110,9 @@ type Event struct {
 	Bypass int64
 	// Reattached is set if the row's partition was detached and attached again, so that the operator may skip it.
 	Reattached bool
+	// Serial is set if the id is a number, which can be given out twice. A recovery cannot compare such a row with an event
+	// that was discarded, so it may put the row in doubt, and the operator may skip it.
+	Serial bool
 }
 
 func (e Event) String() string {
