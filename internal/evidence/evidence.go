@@ -73,6 +73,9 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 	if q.began, err = q.Ledger.WALEnd(ctx); err != nil {
 		return "", err
 	}
+	if reason, err = q.droppedTable(ctx); reason != "" || err != nil {
+		return reason, err
+	}
 	if q.before, err = q.Ledger.StoredCounters(ctx); err != nil {
 		return "", err
 	}
@@ -81,6 +84,9 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 	}
 	if err := q.readCounters(ctx); err != nil {
 		return "", err
+	}
+	if q.unknownTableLeft() {
+		return "a table was dropped, or taken out of a publication, during the gap. If it was one of the relay's, it may have held missed rows, which were deleted with it", nil
 	}
 	if q.complete && q.uncounted <= 0 && q.beyondLedger <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
 		return "", nil

@@ -67,7 +67,7 @@ func isNews(stored, now *store.Counters) bool {
 	}
 	before, total := stored.Total(), now.Total()
 	return now.StatsRun != "" && (total.Inserts > now.Tally.InsertsKnown || total.Deletes > now.Tally.DeletesKnown || total.Updates != before.Updates ||
-		now.Uncounted(stored) > sequenceSlack ||
+		now.Uncounted(stored) > sequenceSlack || now.Unpublished != stored.Unpublished ||
 		surplusMatches(now) != surplusMatches(stored))
 }
 

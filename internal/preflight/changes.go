@@ -31,6 +31,8 @@ type Changes struct {
 	Rewritten []replication.Relation
 	// Joined tables belong to an outbox table that is new to a relay of several, or has been outside the publication.
 	Joined []replication.Relation
+	// Republished counts the outbox tables that have lost the place in the publication that their records know.
+	Republished int
 	// Departed tables have been detached or dropped, or have left a relay of several.
 	Departed map[uint32]Departure
 	// Detaching tables are in the middle of a concurrent detach.
@@ -88,6 +90,9 @@ func (c *Changes) addTable(table *Table, replaced, several bool) {
 		now.Membership = table.Publication.Membership()
 	}
 	joined := several && (table.isNew() || now.Membership != then.Membership)
+	if joined && then.Membership != "" {
+		c.Republished++
+	}
 	known, family := map[string]bool{}, map[uint32]replication.Relation{}
 	for _, relation := range table.Family() {
 		family[relation.OID] = relation

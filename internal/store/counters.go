@@ -37,6 +37,8 @@ type Counters struct {
 	// Sequence is one that the outbox owns and that counts up by one, or nil if there is none that this role may read.
 	// With several tables it is the sum of one for each.
 	Sequence *SequenceCounter `json:"sequence"`
+	// Unpublished counts the times that a table has left any publication of this database, as a dropped one does.
+	Unpublished int64 `json:"unpublished"`
 	// Tally is the head's at the same moment.
 	Tally Tally `json:"tally"`
 
@@ -111,6 +113,7 @@ func CountersSQL(oidsQuery string) string {
 	return `(SELECT jsonb_build_object(
   'era', ` + statsRunSQL + `,
   'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
+  'unpublished', pg_stat_get_tuples_deleted('pg_publication_rel'::regclass),
   'sequence', (SELECT jsonb_build_object('oid', sum(seqrelid::bigint) % 4294967296, 'last', sum(coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)))
     FROM (SELECT DISTINCT ON (coalesce(pg_partition_root(refobjid), refobjid)) seqrelid, seqstart
       FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)

@@ -83,3 +83,58 @@ func TestTableThatWasTakenOutOfThePublicationJoinsAgain(t *testing.T) {
 	r.wantInOrder()
 	r.Verify(0)
 }
+
+func TestTenantThatIsDroppedDuringAGapNeedsConsent(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		// join makes tenant_b before the gap.
+		join    func(r *tenants)
+		inGap   string
+		mention string
+	}{
+		"one that was relayed": {mention: "tenant_b.outbox was dropped", join: func(r *tenants) {
+			r.Exec(tenantSQL("tenant_b"))
+			relay := r.StartRelay()
+			relay.WaitStderr("reconciled")
+			relay.Stop()
+		}},
+		"one that init had only just added": {mention: "tenant_b.outbox was dropped", join: func(r *tenants) {
+			r.Exec(tenantSQL("tenant_b"))
+			r.Env["CDCRELAY_TABLE"] += ",more_*.outbox"
+			r.MustRun("init")
+		}},
+		"one that was made during the gap": {mention: "a table was dropped", join: func(*tenants) {}, inGap: tenantSQL("tenant_b")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newTenants(t, Options{}, "tenant_a")
+			r.MustRun("init")
+			test.join(r)
+			r.DropSlot()
+			r.Exec(test.inGap + "INSERT INTO tenant_b.outbox (payload) VALUES ('lost')")
+			r.Exec("DROP SCHEMA tenant_b CASCADE")
+			r.write("", "tenant_a")
+			r.MustExit(1, []string{test.mention, "--allow-missing"}, "recover")
+			r.MustRecover(1, "--allow-missing")
+
+			relay := r.StartRelay()
+			r.write("", "tenant_a")
+			r.WaitPublished(2)
+			relay.Stop()
+			r.DropSlot()
+			r.write("", "tenant_a")
+			r.MustRecover(1)
+			r.wantInOrder()
+		})
+	}
+}
+
+func TestRecoveryOfADroppedPublicationNeedsNoConsent(t *testing.T) {
+	t.Parallel()
+	r := newTenants(t, Options{}, "tenant_a", "tenant_b")
+	r.MustRun("init")
+	r.Exec("DROP PUBLICATION " + Value[string](r.Rig, "SELECT pubname FROM pg_publication"))
+	r.write("", "tenant_a", "tenant_b")
+	r.MustRecover(2)
+	r.wantOnce()
+}
