@@ -183,8 +183,9 @@ func TestDoctorChecksTheTopics(t *testing.T) {
 	applyPrintedTopicConfig(r, r.WantFindingAmong(findings, "topics", inspect.Failure, "compacted").Fix)
 	r.WaitCheckPasses("message-size")
 	r.WaitCheckPasses("topics", "--key-column", "")
-	r.StartRelay()
+	relay := r.StartRelay()
 	r.Complete()
+	relay.Stop() // Its first ledger write records the cluster.
 
 	r.Exec(`UPDATE cdcrelay.head SET cluster_id = 'the-old-one'`)
 	r.WantFinding("kafka", inspect.Failure, "the-old-one")
