@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"cdcrelay/event"
+	"cdcrelay/internal/rawsocket"
 )
 
 // commandTimeout bounds the commands that the server answers at once.
@@ -65,7 +66,7 @@ func Connect(ctx context.Context, config *pgconn.Config) (*Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &socket{Conn: conn}, nil
+		return &socket{Conn: rawsocket.Wrap(conn)}, nil
 	}
 
 	var err error

@@ -93,7 +93,7 @@ func (s *socket) fill() error {
 func (s *socket) startStreaming(maxSilence time.Duration) {
 	s.buffer, s.maxSilence = make([]byte, socketBufferSize), maxSilence
 	s.pacing = tcpPacing
-	if _, ok := s.Conn.(*net.UnixConn); ok {
+	if s.RemoteAddr().Network() == "unix" {
 		s.pacing = unixPacing
 	}
 	s.streaming.Store(true)

@@ -14,6 +14,9 @@ const heapLimit = 29 << 20
 // resident. If it counted against heapLimit, the collector would run without a pause, and then fall behind on a busy machine.
 const untouchedHistory = 6 << 20
 
+// profileTable is the memory profiler's, which a library links in. It counts against the limit, and is not resident while the profiler is off.
+const profileTable = 1400 << 10
+
 // mostCores is all that the pipeline's few stages can use. The runtime and the codecs keep buffers for each further one.
 const mostCores = 4
 
@@ -21,8 +24,9 @@ const mostCores = 4
 // The limit is soft: an event that is too large for it slows the relay down, but does not fail it.
 // A user who sets GOMEMLIMIT or GOGC gets Go's own behaviour instead.
 func tuneMemory(compression string) {
+	runtime.MemProfileRate = 0
 	if os.Getenv("GOMEMLIMIT") == "" && os.Getenv("GOGC") == "" {
-		limit := int64(heapLimit)
+		limit := int64(heapLimit + profileTable)
 		if compression == "zstd" {
 			limit += untouchedHistory
 		}

@@ -35,6 +35,7 @@ blocked, so that its metrics do too, and carries on once the problem is mended.`
 				}
 				defer stop()
 			}
+			go followLoad(cmd.Context())
 			return running.Run(cmd.Context())
 		},
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"cdcrelay/internal/problem"
+	"cdcrelay/internal/rawsocket"
 )
 
 // dialer makes sockets that close when its context ends. It does the TLS handshake itself, as sarama's
@@ -45,7 +46,7 @@ func (d *dialer) Dial(_, address string) (net.Conn, error) {
 		return nil, err
 	}
 	d.reached.Store(new(socket.RemoteAddr().String()))
-	if d.Security.TLS {
+	if socket = rawsocket.Wrap(socket); d.Security.TLS {
 		if socket, err = d.secure(socket, address); err != nil {
 			return nil, err
 		}
