@@ -22,6 +22,8 @@ import (
 type Limits struct {
 	// Bytes covers events from reading until Kafka acknowledges them, or their parked copy commits.
 	Bytes int
+	// TransactionBytes, if it is above Bytes, applies instead while all those events are of one database transaction.
+	TransactionBytes int
 	// RetryBytes covers parked events on their way to Kafka. It is apart from Bytes, so that new events cannot starve them.
 	RetryBytes int
 	// BlockBytes is the cost of the events in one block of the spool. Up to four blocks are in memory, apart from Bytes.
@@ -110,7 +112,7 @@ func (s *State) Backpressure(record *event.Record) Backpressure {
 	switch {
 	case !s.hasParkingRoom(record):
 		return ParkingFull
-	case !s.budget.Fits(Cost(record)):
+	case !s.budget.Fits(Cost(record)) && !s.fitsItsTransaction(record):
 		s.waitingCost = Cost(record)
 		return BudgetFull
 	case len(s.changes.Published) >= s.limits.Unrecorded, s.rows.full():
@@ -119,6 +121,14 @@ func (s *State) Backpressure(record *event.Record) Backpressure {
 		return Retrying
 	}
 	return NoBackpressure
+}
+
+func (s *State) fitsItsTransaction(record *event.Record) bool {
+	if s.budget.used+Cost(record) > s.limits.TransactionBytes {
+		return false
+	}
+	oldest, _ := s.Oldest()
+	return oldest.LSN == record.Position.LSN
 }
 
 // hasParkingRoom reports whether the record would fit in the dead-letter table. It counts every unsettled event as if it

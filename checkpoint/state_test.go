@@ -156,3 +156,29 @@ func TestOtherKeysFlowPastAParkedEvent(t *testing.T) {
 		t.Error("another key, another topic or an event without a key is held")
 	}
 }
+
+func TestOnlyALoneTransactionMayGoBeyondTheBudget(t *testing.T) {
+	limits := checkpoint.DefaultLimits()
+	cost := checkpoint.Cost(recordAt(1, "topic", "k", 1000))
+	limits.Bytes, limits.TransactionBytes = 3*cost, 5*cost
+	state := checkpoint.New(event.Progress{}, limits)
+	earlier := recordAt(1, "topic", "k", 1000)
+	state.Admit(earlier)
+	var admitted uint32
+	fill := func() uint32 {
+		for ; ; admitted++ {
+			record := recordAt(2, "topic", "k", 1000)
+			if record.Position.Index = admitted; state.Backpressure(record) != checkpoint.NoBackpressure {
+				return admitted
+			}
+			state.Admit(record)
+		}
+	}
+	if got := fill(); got != 2 {
+		t.Errorf("%d events fit beside an earlier transaction's, want 2", got)
+	}
+	state.Acknowledge(earlier)
+	if got := fill(); got != 5 {
+		t.Errorf("%d events of a lone transaction fit, want 5", got)
+	}
+}

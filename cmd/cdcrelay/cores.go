@@ -11,7 +11,7 @@ import (
 const (
 	loadInterval = 250 * time.Millisecond
 	// The relay takes all its cores once it uses highLoad of one, and goes back to one core below lowLoad.
-	highLoad, lowLoad = 0.8, 0.4
+	highLoad, lowLoad = 0.5, 0.25
 )
 
 // followLoad runs the process on one core for as long as that is enough, until ctx ends. With more, Go wakes a second

@@ -123,6 +123,10 @@ func parse(cfg config.Config) (*pgx.ConnConfig, error) {
 	settings.RuntimeParams["application_name"] = cmp.Or(settings.RuntimeParams["application_name"], "cdcrelay")
 	settings.ConnectTimeout = cmp.Or(settings.ConnectTimeout, connectTimeout)
 	settings.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
+	// pgx allocates its caches whole, and no connection uses more statements than this at a time.
+	const cachedStatements = 64
+	settings.StatementCacheCapacity = min(settings.StatementCacheCapacity, cachedStatements)
+	settings.DescriptionCacheCapacity = min(settings.DescriptionCacheCapacity, cachedStatements)
 	settings.OnNotice = noteCancelledWait
 	settings.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return finishSession(ctx, conn, false) }
 	return settings, nil

@@ -212,10 +212,9 @@ func (l *loop) handleReply(reply publish.Reply) {
 }
 
 // recycles reports whether acknowledged records are to be reused. A registry's encoders are given strings that point into
-// the row, and so rely on its bytes never changing. Exactly-once frees a whole budget of records at each commit, and keeping
-// those for reuse was measured to cost the garbage collector more than it saved.
+// the row, and so rely on its bytes never changing.
 func (l *loop) recycles() bool {
-	return l.encoding == nil && l.guarantee == guarantee(atLeastOnce{})
+	return l.encoding == nil
 }
 
 // stop ends reading, unless the cause is nil. Run returns the first cause.

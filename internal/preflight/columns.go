@@ -113,8 +113,9 @@ func (o *Outbox) TableWithOID(oid uint32) *Table {
 // checkRenames refuses settings that still use the old name of a renamed column, and says what the new one is.
 // For an optional column that matters only if the relay has been using it.
 func (c Columns) checkRenames(cfg config.Config, head *store.Head, table *replication.Table) error {
+	stored := head.Routing.Uses()
 	for _, use := range cfg.Routing.Uses() {
-		today, unchanged := c.Follow(use.Name), slices.Contains(head.Routing.Uses(), use)
+		today, unchanged := c.Follow(use.Name), slices.Contains(stored, use)
 		switch {
 		case today == use.Name:
 		case table.Column(use.Name) == nil && (unchanged || !use.Optional):

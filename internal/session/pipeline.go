@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"cdcrelay/checkpoint"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
 	"cdcrelay/internal/pipeline"
@@ -18,16 +17,8 @@ import (
 
 // RunPipeline runs a job on the real Postgres and destination. The ledger is locked and claimed, and box was read after that.
 func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledger *store.Store, box *preflight.Outbox, job pipeline.Job) error {
-	limits := checkpoint.DefaultLimits()
-	if cfg.Compression == "zstd" {
-		limits.Bytes /= 2 // Its encoder and its output take the rest.
-	}
 	if cfg.ExactlyOnce {
 		ledger.WaitForStandbys()
-		limits.Bytes *= 2 // One Kafka transaction gathers while the one before it commits.
-	}
-	if cfg.Archive != nil && *cfg.Archive > 0 {
-		limits.ArchiveBytes = checkpoint.DefaultArchiveBytes
 	}
 	if !job.SpoolOnly {
 		if err := recordForReplay(ctx, cfg, ledger, box); err != nil {
@@ -44,7 +35,7 @@ func RunPipeline(ctx context.Context, cfg config.Config, log *slog.Logger, ledge
 	}
 	return pipeline.Pipeline{
 		Ledger: ledger, Server: connection{ledger, cfg}, Head: box.Head, Publisher: publisher, Encoder: encoder, Broker: cfg.Destination().Traits().Label(),
-		Limits: limits, SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
+		Limits: limitsFor(cfg, len(box.Tables)), SpoolLimit: cfg.SpoolAbove.Bytes, Timeouts: pipeline.DefaultTimeouts(), Log: log,
 		NewRouter: func() (*route.Router, error) { return box.NewRouter(cfg) },
 		ConnectBarrier: func(ctx context.Context) (pipeline.BarrierConn, error) {
 			conn, err := database.Connect(ctx, cfg)

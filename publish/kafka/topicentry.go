@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"slices"
 	"unicode/utf8"
+	"unsafe"
 
 	"cdcrelay/event"
 	"cdcrelay/publish"
@@ -33,7 +34,7 @@ func listedEventOf(record *event.Record) listedEvent {
 		checksum, value = record.PayloadChecksum, nil
 	}
 	// The headers are left out, because they hold the position, and `cdcrelay recover` gives an event another one.
-	for _, part := range [][]byte{[]byte(record.ID), []byte(record.Topic), record.Key, value} {
+	for _, part := range [][]byte{readOnly(record.ID), readOnly(record.Topic), record.Key, value} {
 		checksum = crc32.Update(checksum+uint32(len(part)), castagnoli, part)
 	}
 	if len(record.ID) <= publish.RecoveredIDLength && utf8.ValidString(record.ID) {
@@ -43,6 +44,9 @@ func listedEventOf(record *event.Record) listedEvent {
 	id := []rune(record.ID)
 	return listedEvent{id: string(id[:min(len(id), publish.RecoveredIDLength)]), checksum: checksum}
 }
+
+// readOnly returns a string's bytes without the copy that a conversion would make for each event.
+func readOnly(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }
 
 // topicEntry is the value of a record in the ledger topic. It lists events of its own Kafka transaction.
 type topicEntry struct {

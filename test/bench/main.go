@@ -84,7 +84,7 @@ func parseOptions() (opts options, err error) {
 	workloadName := func(w *workload) string { return w.name }
 	who := flag.String("contenders", joinNames(contenders, contenderName), "who runs")
 	what := flag.String("workloads", joinNames(workloads, workloadName), "what they run")
-	flag.IntVar(&opts.backlogSize, "events", 700_000, "events in a backlog, enough for 5 s; slow contenders and workloads get a part")
+	flag.IntVar(&opts.backlogSize, "events", 800_000, "events in a backlog, enough for 5 s; slow contenders and workloads get a part")
 	flag.IntVar(&opts.warmUp, "warm-up", 150_000, "events that warm each JVM before anything is measured; 0 for none")
 	flag.IntVar(&opts.largeRows, "large-transaction", promisedTransaction, "rows in the large transaction")
 	flag.IntVar(&opts.topicCount, "topics", promisedTopics, "topics in the many-topics workload")
