@@ -26,8 +26,7 @@ func InspectIDType(ctx context.Context, db Querier, table sqltext.TableName, col
 			SELECT FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod AND amname = 'btree' WHERE opcdefault AND (opcintype = t.oid
 				OR opcintype IN (SELECT casttarget FROM pg_cast WHERE castsource = t.oid AND castmethod = 'b' AND castcontext = 'i'))))
 		FROM pg_attribute, `+baseTypeSQL+`, pg_type t
-		WHERE attrelid = $1::text::regclass AND attname = $2 AND t.typbasetype = 0 AND t.oid IN (
-			WITH RECURSIVE chain (oid) AS (SELECT atttypid UNION SELECT typbasetype FROM pg_type JOIN chain USING (oid)) TABLE chain)`,
+		WHERE attrelid = $1::text::regclass AND attname = $2 AND t.oid = base_oid`,
 		table.String(), column).Scan(&id.OID, &id.BaseType, &id.Equals, &id.Searchable)
 	if err != nil {
 		return id, fmt.Errorf("reading the type of the column %s of %s: %w", sqltext.Identifier(column), table, err)

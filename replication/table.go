@@ -84,8 +84,8 @@ const baseTypeSQL = `LATERAL (
 		SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
 		FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod AND amname = 'btree'
 		JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)
-		JOIN pg_operator op ON op.oid = amopopr WHERE opcdefault AND opcintype = chain.oid), 'OPERATOR(pg_catalog.=)')
-	FROM chain WHERE base = 0) base (base_type, equals)`
+		JOIN pg_operator op ON op.oid = amopopr WHERE opcdefault AND opcintype = chain.oid), 'OPERATOR(pg_catalog.=)'), chain.oid
+	FROM chain WHERE base = 0) base (base_type, equals, base_oid)`
 
 // Column returns the column with this name, or nil.
 func (t *Table) Column(name string) *Column {
