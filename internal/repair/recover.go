@@ -110,13 +110,13 @@ func (r *recovery) run(ctx context.Context) error {
 	if err != nil || r.DryRun {
 		return err
 	}
+	if err := r.reachDestination(ctx); err != nil {
+		return err
+	}
 	if r.AllowMissing && !r.Unattended && r.Head.Several() {
 		if r.result.AcceptedTables, err = r.ledger.AcceptLostRows(ctx); err != nil {
 			return err
 		}
-	}
-	if err := r.reachDestination(ctx); err != nil {
-		return err
 	}
 	// The remedy is chosen first without the lock, so that a refusal disturbs no running relay. It is chosen again with
 	// the lock, because another recovery may have had that meanwhile.
