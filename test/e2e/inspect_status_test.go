@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,10 +15,13 @@ import (
 	"cdcrelay/test/stack"
 )
 
-// asStatusReader gives the flags for a role that has no pg_monitor, and no right on the outbox.
+// asStatusReader makes a role with the rights that the manual gives a monitor, and returns the flags to run as that.
 func asStatusReader(r *Rig) []string {
 	role := r.Name + "_reader"
-	r.Exec(`CREATE ROLE ` + role + ` LOGIN; GRANT USAGE ON SCHEMA cdcrelay TO ` + role + `; GRANT SELECT ON ALL TABLES IN SCHEMA cdcrelay TO ` + role)
+	manual, err := os.ReadFile("../../docs/diagnosis.md")
+	Must(r.T, err)
+	grants := regexp.MustCompile(`GRANT [^;]+ TO monitor;`).FindAllString(string(manual), -1)
+	r.Exec(strings.ReplaceAll("CREATE ROLE monitor LOGIN;"+strings.Join(grants, ""), "monitor", role))
 	return []string{"--brokers", "", "--database-url", strings.Replace(r.Postgres.URL(r.Name), "postgres@", role+"@", 1)}
 }
 
