@@ -2,6 +2,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,6 +89,10 @@ func (c Consumer) apply(ctx context.Context, record *kgo.Record) error {
 	id := header(record, "id")
 	if id == "" {
 		return errors.New("the record has no id header")
+	}
+	// A relay of several tables names the table, and its ids are unique only within that.
+	if table := header(record, "table"); table != "" {
+		id = cmp.Or(header(record, "ce_source"), table) + " " + id
 	}
 	tx, err := c.DB.Begin(ctx)
 	if err != nil {
