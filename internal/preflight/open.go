@@ -91,37 +91,44 @@ func (o *Outbox) ReadSlot(ctx context.Context, db replication.Querier) (err erro
 // lacks a column that they name. A new table of a relay of several is put among the Waiting instead.
 func Open(ctx context.Context, ledger *store.Store, cfg config.Config) (*Outbox, error) {
 	o, err := Read(ctx, ledger, cfg)
+	if err == nil {
+		err = checkSameRelay(cfg, o.Head)
+	}
+	if err == nil {
+		err = o.readUntilNoneIsDropped(ctx, ledger, func() error { return o.openTables(ctx, ledger, cfg) })
+	}
 	if err != nil {
 		return nil, err
 	}
+	return o, nil
+}
+
+func (o *Outbox) openTables(ctx context.Context, ledger *store.Store, cfg config.Config) error {
 	head, db := o.Head, ledger.Conn()
-	if err := checkSameRelay(cfg, head); err != nil {
-		return nil, err
-	}
 	name, _ := cfg.Tables.Single()
 	if err := o.readTables(ctx, ledger, name); err != nil {
-		return nil, err
+		return err
 	}
 	if !head.Several() {
 		if err := o.checkSameTable(cfg, name); err != nil {
-			return nil, err
+			return err
 		}
 	} else if err := o.readPublication(ctx, db); err != nil {
-		return nil, err
+		return err
 	}
 	if err := readDeclarations(ctx, db, cfg, o.AllTables()); err != nil {
-		return nil, err
+		return err
 	}
 	for _, table := range o.AllTables() {
 		err := table.fit(ctx, db, cfg, head)
 		unfit, isProblem := errors.AsType[*problem.Error](err)
 		if err != nil && (!isProblem || !head.Several() || table.Problem == nil && !table.isNew()) {
-			return nil, err
+			return err
 		}
 		table.Problem = cmp.Or(unfit, table.Problem)
 	}
 	o.sortOut(o.AllTables())
-	return o, nil
+	return nil
 }
 
 // OpenSynced is Open after Store.SyncTables. Call it with the relay's lock, while no stream is read.

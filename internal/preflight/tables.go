@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -114,14 +115,32 @@ func (o *Outbox) Name() string {
 // ReadTables is Open for a command that takes no settings. It follows Read, and goes by the id column that the relay last
 // ran with. A relay's only table is found under any new name, and is left out if it is gone.
 func (o *Outbox) ReadTables(ctx context.Context, ledger *store.Store) error {
-	if err := o.readTables(ctx, ledger, o.Head.Table); err != nil || o.Head.Several() || len(o.Tables) > 0 {
-		return err
+	return o.readUntilNoneIsDropped(ctx, ledger, func() error {
+		if err := o.readTables(ctx, ledger, o.Head.Table); err != nil || o.Head.Several() || len(o.Tables) > 0 {
+			return err
+		}
+		renamed, err := replication.InspectByOID(ctx, ledger.Conn(), o.Head.TableOID)
+		if len(renamed) == 0 {
+			return err
+		}
+		return o.readTables(ctx, ledger, renamed[0].Name)
+	})
+}
+
+// readUntilNoneIsDropped repeats a reading of the tables if one of them was dropped meanwhile. A reading takes several
+// queries and no lock, so such a table would seem to lack its columns or its place in the publication.
+func (o *Outbox) readUntilNoneIsDropped(ctx context.Context, ledger *store.Store, read func() error) error {
+	for {
+		err := read()
+		if err != nil && problem.KindOf(err) == 0 {
+			return err
+		}
+		oids := oidsOf(o.AllTables())
+		existing, lookupErr := ledger.Existing(ctx, oids)
+		if lookupErr != nil || len(existing) == len(oids) {
+			return cmp.Or(lookupErr, err)
+		}
 	}
-	renamed, err := replication.InspectByOID(ctx, ledger.Conn(), o.Head.TableOID)
-	if len(renamed) == 0 {
-		return err
-	}
-	return o.readTables(ctx, ledger, renamed[0].Name)
 }
 
 // readTables takes the name of a relay's only table.
