@@ -86,7 +86,7 @@ func (q *inquiry) run(ctx context.Context) (reason string, err error) {
 		return "", err
 	}
 	if q.unknownTableLeft() {
-		return "a table was dropped, or taken out of a publication, during the gap. If it was one of the relay's, it may have held missed rows, which were deleted with it", nil
+		return "a table was dropped, or taken out of a publication, during the gap or in the seconds before it. If it was one of the relay's, it may have held missed rows, which were deleted with it", nil
 	}
 	if q.complete && q.uncounted <= 0 && q.beyondLedger <= 0 && !q.othersDeleted() && !q.changes.RemovesRows() && len(q.newStorage()) == 0 {
 		return "", nil

@@ -68,10 +68,15 @@ func TestTableThatWasTakenOutOfThePublicationJoinsAgain(t *testing.T) {
 	r.MustRun("init")
 	relay := r.StartRelay()
 	r.write("", "tenant_a", "tenant_b")
-	r.Exec("ALTER PUBLICATION " + r.Slot + " DROP TABLE tenant_b.outbox")
+	// A session that ends reports its counts at once.
+	r.RunPsql("ALTER PUBLICATION " + r.Slot + " DROP TABLE tenant_b.outbox")
 	r.write("", "tenant_a", "tenant_b")
 	r.wantInOrder()
 	r.Verify(0)
+
+	Eventually(t, "the relay has counted that, and so will not put it down to the gap", func() bool {
+		return Value[bool](r.Rig, "SELECT counters @> '{\"unpublished\": 1}' FROM cdcrelay.head")
+	})
 
 	r.Exec("DROP PUBLICATION " + r.Slot)
 	r.write("", "tenant_a", "tenant_b")
