@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,8 +16,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"cdcrelay/examples/inbox"
 	. "cdcrelay/test/rig"
 	"cdcrelay/test/stack"
 )
@@ -204,5 +208,36 @@ func TestHospitalExampleBillsEachDischargeOnce(t *testing.T) {
 		if !slices.Equal(got, want) || len(want) != 3*eventsInRound/2 {
 			t.Errorf("%s has %q, want %q", table, got, want)
 		}
+	}
+}
+
+func TestInboxExampleTellsTablesWithTheSameIDsApart(t *testing.T) {
+	t.Parallel()
+	r := newTenants(t, Options{}, "tenant_a", "tenant_b")
+	r.Exec(repositoryFile(t, "examples/inbox/inbox.sql"))
+	r.MustRun("init")
+	r.StartRelay()
+	r.write("", "tenant_a", "tenant_b")
+	r.WaitPublished(2)
+	r.Replay("--from", "earliest")
+	r.write("", "tenant_a")
+
+	pool, err := pgxpool.New(t.Context(), r.Postgres.URL(r.Name))
+	Must(t, err)
+	defer pool.Close()
+	ctx, stop := context.WithTimeout(t.Context(), Patience)
+	defer stop()
+	var applied []string
+	Must(t, inbox.Consumer{
+		Group: r.Topic("group"), Brokers: []string{r.Kafka.Addr()}, Topic: r.Topic("order"), DB: pool,
+		Handle: func(_ context.Context, _ pgx.Tx, _ string, payload []byte) error {
+			if applied = append(applied, string(payload)); string(payload) == "event 2" {
+				stop()
+			}
+			return nil
+		},
+	}.Run(ctx))
+	if want := []string{"event 0", "event 1", "event 2"}; !slices.Equal(applied, want) {
+		t.Errorf("the consumer applied %q, want %q", applied, want)
 	}
 }
