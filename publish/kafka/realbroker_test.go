@@ -189,5 +189,7 @@ func TestRealBrokerTakesRecordsSoonAfterItsQuotaIsDeleted(t *testing.T) {
 	probing, err := connect(t.Context(), d.inner.settings, k.Addr())
 	must(t, err)
 	defer probing.close()
+	_, err = probing.metadata(t.Context(), "", noTopics, false) // A probe needs a connection that is up.
+	must(t, err)
 	must(t, probing.sendProbe(maxRequestBytes, patience))
 }
