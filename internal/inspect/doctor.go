@@ -65,6 +65,8 @@ type doctor struct {
 	// that exist, whether or not they fit.
 	preflight.Outbox
 	found []*replication.Table
+	// outdated is set if one of those was dropped during the checks, which then say untrue things and are made again.
+	outdated bool
 	// needs is what recent and parked events ask of each topic.
 	needs map[string]publish.TopicNeed
 	// published are the topics in the ledger's latest entries.
@@ -76,13 +78,16 @@ type doctor struct {
 
 // Doctor checks Postgres and the destination, each whether or not the other answers. It changes nothing, and works before `init`.
 func Doctor(ctx context.Context, cfg config.Config, log *slog.Logger) []Finding {
-	d := &doctor{cfg: cfg, log: log, needs: map[string]publish.TopicNeed{}}
 	dialled := make(chan dialResult, 1)
 	go func() { dialled <- dialDestination(ctx, cfg, log, "") }()
-	if cfg.Registry != nil {
-		d.run(ctx, "registry", d.checkRegistry)
+	var d *doctor
+	for try := 0; try == 0 || try < 3 && d.outdated; try++ {
+		d = &doctor{cfg: cfg, log: log, needs: map[string]publish.TopicNeed{}}
+		if cfg.Registry != nil {
+			d.run(ctx, "registry", d.checkRegistry)
+		}
+		d.checkPostgres(ctx)
 	}
-	d.checkPostgres(ctx)
 	if cfg.Registry != nil {
 		d.run(ctx, "subjects", d.checkSubjects)
 	}
@@ -130,6 +135,10 @@ func (d *doctor) checkPostgres(ctx context.Context) {
 		run("delivery", d.checkDelivery)
 		run("dead-letters", d.checkDeadLetters)
 	}
+	ctx, cancel := context.WithTimeout(ctx, checkLimit)
+	defer cancel()
+	existing, err := d.ledger.Existing(ctx, replication.OIDs(d.found))
+	d.outdated = err == nil && len(existing) < len(d.found)
 }
 
 // run makes one check, and reports whether it found no failure. A check notes what is wrong, and returns the text to show

@@ -73,3 +73,22 @@ func TestTenantMayBeDroppedBetweenAnyTwoQueriesOfTheCatalog(t *testing.T) {
 	}
 	t.Fatal("there are more queries than tenants to drop")
 }
+
+func TestDoctorChecksAgainIfATenantIsDroppedMeanwhile(t *testing.T) {
+	t.Parallel()
+	r := newTenants(t, Options{}, "tenant_a", "tenant_b")
+	r.MustRun("init")
+	r.StartRelay().Stop()
+	drop, err := r.DB.Begin(t.Context())
+	Must(t, err)
+	_, err = drop.Exec(t.Context(), "DROP SCHEMA tenant_b CASCADE")
+	Must(t, err)
+	doctor := r.StartCommand(r.Command("doctor"))
+	Eventually(t, "doctor waits for the table", func() bool {
+		return Value[bool](r.Rig, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'tenant_b.outbox'::regclass AND NOT granted)")
+	})
+	Must(t, drop.Commit(t.Context()))
+	if result := doctor.WaitExit(Patience); result.Code != 0 {
+		t.Error(result.Stdout)
+	}
+}
