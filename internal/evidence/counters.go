@@ -4,19 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
-	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
-	"cdcrelay/replication"
-)
-
-const (
-	// reportLimit is a little over the ten seconds after which an idle session reports its statistics.
-	reportLimit = 11 * time.Second
-	// reportLimit14 only lets the statistics collector catch up: an idle session of Postgres 14 never reports.
-	reportLimit14 = 1500 * time.Millisecond
-	collectorLag  = 600 * time.Millisecond
+	"cdcrelay/internal/store"
 )
 
 // readCounters sets now, and finds how far it can be compared with before.
@@ -26,9 +16,14 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reported, err := q.awaitReports(ctx, first.At)
-	if err != nil {
+	if first.Sequence, err = q.comparableSequence(ctx, first.Sequence); err != nil {
 		return err
+	}
+	reported := true
+	if q.Patient {
+		if reported, err = q.Ledger.AwaitReports(ctx, first.At); err != nil {
+			return err
+		}
 	}
 	if q.now, err = q.Ledger.ReadCounters(ctx, tables); err != nil || q.before == nil {
 		return err
@@ -56,44 +51,36 @@ func (q *inquiry) readCounters(ctx context.Context) error {
 	}
 	// On Postgres 14, inserts from long before the gap may be reported only now, and would hide as many uncounted ones.
 	// So there the sequence is also compared with the ledger, although a rollback then looks like a loss.
-	if q.Patient && q.continuous && q.countersLag() {
+	if q.Patient && q.continuous && q.Ledger.CountersLag() {
 		listed := max(0, q.now.Tally.InsertsKnown-max(q.before.Tally.InsertsKnown, q.before.Total().Inserts))
 		q.beyondLedger = q.now.SequenceMoved(q.before) - listed
 	}
 	return nil
 }
 
-// countersLag is true of Postgres 14, where an idle session never reports.
-func (q *inquiry) countersLag() bool {
-	return replication.MajorVersion(q.Ledger.Conn().PgConn()) < 15
-}
-
-// awaitReports reports whether the counters now include all that had been done before a moment.
-func (q *inquiry) awaitReports(ctx context.Context, moment time.Time) (reported bool, err error) {
-	if !q.Patient {
-		return true, nil
+// comparableSequence makes the sum of several tables' sequences comparable with the stored one, which lacks the tables that
+// have joined since. All that those have drawn is added to the others' sum.
+func (q *inquiry) comparableSequence(ctx context.Context, sum *store.SequenceCounter) (*store.SequenceCounter, error) {
+	if sum == nil || q.before == nil || !q.Outbox.Head.Several() {
+		return sum, nil
 	}
-	limit, isOld := reportLimit, q.countersLag()
-	if isOld {
-		limit = reportLimit14
-		defer time.Sleep(collectorLag)
-	}
-	// A busy session reports this often, so only a transaction that is open by then can keep it from doing so.
-	const reportInterval = 1100 * time.Millisecond
-	var early []string
-	began := time.Now()
-	err = poll.Until(ctx, 100*time.Millisecond, func() (bool, error) {
-		sessions, err := q.Ledger.SessionsYetToReport(ctx, moment)
-		if early == nil || time.Since(began) < reportInterval {
-			early = sessions.Transactions
+	var known []uint32
+	for _, table := range q.Outbox.Tables {
+		family := table.FamilyOIDs()
+		if slices.ContainsFunc(family, func(oid uint32) bool { _, counted := q.before.Tables[oid]; return counted }) {
+			known = append(known, family...)
 		}
-		// By the limit every session has reported, except one that has been in the same transaction all along.
-		over := time.Since(began) > limit
-		stuck := slices.ContainsFunc(sessions.Transactions, func(transaction string) bool { return slices.Contains(early, transaction) })
-		reported = sessions.Count == 0 || over && !isOld && !stuck
-		return reported || over, err
-	})
-	return reported, err
+	}
+	if len(known) == len(q.Outbox.FamilyOIDs()) {
+		return sum, nil
+	}
+	// This is read after the sum, so what the known tables draw in between cancels out.
+	others, err := q.Ledger.ReadCounters(ctx, known)
+	if others.Sequence == nil {
+		return sum, err
+	}
+	others.Sequence.Last += sum.Drawn - others.Sequence.Drawn
+	return others.Sequence, nil
 }
 
 // othersDeleted reports whether the counters show a delete since the gap began that was not retention's or an erasure's.

@@ -211,6 +211,9 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if err := p.publishChanged(ctx); err != nil {
 		return err
 	}
+	if err := p.noteLostRows(ctx); err != nil {
+		return err
+	}
 	// The comparison counts only if the stream could miss nothing meanwhile.
 	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {
 		return err
@@ -260,6 +263,7 @@ func (p *pass) awaitWriters(ctx context.Context, tables []uint32) error {
 	if err != nil || len(early) == 0 {
 		return err
 	}
+	p.Log.Info("a table has joined; its rows wait until the transactions that are writing to it have ended")
 	return poll.Until(ctx, writersInterval, func() (bool, error) {
 		open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
 		return !slices.ContainsFunc(open, func(writer string) bool { return slices.Contains(early, writer) }), err
@@ -269,9 +273,6 @@ func (p *pass) awaitWriters(ctx context.Context, tables []uint32) error {
 func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, counters store.Counters) error {
 	marks, _, err := p.scope.Marks(ctx, p.ledger, false)
 	if err != nil {
-		return err
-	}
-	if err := p.noteLostRows(ctx, counters); err != nil {
 		return err
 	}
 	baseline := store.Baseline{
@@ -291,23 +292,4 @@ func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, count
 		}
 	}
 	return nil
-}
-
-// noteLostRows reports each table that has joined, and whose rows were deleted before either the stream or this pass saw them.
-func (p *pass) noteLostRows(ctx context.Context, counters store.Counters) error {
-	var numbers []int64
-	for _, relation := range p.scope.Joined {
-		if relation.OID == relation.Root {
-			numbers = append(numbers, p.box.TableWithOID(relation.OID).Record.Number)
-		}
-	}
-	if len(numbers) == 0 {
-		return nil
-	}
-	names, err := p.ledger.NoteLostRows(ctx, numbers, counters)
-	for _, name := range names {
-		lost := preflight.LostRowsProblem(name)
-		p.Log.Error("events may be lost", "cause", lost.Cause, "fix", lost.Fix)
-	}
-	return err
 }

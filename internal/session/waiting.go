@@ -31,6 +31,9 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 			return err
 		}
 		if added {
+			if err := ledger.NoteRowsBeforeJoining(ctx, table.Record.Number); err != nil {
+				return err
+			}
 			w.log.Info("added a table to the publication", "table", table.Name.String())
 			delete(problems, table.Record)
 			w.checkSoon()

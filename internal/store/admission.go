@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
-
 	"cdcrelay/event"
 	"cdcrelay/internal/sqltext"
 	"cdcrelay/replication"
@@ -140,48 +138,4 @@ func (s *Store) ForgetTables(ctx context.Context, only uint32) error {
 			WHERE slot = $1`, s.slot, only, vanishedMark)
 		return err
 	})
-}
-
-// NoteUnstreamedRows records which of these tables, whose inserts the stream does not show, have been written to.
-// Postgres forgets that when a table is dropped.
-func (s *Store) NoteUnstreamedRows(ctx context.Context, numbers []int64) error {
-	if len(numbers) == 0 {
-		return nil
-	}
-	_, err := s.conn.Exec(ctx, `UPDATE cdcrelay.tables t SET unstreamed_rows = true WHERE slot = $1 AND number = ANY ($2) AND NOT unstreamed_rows
-		AND EXISTS (SELECT FROM (`+replication.FamilySQL("t.table_oid")+`) family WHERE pg_stat_get_tuples_inserted(oid) > 0)`, s.slot, numbers)
-	return err
-}
-
-// NoteLostRows finds out whether these tables, whose rows have just been reconciled, lost any while they were outside the
-// publication. That is so if rows have been deleted or truncated, and Postgres has counted more inserts than the relay has
-// events. Rolled-back inserts count too, so it errs towards yes. It returns the names of the tables that did.
-func (s *Store) NoteLostRows(ctx context.Context, numbers []int64, counted Counters) (names []string, err error) {
-	rows, _ := s.conn.Query(ctx, `
-		WITH joined AS MATERIALIZED (
-			SELECT number, label, sum((counts -> 'inserts')::bigint) AS inserts,
-				(sum((counts -> 'deletes')::bigint) > 0 OR bool_or(EXISTS (SELECT FROM pg_class WHERE oid = family.oid AND relfilenode NOT IN (0, oid)
-					AND (counts -> 'inserts')::bigint > pg_stat_get_live_tuples(oid) + pg_stat_get_dead_tuples(oid))))
-				AND (t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
-					SELECT FROM pg_publication p JOIN pg_class c ON c.oid = t.table_oid LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
-					WHERE pubname = h.publication AND `+replication.AlwaysPublishedSQL+`)) AS suspect
-			FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot),
-				LATERAL (`+replication.FamilySQL("t.table_oid")+`) family, LATERAL (SELECT $3::jsonb -> 'tables' -> family.oid::text) found (counts)
-			WHERE slot = $1 AND number = ANY ($2) GROUP BY t.slot, t.number, h.publication
-		), listed AS MATERIALIZED (
-			SELECT substring(id FROM '^(?:"[^"]*"|[^":])*') AS label, count(*) AS events FROM (
-				SELECT unnest(ids) FROM cdcrelay.history WHERE slot = $1
-				UNION ALL SELECT event_id FROM cdcrelay.dead_letters WHERE slot = $1
-			) line (id) WHERE EXISTS (SELECT FROM joined WHERE suspect) GROUP BY 1
-		), judged AS (
-			SELECT number, coalesce(suspect AND inserts > coalesce(events, 0), false) AS lost FROM joined LEFT JOIN listed USING (label)
-		), noted AS (
-			UPDATE cdcrelay.tables t SET lost_rows = lost OR coalesce(lost_rows, false) FROM judged WHERE slot = $1 AND t.number = judged.number
-			RETURNING format('%I.%I', table_schema, table_name), lost
-		)
-		SELECT format FROM noted WHERE lost`, s.slot, numbers, counted)
-	if names, err = pgx.CollectRows(rows, pgx.RowTo[string]); err != nil {
-		return nil, fmt.Errorf("looking for rows that a new table has lost: %w", err)
-	}
-	return names, nil
 }

@@ -22,6 +22,8 @@ type TableCounters struct {
 type SequenceCounter struct {
 	OID  uint32 `json:"oid"`
 	Last int64  `json:"last"`
+	// Drawn is how many numbers it has given out since its start.
+	Drawn int64 `json:"drawn"`
 }
 
 // Counters are the statistics of the outbox's tables at one moment. They are stored as JSON.
@@ -114,11 +116,12 @@ func CountersSQL(oidsQuery string) string {
   'era', ` + statsRunSQL + `,
   'at', clock_timestamp(), 'xid', pg_snapshot_xmin(pg_current_snapshot())::xid::text,
   'unpublished', pg_stat_get_tuples_deleted('pg_publication_rel'::regclass),
-  'sequence', (SELECT jsonb_build_object('oid', sum(seqrelid::bigint) % 4294967296, 'last', sum(coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)))
+  'sequence', (SELECT jsonb_build_object('oid', sum(seqrelid::bigint) % 4294967296, 'last', sum(last), 'drawn', sum(last - seqstart + 1))
     FROM (SELECT DISTINCT ON (coalesce(pg_partition_root(refobjid), refobjid)) seqrelid, seqstart
       FROM pg_sequence JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
       WHERE refobjid IN (` + oidsQuery + `) AND seqincrement = 1 AND seqcache = 1 AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
-      ORDER BY coalesce(pg_partition_root(refobjid), refobjid), seqrelid) owned HAVING count(*) > 0),
+      ORDER BY coalesce(pg_partition_root(refobjid), refobjid), seqrelid) owned,
+      coalesce(pg_sequence_last_value(seqrelid), seqstart - 1) last HAVING count(*) > 0),
   'tables', coalesce(jsonb_object_agg(oid, jsonb_build_object(
     'inserts', pg_stat_get_tuples_inserted(oid), 'updates', pg_stat_get_tuples_updated(oid), 'deletes', pg_stat_get_tuples_deleted(oid),
     'bound', substring(pg_get_expr(relpartbound, 0) FROM ' TO [(]''([0-9]{4}-[^'']*)''[)]$'))), '{}'))
@@ -207,29 +210,6 @@ func (s *Store) SetBaseline(ctx context.Context, b Baseline) error {
 	}
 	// Rows from the table were listed without the stream, so the inserts are counted afresh.
 	return s.updateHead(ctx, "inserts_known = $3, storage_seq = CASE WHEN $4 THEN "+lastSeqSQL+" ELSE storage_seq END", b.Counters.Total().Inserts, b.StorageChanged)
-}
-
-// UnreportedSessions are the other sessions of this database whose statistics may not have reached the counters.
-type UnreportedSessions struct {
-	Count int
-	// Transactions identifies the transaction of each that is in one.
-	Transactions []string
-}
-
-// SessionsYetToReport finds the sessions that may still hold statistics from before a moment. A session reports after a
-// transaction, at most once a second, and when it ends. From Postgres 15 it also reports after ten idle seconds.
-// Of another role's session, Postgres shows only that it exists, and which transaction it is in.
-func (s *Store) SessionsYetToReport(ctx context.Context, moment time.Time) (sessions UnreportedSessions, err error) {
-	err = s.conn.QueryRow(ctx, `
-		SELECT count(*), coalesce(array_agg(virtualxid) FILTER (WHERE virtualxid IS NOT NULL), '{}')
-		FROM pg_stat_activity LEFT JOIN (SELECT pid, virtualxid FROM pg_locks WHERE virtualxid = virtualtransaction) open USING (pid)
-		WHERE datname = current_database() AND usesysid IS NOT NULL AND backend_type IS DISTINCT FROM 'walsender'
-		  AND (usename, application_name) <> (session_user, current_setting('application_name'))
-		  AND (backend_start > $1
-		    OR CASE WHEN state = 'idle' THEN state_change ELSE xact_start END > $1::timestamptz + interval '1.1 s'
-		    OR state = 'idle' AND state_change < clock_timestamp() - interval '10.5 s' AND $2) IS NOT TRUE`,
-		moment, replication.MajorVersion(s.conn.PgConn()) >= 15).Scan(&sessions.Count, &sessions.Transactions)
-	return sessions, err
 }
 
 // Deletions is what the ledger shows of rows that others than the relay have deleted.
