@@ -54,6 +54,9 @@ type unavailableTopic struct {
 	waiting []*keyQueue
 }
 
+// indexedCost is about the memory that parking takes for an event with a key of its own.
+const indexedCost = 128
+
 // parking indexes the parked events.
 type parking struct {
 	seed         maphash.Seed

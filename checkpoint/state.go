@@ -112,7 +112,7 @@ func (s *State) Backpressure(record *event.Record) Backpressure {
 	switch {
 	case !s.hasParkingRoom(record):
 		return ParkingFull
-	case !s.budget.Fits(Cost(record)) && !s.fitsItsTransaction(record):
+	case !s.budget.Fits(Cost(record)+s.parkingShare()) && !s.fitsItsTransaction(record):
 		s.waitingCost = Cost(record)
 		return BudgetFull
 	case len(s.changes.Published) >= s.limits.Unrecorded, s.rows.full():
@@ -121,6 +121,11 @@ func (s *State) Backpressure(record *event.Record) Backpressure {
 		return Retrying
 	}
 	return NoBackpressure
+}
+
+// parkingShare is the part of the budget that the index of parked events takes, which is at most half.
+func (s *State) parkingShare() int {
+	return min(s.parking.count*indexedCost, s.limits.Bytes/2)
 }
 
 func (s *State) fitsItsTransaction(record *event.Record) bool {

@@ -37,14 +37,17 @@ func TestFullParkingStopsTheRelayInBoundedMemory(t *testing.T) {
 		}
 	}
 	r.MustRun("init")
-	relay := r.StartRelay()
 	r.InsertMany(Load{Rows: limit + 10, AggregateType: "bad name", Keys: 2 * limit, Padding: 200, PerTransaction: 5000})
 	r.Insert("order", "a", `1`)
 	committed := r.CurrentLSN()
 
-	for parked := limit / 10; parked <= limit; parked += limit / 10 {
-		Eventually(t, fmt.Sprint(parked, " events are parked"), func() bool { time.Sleep(250 * time.Millisecond); return r.Parked() >= parked })
-	}
+	var relay *Process
+	timed("parking", func() {
+		relay = r.StartRelay()
+		for parked := limit / 10; parked <= limit; parked += limit / 10 {
+			Eventually(t, fmt.Sprint(parked, " events are parked"), func() bool { return r.Parked() >= parked })
+		}
+	})
 	relay.WaitStderr("parking is full")
 	Throughout(t, 2*time.Second, "the relay waits", func() bool { return r.ConfirmedLSN() < committed && len(r.Records()) == 0 })
 	wantSmall(relay, "at the cap")
