@@ -315,9 +315,10 @@ func (w *world) request(t *rapid.T) {
 }
 
 func (w *world) applyRequests(*rapid.T) {
-	requests := map[event.Position]event.Request{}
-	for position, stored := range w.parked {
-		requests[position] = stored.request
+	requests := event.Requests{}
+	for _, position := range slices.SortedFunc(maps.Keys(w.parked), event.Position.Compare) {
+		request := w.parked[position].request
+		requests[request] = append(requests[request], position)
 	}
 	w.state.Apply(requests)
 }

@@ -29,14 +29,14 @@ func (s *State) Restore(record *event.Record, fault *event.Fault) {
 }
 
 // Apply acts on operators' requests. It is safe to apply one twice.
-func (s *State) Apply(requests map[event.Position]event.Request) {
+func (s *State) Apply(requests event.Requests) {
 	for _, asked := range s.parking.queues {
 		// One pass over the queue: removing events one by one would take quadratic time.
 		asked.events = slices.DeleteFunc(asked.events, func(e *parkedEvent) bool {
-			switch requests[e.position] {
-			case event.Retry:
+			switch {
+			case requests.Has(event.Retry, e.position):
 				e.refused = false
-			case event.Discard:
+			case requests.Has(event.Discard, e.position):
 				e.discard = true
 			}
 			if !e.discard || s.parking.retrying[e.position] != nil {

@@ -121,3 +121,12 @@ const (
 	// Discard gives the event up, and lets those behind it go.
 	Discard Request = "discard"
 )
+
+// Requests lists the parked events that have each request, oldest first. A map of their positions would take three times the memory.
+type Requests map[Request][]Position
+
+// Has reports whether an event has this request.
+func (r Requests) Has(request Request, position Position) bool {
+	_, found := slices.BinarySearchFunc(r[request], position, Position.Compare)
+	return found
+}

@@ -194,7 +194,7 @@ func (w *world) refuse(id string, behind ...string) {
 // request does what `dlq retry` and `dlq discard` do.
 func (w *world) request(id string, request event.Request) {
 	at := slices.IndexFunc(w.db.parked, func(r *event.Record) bool { return r.ID == id })
-	w.db.requests = map[event.Position]event.Request{w.db.parked[at].Position: request}
+	w.db.requests = event.Requests{request: {w.db.parked[at].Position}}
 	w.db.signals.Requests++
 	w.tick(1)
 }
@@ -289,7 +289,7 @@ type fakePostgres struct {
 	progress event.Progress
 	listed   []string
 	parked   []*event.Record
-	requests map[event.Position]event.Request
+	requests event.Requests
 	signals  store.Signals
 	delay    store.Delay
 	standbys replication.Standbys
@@ -381,7 +381,7 @@ func (db *fakePostgres) AnyParked(_ context.Context, ids []string, _ int) (bool,
 	return slices.ContainsFunc(db.parked, func(r *event.Record) bool { return slices.Contains(ids, r.ID) }), nil
 }
 
-func (db *fakePostgres) Requests(context.Context) (map[event.Position]event.Request, error) {
+func (db *fakePostgres) Requests(context.Context) (event.Requests, error) {
 	defer db.lock()()
 	return db.requests, nil
 }

@@ -24,7 +24,7 @@ type Ledger interface {
 
 // DeadLetters is the part of the Ledger that reads parked events.
 type DeadLetters interface {
-	Requests(ctx context.Context) (map[event.Position]event.Request, error)
+	Requests(ctx context.Context) (event.Requests, error)
 	EachParkedFrom(ctx context.Context, from event.Position, limit int, visit func(store.ParkedCopy) error) error
 	EachParkedAt(ctx context.Context, positions []event.Position, visit func(store.ParkedCopy) error) error
 	Reroute(ctx context.Context, records []*event.Record) error

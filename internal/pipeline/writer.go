@@ -157,7 +157,7 @@ func (w *ledgerWriter) finish(ctx context.Context) error {
 // heartbeatResult is what the writer has learnt from Postgres since the last heartbeat.
 type heartbeatResult struct {
 	// requests is nil unless a command has left a request in the head. It holds those that concern parked events.
-	requests map[event.Position]event.Request
+	requests event.Requests
 	handover bool
 	// standbyBehind is set if a slot in synchronized_standby_slots lacks WAL that is a heartbeat old.
 	standbyBehind   bool

@@ -164,13 +164,13 @@ func (s *Store) Reroute(ctx context.Context, records []*event.Record) error {
 }
 
 // Requests returns the retries and discards that operators have asked for, and that the relay has not carried out yet.
-func (s *Store) Requests(ctx context.Context) (map[event.Position]event.Request, error) {
-	requests := map[event.Position]event.Request{}
+func (s *Store) Requests(ctx context.Context) (event.Requests, error) {
+	requests := event.Requests{}
 	var at event.Position
 	var request event.Request
-	rows, _ := s.conn.Query(ctx, "SELECT epoch, lsn, index, request FROM cdcrelay.dead_letters WHERE slot = $1 AND request IS NOT NULL", s.slot)
+	rows, _ := s.conn.Query(ctx, "SELECT epoch, lsn, index, request FROM cdcrelay.dead_letters WHERE slot = $1 AND request IS NOT NULL ORDER BY 1, 2, 3", s.slot)
 	_, err := pgx.ForEachRow(rows, []any{&at.Epoch, &at.LSN, &at.Index, &request}, func() error {
-		requests[at] = request
+		requests[request] = append(requests[request], at)
 		return nil
 	})
 	if err != nil {
