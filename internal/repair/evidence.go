@@ -87,7 +87,7 @@ func (r *recovery) gap(ledger *store.Store, box *preflight.Outbox, readSlot bool
 			}
 			return err
 		})
-		return count, spooled, err
+		return count, spooled, tolerateUnreadable(r.log, err)
 	}
 	return gap
 }

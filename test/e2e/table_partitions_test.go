@@ -78,7 +78,8 @@ func TestOutboxThatBecomesAPartitionStopsTheRelay(t *testing.T) {
 	r.InsertMany(Load{Rows: 2})
 	r.Exec(detachSQL)
 	r.MustExit(1, []string{viaRoot, RecoverHint}, "run")
-	r.MustRun("recover")
+	r.Exec("VACUUM FULL outbox") // This makes the recovery look in the slot for deleted rows.
+	r.MustRecover(2, consentOn14(r)...)
 	r.StartRelay()
 	r.InsertMany(Load{Rows: 2})
 	r.Complete()
