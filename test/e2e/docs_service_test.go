@@ -111,6 +111,7 @@ func TestDocumentedTablesAreRelayed(t *testing.T) {
 			book.Step(heading)
 			if strings.Contains(section, "\nwhere:") && r.Postgres.Major < 15 {
 				r.MustExit(1, []string{"--where", "Postgres 15"}, "init")
+				book.Step(heading)
 				return
 			}
 			r.MustRun("init")

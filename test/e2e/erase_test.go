@@ -209,6 +209,8 @@ func TestErasureNeedsNoConsentFromReleaseOrRecover(t *testing.T) {
 				insertAndDelete(r, 1)
 				r.MustExit(1, []string{"--allow-missing"}, "recover")
 				consent = []string{"--allow-missing"}
+			} else if c.crash {
+				consent = consentOn14(r)
 			}
 			r.MustRecover(1, consent...)
 			if records := len(r.Records()); records != 9 {

@@ -110,7 +110,11 @@ func TestCatalogTrapsAreReportedAndRecovered(t *testing.T) {
 					r.Exec(trap.mend)
 					r.MustExit(1, []string{RecoverHint}, "run")
 				}
-				r.MustRecover(2)
+				var consent []string
+				if strings.HasSuffix(trap.mend, "SET LOGGED") {
+					consent = consentOn14(r) // That rewrites the table, which Postgres 14's counters cannot tell from a truncation.
+				}
+				r.MustRecover(2, consent...)
 				r.ResumeAndAudit()
 			})
 		}

@@ -228,7 +228,7 @@ func TestReusedIDsAreNamedKeptAndSentOnRequest(t *testing.T) {
 	r.Exec("TRUNCATE outbox RESTART IDENTITY")
 	r.InsertMany(Load{Rows: 150, Padding: 1})
 
-	if doubts := r.MustRecover(50).InDoubt; doubts.Count != 100 || doubts.IDs[99] != "100" {
+	if doubts := r.MustRecover(50, consentOn14(r)...).InDoubt; doubts.Count != 100 || doubts.IDs[99] != "100" {
 		t.Fatalf("recover names %+v", doubts)
 	}
 	if doubts := r.Verify(1).InDoubt; doubts.Count != 100 {

@@ -44,7 +44,7 @@ func TestRowThatIsLostBeforeItsTableJoinsIsReportedThoughItIsCountedLate(t *test
 			r.MustRun("init")
 			r.dropTrigger()
 			r.writeUncounted(scripts...)
-			if Value[int](r.Rig, "SELECT current_setting('server_version_num')::int") < 150000 && scripts[0] == withoutSequence {
+			if r.Postgres.Major < 15 && scripts[0] == withoutSequence {
 				r.Exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query = $1", scripts[1]) // There it would never report.
 			}
 			r.StartRelay().WaitStderr("rows were deleted from tenant_b.outbox")
