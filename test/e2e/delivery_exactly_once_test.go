@@ -266,3 +266,32 @@ func TestRepeatedRecoveryDoesNotResendARowThatWasDeletedSince(t *testing.T) {
 		t.Fatalf("Kafka has %d copies", len(records))
 	}
 }
+
+func TestAttachedRowThatReachedKafkaBeforeACrashIsReplayedAtItsNewPosition(t *testing.T) {
+	t.Parallel()
+	r := New(t, Options{})
+	r.Env["CDCRELAY_DELIVERY"], r.Env["CDCRELAY_ARCHIVE"] = "exactly-once", "1d"
+	r.Exec(partitionedOutboxSQL + "CREATE TABLE late (LIKE outbox INCLUDING ALL);" + twoRowsSQL("late", "late"))
+	r.MustRun("init")
+	r.KillBeforeLedger(r.StartRelay(), func() { r.Exec("ALTER TABLE outbox ATTACH PARTITION late FOR VALUES IN ('late')") }, 2)
+	r.StartRelay()
+	r.WaitPublished(2)
+	r.Replay("--from", "earliest")
+
+	records := r.WaitRecords(4)
+	if len(records) != 4 {
+		t.Fatalf("Kafka has %d records", len(records))
+	}
+	for i, first := range records[:2] {
+		again := records[i+2]
+		var differ []string
+		for _, header := range first.Headers {
+			if Header(again, header.Key) != string(header.Value) {
+				differ = append(differ, header.Key)
+			}
+		}
+		if got := fmt.Sprint(differ); got != "[lsn ce_time ce_sequence]" || string(again.Value) != string(first.Value) {
+			t.Errorf("the replay differs in %s, and has the value %s", got, again.Value)
+		}
+	}
+}

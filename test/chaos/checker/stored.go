@@ -94,10 +94,11 @@ func (c *check) eachAsPublished(replay Replay, listedBy map[string]*Entry) (sent
 
 // foundByRecovery holds for an exactly-once record that was sent before the slot was lost, and listed only afterwards.
 // The recovery lists it at its own position and does not send it again, so only a replay shows that second form.
+// A row that got past the stream is found in the same way after any crash, since each try gives it a new position.
 func (c *check) foundByRecovery(sent Copy, listed *Entry) bool {
-	return c.ExactlyOnce && listed != nil && slices.ContainsFunc(c.SlotLosses, func(loss Span) bool {
+	return c.ExactlyOnce && listed != nil && (c.events[sent.ID].Bypass != 0 || slices.ContainsFunc(c.SlotLosses, func(loss Span) bool {
 		return sent.SentAt.Before(loss.To) && listed.RecordedAt.After(loss.From)
-	})
+	}))
 }
 
 func (c *check) firstListings() map[string]*Entry {

@@ -45,9 +45,13 @@ func TestReplayMustGiveThePublishedRecords(t *testing.T) {
 		}
 	}
 	testCases(t, map[string]testCase{
-		"found by a recovery":           {otherPosition(span(3, 3), true, func(*Copy) {}), ""},
-		"found, with another payload":   {otherPosition(span(3, 3), true, func(c *Copy) { c.PayloadHash = "other" }), WrongReplay},
-		"listed before the gap":         {otherPosition(span(6, 6), true, func(*Copy) {}), WrongReplay},
+		"found by a recovery":         {otherPosition(span(3, 3), true, func(*Copy) {}), ""},
+		"found, with another payload": {otherPosition(span(3, 3), true, func(c *Copy) { c.PayloadHash = "other" }), WrongReplay},
+		"listed before the gap":       {otherPosition(span(6, 6), true, func(*Copy) {}), WrongReplay},
+		"found after a crash, and from the table": {func(h *History) {
+			h.Events[0].Bypass = 1
+			otherPosition(span(6, 6), true, func(*Copy) {})(h)
+		}, ""},
 		"a recovery would have sent it": {otherPosition(span(3, 3), false, func(*Copy) {}), WrongReplay},
 
 		"exact":               {replay(func(*Replay) {}), ""},
