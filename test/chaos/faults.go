@@ -152,6 +152,7 @@ func (s *strike) whileUnrecorded(act func(*relay) error) error {
 
 func (s *strike) freeze() (wake func()) {
 	endAbsence := s.witness.noteAbsence(s.target)
+	s.frozen = s.target.latest()
 	s.target.signal(syscall.SIGSTOP)
 	return func() {
 		s.target.signal(syscall.SIGCONT)
@@ -190,8 +191,11 @@ func (s *strike) freezeForLong() error {
 	return s.awaitSuccessor()
 }
 
+// awaitTakeover follows a freeze. If that met a process which had exited, the target's next one may take the slot itself.
 func (s *strike) awaitTakeover() error {
-	return await(s.ctx, "the other relay takes over", func(context.Context) (bool, error) { return s.witness.active() != s.target, nil })
+	return await(s.ctx, "the other relay takes over", func(context.Context) (bool, error) {
+		return s.witness.active() != s.target || s.target.latest() != s.frozen, nil
+	})
 }
 
 func (s *strike) awaitSuccessor() error {

@@ -54,6 +54,8 @@ type strike struct {
 	random *rand.Rand
 	// target is the relay that was at work when the fault began.
 	target *relay
+	// frozen is the target's process as of its last freeze.
+	frozen *instance
 	// mendedAt is set by a fault that goes on after it has mended what it broke.
 	mendedAt time.Time
 }

@@ -120,6 +120,12 @@ func (r *relay) signal(signal syscall.Signal) {
 	r.current.Signal(signal)
 }
 
+func (r *relay) latest() *instance {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.current
+}
+
 // dismiss keeps the present instance from being started again.
 func (r *relay) dismiss() *instance {
 	r.mu.Lock()
