@@ -81,12 +81,16 @@ func Doctor(ctx context.Context, cfg config.Config, log *slog.Logger) []Finding 
 	dialled := make(chan dialResult, 1)
 	go func() { dialled <- dialDestination(ctx, cfg, log, "") }()
 	var d *doctor
-	for try := 0; try == 0 || try < 3 && d.outdated; try++ {
+	const attempts = 3
+	for range attempts {
 		d = &doctor{cfg: cfg, log: log, needs: map[string]publish.TopicNeed{}}
 		if cfg.Registry != nil {
 			d.run(ctx, "registry", d.checkRegistry)
 		}
 		d.checkPostgres(ctx)
+		if !d.outdated {
+			break
+		}
 	}
 	if cfg.Registry != nil {
 		d.run(ctx, "subjects", d.checkSubjects)
