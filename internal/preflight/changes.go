@@ -31,7 +31,7 @@ type Changes struct {
 	Rewritten []replication.Relation
 	// Joined tables belong to an outbox table that is new to a relay of several, or has been outside the publication.
 	Joined []replication.Relation
-	// Republished counts the outbox tables that have lost the place in the publication that their records know.
+	// Republished counts the outbox tables that have left the publication since they were last reconciled, and still exist.
 	Republished int
 	// Departed tables have been detached or dropped, or have left a relay of several.
 	Departed map[uint32]Departure
