@@ -79,7 +79,7 @@ func TestArchiveOutlivesTheLedgersLinesAndThenExpires(t *testing.T) {
 	r.Exec(`INSERT INTO outbox (aggregatetype, aggregateid, type, payload) SELECT 'order', 'k' || n % 3, 'T', to_jsonb(n) FROM generate_series(1, 300) n;
 		DELETE FROM outbox WHERE aggregateid <> 'kept' AND payload <> '150'`)
 	awaitArchived(r, 301)
-	r.WaitPublished(2)
+	r.WaitRemaining(2)
 	deleted := Header(r.Records()[7], "id")
 
 	wantReplayAsPublished(r)
@@ -99,7 +99,7 @@ func TestArchiveOutlivesTheLedgersLinesAndThenExpires(t *testing.T) {
 	r.Exec(`UPDATE cdcrelay.archive SET recorded_at = recorded_at - interval '1 h' WHERE seq = (SELECT min(seq) FROM cdcrelay.archive)`)
 	relay = r.StartRelay()
 	r.Insert("order", "later", `{}`)
-	r.WaitPublished(3)
+	r.WaitPublished(302)
 	awaitArchived(r, 300)
 	if result := wantReplayAsPublished(r); result.Archived != 300 || result.Events != 302 {
 		t.Errorf("got %+v", result)

@@ -24,13 +24,12 @@ func TestRetentionGoesOnAfterTheIDsTypeChanges(t *testing.T) {
 			r.MustRun("init")
 			relay := r.StartRelay("--retention", "3s")
 			r.Exec(`INSERT INTO outbox (id) VALUES ('` + c.before + `')`)
-			r.WaitRecords(1)
-			Eventually(t, "the event is listed", func() bool { return Value[bool](r, `SELECT EXISTS (SELECT FROM cdcrelay.history)`) })
+			r.WaitPublished(1)
 			r.Exec(`DELETE FROM outbox; ALTER TABLE outbox ALTER id TYPE ` + c.to + ` USING ` + c.using)
 			r.Exec(`INSERT INTO outbox (id) VALUES ('` + c.after + `')`)
 			r.WaitRecords(2)
 			awaitOutboxIDs(r)
-			r.WaitPublished(0)
+			r.WaitRemaining(0)
 			if strings.Contains(relay.Stderr(), "cleanup failed") {
 				t.Errorf("the relay logged:\n%s", relay.Stderr())
 			}

@@ -87,7 +87,7 @@ func TestRowsThatCannotBeDeletedStayListed(t *testing.T) {
 
 	relay := r.StartRelay("--retention", "0s")
 	awaitOutboxIDs(r, raises, ignores, referenced, locked)
-	r.WaitPublished(4)
+	r.WaitRemaining(4)
 	relay.WaitStderr("they stay listed")
 	for _, record := range r.Records() {
 		if id := Header(record, "id"); id == referenced {

@@ -182,10 +182,7 @@ func TestDoctorPointsOutAColumnThatDiffersFromADefaultInCase(t *testing.T) {
 // firstRecordOfRelay reads a topic that lacks the rig's prefix, and that other tests may write to.
 func firstRecordOfRelay(r *Rig, topic string) *kgo.Record {
 	r.T.Helper()
-	// The line of a row that was deleted at once may leave the ledger before anybody sees it.
-	Eventually(r.T, "the relay has listed an event", func() bool {
-		return r.Published() > 0 || Value[bool](r, "SELECT pruned_commit IS NOT NULL FROM cdcrelay.head")
-	})
+	Eventually(r.T, "the relay has listed an event", func() bool { return r.Published() > 0 })
 	source := Value[string](r, `SELECT 'urn:uuid:' || relay_id FROM cdcrelay.head`)
 	client := r.KafkaClient(kgo.ConsumeTopics(topic))
 	defer client.Close()

@@ -262,7 +262,7 @@ func TestReplayRefusesARangeThatCleanupHasCut(t *testing.T) {
 	r.StartRelay()
 	noted := r.CurrentLSN().String()
 	r.InsertMany(Load{Rows: 100, PerTransaction: 10})
-	r.WaitPublished(100)
+	r.WaitPublished(110)
 	records := r.Records()
 	exists := Header(records[10], "lsn") + " to " + Header(records[109], "lsn")
 	for _, from := range []string{beforeCleaned, Header(records[9], "lsn"), Header(records[9], "ce_time"), "1h"} {

@@ -6,16 +6,30 @@ import (
 	"fmt"
 )
 
-// Published is how many events the ledger lists as published.
+// Published is how many events the relay has listed as published. It counts the lines of deleted rows too, because
+// cleanup takes those off the ledger at a moment of its own choosing.
 func (r *Rig) Published() int {
 	r.T.Helper()
-	return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.ledger WHERE slot = $1 AND outcome = 'published'`, r.Slot)
+	return Value[int](r, `SELECT coalesce(sum(cardinality(ids)), 0) FROM cdcrelay.history WHERE slot = $1 AND outcome = 'published'`, r.Slot)
 }
 
-// WaitPublished waits until the ledger lists exactly that many events as published.
+// WaitPublished waits until Published is exactly that many events.
 func (r *Rig) WaitPublished(events int) {
 	r.T.Helper()
-	Eventually(r.T, fmt.Sprintf("the ledger lists %d events", events), func() bool { return r.Published() == events })
+	var listed int
+	Eventually(r.T, fmt.Sprintf("the ledger lists %d events", events), func() bool {
+		listed = r.Published()
+		return listed >= events
+	})
+	if listed > events {
+		r.T.Fatalf("the ledger lists %d events, want %d", listed, events)
+	}
+}
+
+// WaitRemaining waits until cleanup has left exactly that many published events on the ledger.
+func (r *Rig) WaitRemaining(events int) {
+	r.T.Helper()
+	Eventually(r.T, fmt.Sprintf("%d events remain on the ledger", events), func() bool { return len(r.LedgerLines("published")) == events })
 }
 
 // LedgerLines returns the sorted ids of the events that the ledger lists with that outcome.
