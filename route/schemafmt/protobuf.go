@@ -96,10 +96,11 @@ func messageNamed(messages protoreflect.MessageDescriptors, subject string) prot
 }
 
 func (c protobufCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
-	value := parseInPlace(payload)
-	if m := (protobufCheck{types: c.types}).message(c.message, value); m != nil {
+	check := protobufCheck{types: c.types}
+	if m := check.message(c.message, parseInPlace(payload)); m != nil {
 		return nil, m
 	}
+	payload = check.unwrap(payload)
 	message := dynamicpb.NewMessage(c.message)
 	err := protojson.UnmarshalOptions{Resolver: c.types}.Unmarshal(payload, message)
 	if err == nil {
@@ -108,7 +109,8 @@ func (c protobufCodec) appendEncoded(to, payload []byte) ([]byte, *Mismatch) {
 		}
 	}
 	// The library's error quotes the value and gives no path, so a slower walk looks for the field.
-	if m := (protobufCheck{types: c.types, tryFields: true}).message(c.message, value); m != nil {
+	check.tryFields = true
+	if m := check.message(c.message, parseInPlace(payload)); m != nil {
 		return nil, m
 	}
 	return nil, mismatch("is not a %s by Protobuf's JSON mapping", c.message.FullName())

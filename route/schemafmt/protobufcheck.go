@@ -3,6 +3,7 @@ package schemafmt
 import (
 	"encoding/base64"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/bufbuild/protocompile/linker"
@@ -19,6 +20,8 @@ type protobufCheck struct {
 	types linker.Resolver
 	// tryFields gives each field to the library by itself, to find the one that it refuses.
 	tryFields bool
+	// wrapped collects the bytes values that have line breaks, in the payload's order.
+	wrapped []gjson.Result
 }
 
 // hasOwnJSON reports whether a message is one of the well-known types that are not written as an object of their fields.
@@ -28,7 +31,7 @@ func hasOwnJSON(message protoreflect.MessageDescriptor) bool {
 		slices.Contains([]string{"Any", "Timestamp", "Duration", "Struct", "FieldMask"}, name))
 }
 
-func (c protobufCheck) message(message protoreflect.MessageDescriptor, value gjson.Result) *Mismatch {
+func (c *protobufCheck) message(message protoreflect.MessageDescriptor, value gjson.Result) *Mismatch {
 	if !hasOwnJSON(message) {
 		return c.fields(message, value, "")
 	}
@@ -36,7 +39,7 @@ func (c protobufCheck) message(message protoreflect.MessageDescriptor, value gjs
 	case "FloatValue", "DoubleValue":
 		return c.single(message.Fields().Get(0), value)
 	case "BytesValue":
-		return checkBase64(value)
+		return c.base64(value)
 	case "Timestamp":
 		if beyondNanoseconds(value.Str) {
 			return mismatch("is more precise than the 1ns that its type keeps")
@@ -57,7 +60,7 @@ func (c protobufCheck) message(message protoreflect.MessageDescriptor, value gjs
 }
 
 // fields checks an object's members, apart from one that is no field.
-func (c protobufCheck) fields(message protoreflect.MessageDescriptor, object gjson.Result, except string) (m *Mismatch) {
+func (c *protobufCheck) fields(message protoreflect.MessageDescriptor, object gjson.Result, except string) (m *Mismatch) {
 	if !object.IsObject() {
 		return wrongKind(object, "an object")
 	}
@@ -98,7 +101,7 @@ func excludes(field, other protoreflect.FieldDescriptor) bool {
 	return field == other || field.ContainingOneof() != nil && field.ContainingOneof() == other.ContainingOneof()
 }
 
-func (c protobufCheck) field(field protoreflect.FieldDescriptor, name, value gjson.Result) (m *Mismatch) {
+func (c *protobufCheck) field(field protoreflect.FieldDescriptor, name, value gjson.Result) (m *Mismatch) {
 	switch {
 	case field.IsMap() && !value.IsObject():
 		return wrongKind(value, "an object")
@@ -134,12 +137,12 @@ func typeName(field protoreflect.FieldDescriptor) string {
 }
 
 // single checks one value of a field, or one element of a repeated field.
-func (c protobufCheck) single(field protoreflect.FieldDescriptor, value gjson.Result) (m *Mismatch) {
+func (c *protobufCheck) single(field protoreflect.FieldDescriptor, value gjson.Result) (m *Mismatch) {
 	switch kind := field.Kind(); {
 	case field.Message() != nil:
 		return c.message(field.Message(), value)
 	case kind == protoreflect.BytesKind:
-		return checkBase64(value)
+		return c.base64(value)
 	case kind == protoreflect.EnumKind && value.Type == gjson.Number && field.Enum().IsClosed():
 		// The readers of a closed enum take a number that it lacks for an unset field.
 		number, m := toInteger(value, 32)
@@ -162,8 +165,11 @@ func (c protobufCheck) single(field protoreflect.FieldDescriptor, value gjson.Re
 	return m
 }
 
-// checkBase64 refuses text whose last bits the library would drop, as it would those of "ab". No encoder writes such base64.
-func checkBase64(value gjson.Result) *Mismatch {
+// base64 refuses text whose last bits the library would drop, as it would those of "ab". No encoder writes such base64.
+func (c *protobufCheck) base64(value gjson.Result) *Mismatch {
+	if strings.ContainsAny(value.Str, "\r\n") {
+		c.wrapped = append(c.wrapped, value)
+	}
 	text, alphabet := strings.TrimRight(value.Str, "=\r\n"), base64.RawStdEncoding
 	if strings.ContainsAny(text, "-_") {
 		alphabet = base64.RawURLEncoding
@@ -172,6 +178,22 @@ func checkBase64(value gjson.Result) *Mismatch {
 		return mismatch("must be bytes in base64")
 	}
 	return nil
+}
+
+var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
+
+// unwrap takes the line breaks out of the base64 that the walk has met. Postgres's encode() writes one after 76 characters,
+// and the library counts them when it decides whether the text is padded.
+func (c *protobufCheck) unwrap(payload []byte) []byte {
+	if len(c.wrapped) == 0 {
+		return payload
+	}
+	joined, copied := make([]byte, 0, len(payload)), 0
+	for _, value := range c.wrapped {
+		joined = strconv.AppendQuote(append(joined, payload[copied:value.Index]...), lineBreaks.Replace(value.Str))
+		copied = value.Index + len(value.Raw)
+	}
+	return append(joined, payload[copied:]...)
 }
 
 // checkDoubles checks the free JSON of a Struct, in which every number becomes a double.

@@ -73,7 +73,7 @@ func TestAvroChangesNoValue(t *testing.T) {
 		`"float"`:                              {{`0.1`, "cdcccc3d"}, {`0.10000000149011612`, "cdcccc3d"}, {`16777217`, "payload has more digits"}, {`1e60`, "payload is too large"}, {`1e-60`, "payload has more digits"}},
 		`"double"`:                             {{`0.1`, "9a9999999999b93f"}, {`0.10000000000000001`, "9a9999999999b93f"}, {`0.000`, "0000000000000000"}, {`9007199254740993`, "payload has more digits"}},
 		`"string"`:                             {{`"\u00e9"`, "04c3a9"}, {`"\ud800"`, "payload is not valid JSON"}, {"\"\xff\"", "payload is not valid JSON"}, {``, "payload is not valid"}, {`"a" "b"`, "payload is not valid"}},
-		`"bytes"`:                              {{`"AQI="`, "0102"}, {`"secret!"`, "payload must be bytes in base64"}},
+		`"bytes"`:                              {{`"AQI="`, "0102"}, {`"AQ\nI="`, "0102"}, {`"secret!"`, "payload must be bytes in base64"}},
 		`{"type":"fixed","name":"F","size":1}`: {{`"AQ=="`, "01"}, {`"AQI="`, "payload must be 1 bytes"}},
 		`{"type":"enum","name":"E","symbols":["A","B"],"default":"A"}`: {{`"B"`, "02"}, {`"secret"`, "payload is not a symbol"}},
 		money:                         {{`12.34`, "04d2"}, {`"12"`, "04b0"}, {`-0.010`, "ff"}, {`1.234`, "payload has more than 2 digits after"}, {`100`, "payload has more than 2 digits before"}, {`"1/2"`, "payload is a string"}},
@@ -159,6 +159,26 @@ func TestProtobufChangesNoValue(t *testing.T) {
 		`"secret"`:                                    "payload is a string",
 	} {
 		wantOutcome(t, order, payload, want)
+	}
+}
+
+func TestProtobufTakesBase64WithLineBreaks(t *testing.T) {
+	schema := mustCompile(t, sourceOf(sr.TypeProtobuf, `syntax = "proto3"; import "google/protobuf/any.proto"; import "google/protobuf/wrappers.proto";
+		message R { bytes raw = 1; string text = 2; repeated bytes list = 3; map<string, R> named = 4; google.protobuf.Any any = 5; repeated R parts = 6; }`))
+	for _, form := range []string{
+		`{"raw":"%s"}`,
+		` { "parts" : [ {"text": "a\nb"}, { "list":	[ "%[1]s", "AQI=" ,  "%[1]s" ] } ] }`,
+		`{"named":{"k":{"raw":"%s"}}}`,
+		`{"any":{"value":"%s","@type":"type.googleapis.com/google.protobuf.BytesValue"}}`,
+	} {
+		clean := outcome(t, schema, fmt.Sprintf(form, "AQIDBA=="))
+		
+		for _, wrapped := range []string{`AQID\nBA==`, `AQID\r\nBA==\r\n`, `AQID\u000aBA\n`} {
+			// The order of a message's fields is not fixed, so the whole bytes cannot be compared.
+			if got := outcome(t, schema, fmt.Sprintf(form, wrapped)); !strings.Contains(got, "0401020304") || len(got) != len(clean) {
+				t.Errorf("%s in %s gives %s, and without line breaks %s", wrapped, form, got, clean)
+			}
+		}
 	}
 }
 
@@ -288,6 +308,7 @@ const orderAvro = `{"type":"record","name":"Order","namespace":"shop","fields":[
 func FuzzEncode(f *testing.F) {
 	f.Add(`{"id":1,"note":"a","at":"2025-01-31T23:59:00.5Z","rate":{"k":{"id":2,"rate":0.5}},"lines":[{"price":"1.5"}]}`)
 	f.Add(`{"lines":[{"weight":"1e3"}],"extra":{"a":[1]},"rates":{"a":1},"at":"2025-01-31T23:59:00Z","old":{"size":1}}`)
+	f.Add(` {"card":"a\nb", "raw": "AQID\nBA=="}`)
 	schemas := []*Schema{
 		mustCompile(f, sourceOf(sr.TypeAvro, orderAvro)), protobufUnder(f, "Order"),
 		mustCompile(f, sourceOf(sr.TypeJSON, `{"additionalProperties":{"$ref":"#"},"items":{"$ref":"#"},"multipleOf":2,"propertyNames":{"maxLength":5}}`)),
