@@ -17,7 +17,7 @@ func newSpoolCommand(app *app) *cobra.Command {
 		Annotations: showSettings("config", "database-url", "slot"),
 		Long: `Store the events that the slot holds in Postgres, and let the slot move on, so that its WAL can be removed.
 
-Use it when the broker is down and the disk is filling. A running relay goes on spooling until it is back,
+Use it when delivery has stopped and the disk is filling. A running relay goes on spooling until it can publish,
 and then publishes the spooled events first, in commit order. With no relay running, this command spools
 what the slot holds now, and exits. It needs no broker, and loses no event even if services delete their rows.`,
 		Example: "  cdcrelay spool --config relay.yaml",
@@ -54,8 +54,8 @@ func printSpooled(w io.Writer, result repair.Spooled) {
 			"Run CHECKPOINT; in Postgres, and then this command again.")
 	}
 	if result.ByRunningRelay {
-		fmt.Fprintln(w, "The relay goes on spooling until the broker takes events, and then publishes the spooled ones first.")
+		fmt.Fprintln(w, "The relay goes on spooling until it can publish again, and then sends the spooled events first.")
 	} else {
-		fmt.Fprintln(w, "No relay was streaming, so the slot holds WAL again from now on. Next: cdcrelay run, unless one is up and blocked. It goes on spooling until the broker takes events.")
+		fmt.Fprintln(w, "No relay was streaming, so the slot holds WAL again from now on. Next: cdcrelay run, unless one is up and blocked. It goes on spooling until it can publish.")
 	}
 }

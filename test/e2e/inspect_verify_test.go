@@ -78,7 +78,7 @@ func TestVerifySaysWhatItCannotProveAndFailsOnAGap(t *testing.T) {
 	r.MustExit(1, []string{"On the way: 1\n", "no relay is running"}, "verify")
 	r.KafkaLink.Hold()
 	relay := r.StartRelay()
-	r.MustExit(1, []string{"On the way: 1\n", "the broker is not answering"}, "verify", "--wait", "2s")
+	r.MustExit(1, []string{"On the way: 1\n", "`cdcrelay status` says what it waits for"}, "verify", "--wait", "2s")
 	relay.Kill()
 	r.DropSlot()
 	r.MustExit(1, []string{id, "is missing", "cdcrelay recover"}, "verify")
