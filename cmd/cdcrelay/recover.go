@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/reconcile"
 	"cdcrelay/internal/repair"
@@ -71,6 +72,9 @@ func printRecovery(w io.Writer, result repair.Recovery) {
 	if result.InDoubt.Count > 0 {
 		printListedIDs(w, "In doubt:", result.InDoubt)
 		fmt.Fprintf(w, "%s.\n", reconcile.DoubtProblem(result.InDoubt.Count))
+	}
+	for _, table := range result.TablesWithLostRows {
+		fmt.Fprintf(w, "Not mended: %s\n", printable(preflight.LostRowsProblem(table).Error()))
 	}
 	if result.DryRun {
 		if result.Spooled > 0 {

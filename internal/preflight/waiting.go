@@ -122,10 +122,8 @@ func (o *Outbox) TableProblems() []*problem.Error {
 
 // LostRowsProblems are the reports of the tables that lost rows before the relay could take them in.
 func LostRowsProblems(head *store.Head) (problems []*problem.Error) {
-	for _, record := range head.Tables {
-		if record.LostRows != nil && *record.LostRows {
-			problems = append(problems, LostRowsProblem(record.Name.String()))
-		}
+	for _, table := range head.TablesWithLostRows() {
+		problems = append(problems, LostRowsProblem(table))
 	}
 	return problems
 }

@@ -46,6 +46,8 @@ type Recovery struct {
 	SkippedDoubts int64        `json:"skipped_in_doubt,omitempty"`
 	// AcceptedTables counts the tables whose reports of lost rows --allow-missing has ended.
 	AcceptedTables int64 `json:"accepted_tables,omitempty"`
+	// TablesWithLostRows are those whose reports still stand.
+	TablesWithLostRows []string `json:"tables_with_lost_rows,omitempty"`
 	// NewCluster is set if the destination is another cluster now, which lacks all that was published before.
 	NewCluster string `json:"new_cluster,omitempty"`
 }
@@ -84,11 +86,23 @@ func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options R
 	if err = r.run(ctx); errors.Is(err, errNotSound) {
 		err = r.run(ctx)
 	}
+	if err == nil {
+		err = r.listLostRows(ctx)
+	}
 	if err != nil && ctx.Err() != nil {
 		err = problem.New(problem.Setup, "the recovery was interrupted after %d events", r.result.Published+r.result.Parked).
 			WithFix("run it again; nothing is lost, and it goes on where it stopped")
 	}
 	return r.result, options.explain(err)
+}
+
+// listLostRows keeps a recovery from sounding whole while a report of lost rows stands. The recovery itself may have added one.
+func (r *recovery) listLostRows(ctx context.Context) error {
+	head, err := r.ledger.Head(ctx)
+	if head != nil {
+		r.result.TablesWithLostRows = head.TablesWithLostRows()
+	}
+	return err
 }
 
 // explain adds the fix to an error. A lack of connections stays transient for an unattended recovery, which tries again.

@@ -145,6 +145,16 @@ func (s *Store) SetWaiting(ctx context.Context, record *TableRecord, cause, fix 
 	return err
 }
 
+// TablesWithLostRows names the tables that lost rows before the relay took them in, until AcceptLostRows.
+func (h *Head) TablesWithLostRows() (names []string) {
+	for _, record := range h.Tables {
+		if record.LostRows != nil && *record.LostRows {
+			names = append(names, record.Name.String())
+		}
+	}
+	return names
+}
+
 // AcceptLostRows ends the reports of tables that lost rows before the relay took them in, and returns their number.
 // It needs no claim.
 func (s *Store) AcceptLostRows(ctx context.Context) (int64, error) {

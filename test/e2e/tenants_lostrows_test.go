@@ -49,6 +49,10 @@ func TestRowThatIsLostBeforeItsTableJoinsIsReportedThoughItIsCountedLate(t *test
 			}
 			r.StartRelay().WaitStderr("rows were deleted from tenant_b.outbox")
 			r.MustExit(1, []string{"rows were deleted from tenant_b.outbox"}, "verify")
+			r.MustExit(0, []string{"Not mended: rows were deleted from tenant_b.outbox"}, "recover")
+			if standing := r.MustRecover(0, "--allow-missing").TablesWithLostRows; len(standing) > 0 {
+				t.Errorf("after --allow-missing, recover still reports %v", standing)
+			}
 		})
 	}
 }
