@@ -150,14 +150,28 @@ func CatalogDigest(ctx context.Context, db Querier, set sqltext.TableSet, public
 	return digest, nil
 }
 
-// OpenWriters identifies the transactions that may be inserting into these tables now, prepared ones included.
-func OpenWriters(ctx context.Context, db Querier, tables []uint32) (writers []string, err error) {
-	// A transaction keeps its id when it is prepared, and has none only until its first write.
-	err = db.QueryRow(ctx, `
+// Writer is a transaction that may be inserting into a table.
+type Writer struct {
+	Table uint32
+	// PID is 0 for a prepared transaction.
+	PID int32
+	// VirtualID can change when the transaction is prepared. ID does not, but is "" until the first write.
+	VirtualID, ID string
+}
+
+// IsSameTransaction reports whether two looks have found one transaction.
+func (w Writer) IsSameTransaction(other Writer) bool {
+	return w.VirtualID == other.VirtualID || w.ID != "" && w.ID == other.ID
+}
+
+// OpenWriters lists the writers of these tables, prepared transactions included. One with subtransactions comes once for each.
+func OpenWriters(ctx context.Context, db Querier, tables []uint32) ([]Writer, error) {
+	rows, _ := db.Query(ctx, `
 		WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
-		SELECT ARRAY(SELECT DISTINCT unnest(array_remove(ARRAY[writing.virtualtransaction, own.transactionid::text], NULL))
-			FROM locks writing LEFT JOIN locks own ON own.virtualtransaction = writing.virtualtransaction AND own.locktype = 'transactionid'
-			WHERE writing.relation = ANY ($1) AND writing.mode = 'RowExclusiveLock'
-			  AND writing.database = (SELECT oid FROM pg_database WHERE datname = current_database()))`, tables).Scan(&writers)
-	return writers, err
+		SELECT writing.relation, coalesce(writing.pid, 0), writing.virtualtransaction, coalesce(own.transactionid::text, '')
+		FROM locks writing LEFT JOIN locks own ON own.virtualtransaction = writing.virtualtransaction AND own.locktype = 'transactionid'
+		WHERE writing.relation = ANY ($1) AND writing.mode = 'RowExclusiveLock'
+		  AND writing.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+		ORDER BY 1, 2`, tables)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Writer])
 }

@@ -29,14 +29,11 @@ import (
 	"cdcrelay/event"
 	"cdcrelay/internal/config"
 	"cdcrelay/internal/database"
-	"cdcrelay/internal/poll"
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/problem"
 	"cdcrelay/internal/store"
 	"cdcrelay/replication"
 )
-
-const writersInterval = 250 * time.Millisecond
 
 // ErrNewStream is transient: the session restarts, and the reconciliation goes on with its new stream.
 var ErrNewStream = errors.New("a table has joined the outbox, which needs a new stream")
@@ -62,6 +59,8 @@ type Reconciler struct {
 	asked atomic.Int64
 	// refusal is set if Postgres has refused a try its connections, until ReportRefusal has passed that on.
 	refusal atomic.Pointer[store.ReconcileFailure]
+	// held is what HeldTables returns.
+	held atomic.Pointer[map[int64]*problem.Error]
 }
 
 // Start prepares a Reconciler for the session that opened this outbox.
@@ -254,20 +253,6 @@ func (p *pass) restartIfNeeded(ctx context.Context) error {
 	}
 	*p.RestartedFor = marks
 	return ErrNewStream
-}
-
-// awaitWriters waits for the transactions that are writing to these tables now. What they wrote before a table was added to
-// the publication is not in the stream, and a snapshot has it only once they have committed.
-func (p *pass) awaitWriters(ctx context.Context, tables []uint32) error {
-	early, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
-	if err != nil || len(early) == 0 {
-		return err
-	}
-	p.Log.Info("a table has joined; its rows wait until the transactions that are writing to it have ended")
-	return poll.Until(ctx, writersInterval, func() (bool, error) {
-		open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
-		return !slices.ContainsFunc(open, func(writer string) bool { return slices.Contains(early, writer) }), err
-	})
 }
 
 func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, counters store.Counters) error {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 
 	"cdcrelay/internal/preflight"
@@ -39,11 +40,9 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 			w.checkSoon()
 		}
 	}
+	held := w.reconciler.HeldTables()
 	for _, record := range head.Tables {
-		var found problem.Error
-		if problems[record] != nil {
-			found = *problems[record]
-		}
+		found := cmp.Or(problems[record], held[record.Number], new(problem.Error))
 		if found.Cause == record.Waiting && found.Fix == record.WaitingFix {
 			continue
 		}
