@@ -166,6 +166,9 @@ func (w Writer) IsSameTransaction(other Writer) bool {
 
 // OpenWriters lists the writers of these tables, prepared transactions included. One with subtransactions comes once for each.
 func OpenWriters(ctx context.Context, db Querier, tables []uint32) ([]Writer, error) {
+	if len(tables) == 0 {
+		return nil, nil // Reading pg_locks holds every other session's locking up for a moment.
+	}
 	rows, _ := db.Query(ctx, `
 		WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
 		SELECT writing.relation, coalesce(writing.pid, 0), writing.virtualtransaction, coalesce(own.transactionid::text, '')

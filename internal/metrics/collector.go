@@ -99,7 +99,7 @@ func (p page) server(last sample, role relay.Role) {
 		p.gauge("spooled_events", "Events that wait in the spool, and are not published yet.", float64(last.spooled))
 		p.gauge("topics_with_lost_events", "Topics that were deleted, made anew or cut short, and have not been mended.", float64(last.lossyTopics))
 		p.gauge("tables_waiting", "Tables that match --table and are not relayed.", float64(last.tables.Waiting))
-		p.gauge("tables_with_lost_rows", "Tables from which rows were deleted while they were not in the publication.", float64(last.tables.LostRows))
+		p.gauge("tables_with_lost_rows", "Tables that may have lost rows before the relay had taken them in.", float64(last.tables.LostRows))
 	}
 	if !hasWAL {
 		return

@@ -235,6 +235,14 @@ func (o *Outbox) pairWithRecords(found []*replication.Table, systemID string) []
 	return tables
 }
 
+// SetAside makes some of the Tables wait. It takes each one's problem by the number of its record.
+func (o *Outbox) SetAside(problems map[int64]*problem.Error) {
+	for _, table := range o.Tables {
+		table.Problem = problems[table.Record.Number]
+	}
+	o.sortOut(o.AllTables())
+}
+
 func (o *Outbox) sortOut(tables []*Table) {
 	o.Tables, o.Waiting = nil, nil
 	for _, table := range tables {

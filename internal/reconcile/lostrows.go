@@ -2,29 +2,33 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 
 	"cdcrelay/internal/preflight"
 	"cdcrelay/internal/store"
 )
 
-// noteLostRows reports each table that has joined, and whose rows were deleted before either the stream or this pass saw them.
-func (p *pass) noteLostRows(ctx context.Context) (err error) {
-	var joining store.Joining
-	families := map[int64][]uint32{}
+// noteSuspects records which of the joining tables may have been written to outside the publication.
+func (p *pass) noteSuspects(ctx context.Context) (joining store.Joining, err error) {
 	for _, relation := range p.scope.Joined {
 		if relation.OID == relation.Root {
-			table := p.box.TableWithOID(relation.OID)
-			joining.Numbers, families[table.Record.Number] = append(joining.Numbers, table.Record.Number), table.FamilyOIDs()
+			joining.Numbers = append(joining.Numbers, p.box.TableWithOID(relation.OID).Record.Number)
 		}
 	}
-	if len(joining.Numbers) == 0 {
-		return nil
+	if len(joining.Numbers) > 0 {
+		joining.Suspects, err = p.ledger.NoteSuspects(ctx, joining.Numbers)
 	}
-	if joining.Suspects, err = p.ledger.MayHaveLostRows(ctx, joining.Numbers); err != nil {
+	return joining, err
+}
+
+// noteLostRows reports each table that has joined, and whose rows were deleted before either the stream or this pass saw them.
+func (p *pass) noteLostRows(ctx context.Context) error {
+	joining, err := p.noteSuspects(ctx)
+	if err != nil || len(joining.Numbers) == 0 {
 		return err
 	}
 	if len(joining.Suspects) > 0 {
-		if err := p.countWrites(ctx, &joining, families); err != nil {
+		if err := p.countWrites(ctx, &joining); err != nil {
 			return err
 		}
 	}
@@ -38,19 +42,23 @@ func (p *pass) noteLostRows(ctx context.Context) (err error) {
 
 // countWrites reads the suspects' sequences, and their counters once the sessions that wrote to them have had time to report.
 // It returns when every event that either has counted is listed.
-func (p *pass) countWrites(ctx context.Context, joining *store.Joining, families map[int64][]uint32) (err error) {
+func (p *pass) countWrites(ctx context.Context, joining *store.Joining) (err error) {
 	var tables []uint32
 	var early store.Counters
 	joining.Drawn = map[int64]int64{}
-	for _, number := range joining.Suspects {
-		if early, err = p.ledger.ReadCounters(ctx, families[number]); err != nil {
+	for _, table := range p.box.Tables {
+		number, family := table.Record.Number, table.FamilyOIDs()
+		if !slices.Contains(joining.Suspects, number) {
+			continue
+		}
+		if early, err = p.ledger.ReadCounters(ctx, family); err != nil {
 			return err
 		}
-		if tables = append(tables, families[number]...); early.Sequence != nil {
+		if tables = append(tables, family...); early.Sequence != nil {
 			joining.Drawn[number] = early.Sequence.Drawn
 		}
 	}
-	if err := p.awaitWriters(ctx, tables); err != nil {
+	if err := p.awaitPresentWriters(ctx, tables); err != nil {
 		return err
 	}
 	if joining.Complete, err = p.ledger.AwaitReports(ctx, early.At); err != nil {

@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -59,8 +60,9 @@ type Reconciler struct {
 	asked atomic.Int64
 	// refusal is set if Postgres has refused a try its connections, until ReportRefusal has passed that on.
 	refusal atomic.Pointer[store.ReconcileFailure]
-	// held is what HeldTables returns.
-	held atomic.Pointer[map[int64]*problem.Error]
+	holds   atomic.Pointer[Holds]
+	// sightings are those of the last pass, by the marks of lateJoins.
+	sightings map[string]sighting
 }
 
 // Start prepares a Reconciler for the session that opened this outbox.
@@ -140,7 +142,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.busy.Store(len(r.due) > 0)
+		r.busy.Store(len(r.due) > 0 || len(r.Holds()) > 0)
 	}
 }
 
@@ -153,6 +155,8 @@ type pass struct {
 	box    *preflight.Outbox
 	scope  Scope
 	result store.Reconciliation
+	// held are the tables that this pass leaves out.
+	held Holds
 }
 
 func (r *Reconciler) runOnce(ctx context.Context) (err error) {
@@ -162,8 +166,12 @@ func (r *Reconciler) runOnce(ctx context.Context) (err error) {
 		return err
 	}
 	r.refusal.Store(nil)
-	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil || !isDue(p.box) {
+	if p.box, err = preflight.Open(ctx, p.ledger, r.Config); err != nil {
 		return err
+	}
+	if !isDue(p.box) {
+		r.holds.Store(nil)
+		return nil
 	}
 	if p.box.Unsynced {
 		return ErrNewStream
@@ -188,8 +196,27 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if _, err := p.box.CheckCatalog(ctx, conn); err != nil {
 		return err
 	}
+	p.scope.Changes = p.box.Changes()
+	// This comes before any wait, during which a joining table may be dropped.
+	if _, err := p.noteSuspects(ctx); err != nil {
+		return err
+	}
+	if err := p.setAsideHeld(ctx); err != nil {
+		return err
+	}
 	request := p.box.Head.Reconcile
-	p.scope = Scope{Changes: p.box.Changes(), All: request.Pending()}
+	if len(p.held) > 0 {
+		// A request is for every table, so it cannot be answered yet.
+		switch {
+		case p.scope.Due():
+			request.Asked = request.Done
+		case request.Pending():
+			return p.held.first()
+		default:
+			return nil
+		}
+	}
+	p.scope.All = request.Pending()
 	if p.scope.Before, err = p.ledger.StoredCounters(ctx); err != nil {
 		return err
 	}
@@ -230,13 +257,7 @@ func (p *pass) awaitStream(ctx context.Context) error {
 // transaction that wrote to it. A stream that starts later has no such memory. The restart does not wait for the broker,
 // because a relay that spools would otherwise pass over that table's inserts for the whole outage.
 func (p *pass) restartIfNeeded(ctx context.Context) error {
-	var marks []string
-	var joined []uint32
-	for _, table := range p.scope.Joined {
-		if publication := p.box.TableWithOID(table.Root).Publication; publication != nil && !publication.Always {
-			marks, joined = append(marks, table.Attachment+publication.Membership()), append(joined, table.OID)
-		}
-	}
+	marks := slices.Collect(maps.Keys(p.lateJoins()))
 	if replication.MajorVersion(p.ledger.Conn().PgConn()) <= 14 {
 		for _, table := range slices.Concat(p.scope.Attached, p.scope.Reattached) {
 			marks = append(marks, table.Attachment)
@@ -245,14 +266,23 @@ func (p *pass) restartIfNeeded(ctx context.Context) error {
 	if !slices.ContainsFunc(marks, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
 		return nil
 	}
-	if err := p.awaitWriters(ctx, joined); err != nil {
-		return err
-	}
+
 	if err := p.ledger.AwaitRead(ctx); err != nil {
 		return err
 	}
 	*p.RestartedFor = marks
 	return ErrNewStream
+}
+
+// lateJoins are the joining tables and partitions that were not published from the start, by a mark of that joining.
+func (p *pass) lateJoins() map[string]uint32 {
+	joins := map[string]uint32{}
+	for _, table := range p.scope.Joined {
+		if publication := p.box.TableWithOID(table.Root).Publication; publication != nil && !publication.Always {
+			joins[table.Attachment+publication.Membership()] = table.OID
+		}
+	}
+	return joins
 }
 
 func (p *pass) finish(ctx context.Context, request store.ReconcileRequest, counters store.Counters) error {

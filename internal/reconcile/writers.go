@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,42 +12,110 @@ import (
 	"cdcrelay/replication"
 )
 
+// This file deals with the transactions that are open on a table while it joins.
+
 const (
 	writersInterval = 250 * time.Millisecond
-	// writersPatience is how long a transaction may hold a table up before an operator is told. An ordinary one ends sooner.
+	// writersPatience is how long such a transaction is waited for before an operator is told. An ordinary one ends sooner.
 	writersPatience = 5 * time.Second
 )
 
-// HeldTables says which open transaction each joining table has long been waiting for, by the number of the table's record.
-func (r *Reconciler) HeldTables() map[int64]*problem.Error {
-	if held := r.held.Load(); held != nil {
-		return *held
+// Holds say which open transaction keeps each table from joining, by the number of the table's record.
+type Holds map[int64]*problem.Error
+
+// Holds are those that have lasted for some seconds.
+func (r *Reconciler) Holds() Holds {
+	if holds := r.holds.Load(); holds != nil {
+		return *holds
 	}
 	return nil
 }
 
-// awaitWriters waits for the transactions that are writing to these tables now. What they wrote before a table was added to
-// the publication is not in the stream, and a snapshot has it only once they have committed.
-func (p *pass) awaitWriters(ctx context.Context, tables []uint32) error {
-	early, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
-	if err != nil || len(early) == 0 {
-		return err
-	}
-	p.Log.Info("a table has joined; its rows wait until the transactions that are writing to it have ended")
-	defer p.held.Store(nil)
-	began := time.Now()
-	return poll.Until(ctx, writersInterval, func() (bool, error) {
-		open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
-		open = slices.DeleteFunc(open, func(writer replication.Writer) bool { return !slices.ContainsFunc(early, writer.IsSameTransaction) })
-		if time.Since(began) > writersPatience {
-			p.noteHeld(open)
-		}
-		return len(open) == 0, err
-	})
+// first stands for them all. There must be one.
+func (h Holds) first() *problem.Error {
+	return h[slices.Min(slices.Collect(maps.Keys(h)))]
 }
 
-func (p *pass) noteHeld(writers []replication.Writer) {
-	held := map[int64]*problem.Error{}
+// sighting is the writers that a table had when it was first seen in the publication.
+type sighting struct {
+	writers []replication.Writer
+	at      time.Time
+}
+
+// setAsideHeld leaves to a later pass each table that has long had a writer from before it joined, so that it holds no other
+// table up. What that writer wrote then is not in the stream, and a snapshot has it only once it has committed.
+func (p *pass) setAsideHeld(ctx context.Context) error {
+	if err := p.sightWriters(ctx); err != nil {
+		return err
+	}
+	var early []replication.Writer
+	var latest time.Time
+	for _, seen := range p.sightings {
+		if early = append(early, seen.writers...); seen.at.After(latest) {
+			latest = seen.at
+		}
+	}
+	open, err := p.awaitWriters(ctx, early, latest.Add(writersPatience))
+	if err != nil {
+		return err
+	}
+	p.held = p.holdsOf(open)
+	p.holds.Store(&p.held)
+	p.box.SetAside(p.held)
+	p.scope.Changes = p.box.Changes()
+	return nil
+}
+
+// sightWriters keeps a sighting for each table that joins and has had no new stream yet. Later passes go by the first
+// one, so that a table which always has some writer can still join.
+func (p *pass) sightWriters(ctx context.Context) error {
+	joins := p.lateJoins()
+	maps.DeleteFunc(joins, func(mark string, _ uint32) bool { return slices.Contains(*p.RestartedFor, mark) })
+	open, err := replication.OpenWriters(ctx, p.ledger.Conn(), slices.Collect(maps.Values(joins)))
+	if err != nil {
+		return err
+	}
+	sightings := map[string]sighting{}
+	for mark, table := range joins {
+		seen, known := p.sightings[mark]
+		if !known {
+			seen = sighting{slices.DeleteFunc(slices.Clone(open), func(writer replication.Writer) bool { return writer.Table != table }), time.Now()}
+		}
+		sightings[mark] = seen
+	}
+	p.sightings = sightings
+	return nil
+}
+
+// awaitPresentWriters returns once the transactions that are writing to these tables now have ended.
+func (p *pass) awaitPresentWriters(ctx context.Context, tables []uint32) error {
+	defer p.holds.Store(&p.held)
+	open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
+	for err == nil && len(open) > 0 {
+		open, err = p.awaitWriters(ctx, open, time.Now().Add(writersPatience))
+		holds := p.holdsOf(open)
+		maps.Copy(holds, p.held)
+		p.holds.Store(&holds)
+	}
+	return err
+}
+
+// awaitWriters returns those of the writers that have not ended by the deadline.
+func (p *pass) awaitWriters(ctx context.Context, writers []replication.Writer, deadline time.Time) (open []replication.Writer, err error) {
+	tables := make([]uint32, len(writers))
+	for i, writer := range writers {
+		tables[i] = writer.Table
+	}
+	err = poll.Until(ctx, writersInterval, func() (bool, error) {
+		now, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
+		open = slices.DeleteFunc(now, func(writer replication.Writer) bool { return !slices.ContainsFunc(writers, writer.IsSameTransaction) })
+		return len(open) == 0 || time.Now().After(deadline), err
+	})
+	return open, err
+}
+
+func (p *pass) holdsOf(writers []replication.Writer) Holds {
+	holds := Holds{}
 	for _, table := range p.box.Tables {
 		family := table.FamilyOIDs()
 		at := slices.IndexFunc(writers, func(writer replication.Writer) bool { return slices.Contains(family, writer.Table) })
@@ -57,8 +126,8 @@ func (p *pass) noteHeld(writers []replication.Writer) {
 		if writers[at].PID == 0 {
 			who, fix = "a prepared transaction", "find it in pg_prepared_xacts, and have its transaction manager commit it or roll it back"
 		}
-		held[table.Record.Number] = problem.New(problem.Setup, "the table %s cannot finish joining, and its events may wait, because %s has written to it", table.Name, who).
-			WithFix("%s; the relay then goes on by itself", fix)
+		holds[table.Record.Number] = problem.New(problem.Setup, "the table %s cannot finish joining, and its events may wait, because %s has written to it", table.Name, who).
+			WithFix("%s", fix)
 	}
-	p.held.Store(&held)
+	return holds
 }

@@ -86,7 +86,7 @@ func Recover(ctx context.Context, cfg config.Config, log *slog.Logger, options R
 	if err = r.run(ctx); errors.Is(err, errNotSound) {
 		err = r.run(ctx)
 	}
-	if err == nil {
+	if wouldAccept := r.DryRun && r.AllowMissing; err == nil && !wouldAccept {
 		err = r.listLostRows(ctx)
 	}
 	if err != nil && ctx.Err() != nil {

@@ -40,9 +40,9 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 			w.checkSoon()
 		}
 	}
-	held := w.reconciler.HeldTables()
+	holds := w.reconciler.Holds()
 	for _, record := range head.Tables {
-		found := cmp.Or(problems[record], held[record.Number], new(problem.Error))
+		found := cmp.Or(problems[record], holds[record.Number], new(problem.Error))
 		if found.Cause == record.Waiting && found.Fix == record.WaitingFix {
 			continue
 		}

@@ -34,14 +34,17 @@ func (s *Store) NoteRowsBeforeJoining(ctx context.Context, number int64) error {
 	return err
 }
 
-// MayHaveLostRows returns those of the joining tables that were outside the publication for a while, and have been written to.
-func (s *Store) MayHaveLostRows(ctx context.Context, numbers []int64) (suspects []int64, err error) {
+// NoteSuspects records and returns those of the joining tables that were outside the publication for a while, and have been
+// written to. One that leaves before it has joined is then reported.
+func (s *Store) NoteSuspects(ctx context.Context, numbers []int64) (suspects []int64, err error) {
 	err = s.conn.QueryRow(ctx, `
-		SELECT ARRAY(SELECT number FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot)
-			WHERE slot = $1 AND number = ANY ($2) AND CASE WHEN t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
+		WITH found AS MATERIALIZED (SELECT number FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot)
+			WHERE slot = $1 AND number = ANY ($2) AND CASE WHEN suspect THEN true WHEN t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
 				SELECT FROM pg_publication p JOIN pg_class c ON c.oid = t.table_oid LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
 				WHERE pubname = h.publication AND `+replication.AlwaysPublishedSQL+`)
-			THEN pg_stat_get_tuples_inserted(t.table_oid) > 0 OR `+writtenSQL+` END)`, s.slot, numbers).Scan(&suspects)
+			THEN pg_stat_get_tuples_inserted(t.table_oid) > 0 OR `+writtenSQL+` END
+		), noted AS (UPDATE cdcrelay.tables SET suspect = true WHERE slot = $1 AND number IN (TABLE found) AND NOT suspect)
+		SELECT ARRAY(TABLE found)`, s.slot, numbers).Scan(&suspects)
 	if err != nil {
 		return nil, fmt.Errorf("looking for rows that a new table has lost: %w", err)
 	}
@@ -50,7 +53,7 @@ func (s *Store) MayHaveLostRows(ctx context.Context, numbers []int64) (suspects 
 
 // Joining is what is known of some tables whose rows have just been reconciled.
 type Joining struct {
-	// Numbers are those of their records, and Suspects are the ones that MayHaveLostRows returned.
+	// Numbers are those of their records, and Suspects are the ones that NoteSuspects returned.
 	Numbers, Suspects []int64
 	// Counted has the suspects' counters. Complete is set if every session has reported what it did before they joined.
 	Counted  Counters
@@ -65,6 +68,7 @@ type Joining struct {
 //   - Rows were deleted or truncated, and Postgres has counted more inserts than the relay has events.
 //   - A new table was written to before it joined, and rows were deleted. Its later events could hide that from the first rule.
 //   - A new table's sequence shows more inserts than both, and the counts are incomplete or the table may have been truncated.
+//   - A suspect has been dropped, and its counts with it.
 func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		WITH suspect AS MATERIALIZED (
@@ -85,6 +89,7 @@ func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, er
 			WHERE (deleted OR truncated) AND inserts > coalesce(events, 0)
 			   OR is_new AND unstreamed_rows AND deleted
 			   OR is_new AND (new_storage OR NOT $6) AND drawn > greatest(inserts, events)
+			UNION SELECT number FROM cdcrelay.tables WHERE slot = $1 AND number = ANY ($3) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = table_oid)
 		), noted AS (
 			UPDATE cdcrelay.tables SET lost_rows = number IN (TABLE lost) OR coalesce(lost_rows, false) WHERE slot = $1 AND number = ANY ($2)
 			RETURNING number, format('%I.%I', table_schema, table_name)

@@ -41,7 +41,8 @@ func (s *Store) setMarks(ctx context.Context, marks map[int64]Marks) error {
 	return sendInBatches(ctx, s.conn, slices.Sorted(maps.Keys(marks)), func(batch *pgx.Batch, number int64) {
 		m := marks[number]
 		batch.Queue(`UPDATE cdcrelay.tables SET detached_tables = coalesce($3::oid[], '{}'), membership = $5, id_type = $6,
-			unstreamed_rows = unstreamed_rows AND $5 = '', table_marks = $4::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON c.oid = substring(mark FROM '^[0-9]+')::oid
+			unstreamed_rows = unstreamed_rows AND $5 = '', suspect = suspect AND $5 = '',
+			table_marks = $4::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON c.oid = substring(mark FROM '^[0-9]+')::oid
 				WHERE mark = c.oid || '`+seenMark+`' AND until_lsn IS NULL AND c.oid <> ALL (coalesce($3, '{}'))
 				  AND NOT EXISTS (SELECT FROM unnest($4) new WHERE starts_with(new, c.oid || '+')))
 			WHERE slot = $1 AND number = $2`, s.slot, number, m.Detached, m.Tables, m.Membership, m.IDType)

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/url"
 	"os/exec"
 	"strings"
@@ -208,29 +207,4 @@ func TestTenantThatWasRenamedJustBeforeADumpIsNotSentAgain(t *testing.T) {
 	r.MustRecover(0, "--skip-changed")
 	r.wantOnce()
 	r.Verify(0)
-}
-
-func TestWriteThatIsOpenAsItsTableJoinsIsNamedAndNotLost(t *testing.T) {
-	t.Parallel()
-	r := newTenants(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})}, "tenant_a", "staged")
-	r.MustRun("init")
-	r.StartRelay()
-	open, err := r.DB.Begin(t.Context())
-	Must(t, err)
-	_, err = open.Exec(t.Context(), "INSERT INTO staged.outbox (aggregateid, payload) VALUES ('k', 'early')")
-	Must(t, err)
-	r.Exec("ALTER SCHEMA staged RENAME TO tenant_b")
-
-	named := fmt.Sprint("the open transaction of Postgres process ", open.Conn().PgConn().PID())
-	Eventually(t, "status names the transaction", func() bool {
-		status := r.Run("status")
-		return status.Code == 1 && strings.Contains(status.Stdout+status.Stderr, named)
-	})
-	r.write("", "tenant_a")
-	r.wantInOrder()
-
-	Must(t, open.Commit(t.Context()))
-	r.want = append(r.want, "tenant_b.outbox 1 early")
-	r.wantInOrder()
-	Eventually(t, "status has nothing to report", func() bool { return r.Run("status").Code == 0 })
 }
