@@ -20,6 +20,7 @@ type Proxy struct {
 	changed *sync.Cond // wakes held flows
 	faults  faults
 	flows   map[*flow]struct{}
+	healed  chan struct{} // closed, and replaced, by Heal
 }
 
 type faults struct {
@@ -46,7 +47,7 @@ type flow struct {
 
 // StartProxy forwards a new loopback port to each target.
 func StartProxy(targets ...string) (*Proxy, error) {
-	p := &Proxy{flows: map[*flow]struct{}{}}
+	p := &Proxy{flows: map[*flow]struct{}{}, healed: make(chan struct{})}
 	p.changed = sync.NewCond(&p.mu)
 	for _, target := range targets {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -110,8 +111,13 @@ func (p *Proxy) Refuse() {
 	p.Reset()
 }
 
-// Heal ends Hold, HoldAtProduce, LoseResponses, LoseCommitResponse, Delay, Slow and Refuse.
-func (p *Proxy) Heal() { p.change(func() { p.faults = faults{} }) }
+// Heal ends Hold, HoldAtProduce, LoseResponses, LoseCommitResponse, Delay, Slow and Refuse. What is crossing a slow link arrives at once.
+func (p *Proxy) Heal() {
+	p.change(func() {
+		close(p.healed)
+		p.faults, p.healed = faults{}, make(chan struct{})
+	})
+}
 
 // DropSilently forgets the present connections and tells neither end, as a NAT does. New ones work.
 func (p *Proxy) DropSilently() {
@@ -229,7 +235,12 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 		if !p.passes(f, response) {
 			continue
 		}
-		time.Sleep(p.reserve(len(c.data), response))
+		if wait, healed := p.reserve(len(c.data), response); wait > 0 {
+			select {
+			case <-time.After(wait):
+			case <-healed:
+			}
+		}
 		if !response && isEndTxn(c.data) {
 			p.noteCommit(f)
 		}
@@ -242,16 +253,16 @@ func (p *Proxy) forward(f *flow, from, to *net.TCPConn, response bool) {
 	}
 }
 
-// reserve books a slow link for some bytes, and returns how long it will be until they have crossed it.
-func (p *Proxy) reserve(size int, response bool) time.Duration {
+// reserve books a slow link for some bytes, and returns how long it will be until they have crossed it, unless it is healed first.
+func (p *Proxy) reserve(size int, response bool) (wait time.Duration, healed <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.faults.bytesPerSecond == 0 || response && !p.faults.slowResponses {
-		return 0
+		return 0, nil
 	}
-	wait := max(0, time.Until(p.faults.busyUntil)) + time.Duration(size)*time.Second/time.Duration(p.faults.bytesPerSecond)
+	wait = max(0, time.Until(p.faults.busyUntil)) + time.Duration(size)*time.Second/time.Duration(p.faults.bytesPerSecond)
 	p.faults.busyUntil = time.Now().Add(wait)
-	return wait
+	return wait, p.healed
 }
 
 // isEndTxn relies on so small a request arriving in one piece: its length, then its API key.

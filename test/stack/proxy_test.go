@@ -133,3 +133,15 @@ func TestDelayLengthensTheRoundTrip(t *testing.T) {
 		t.Errorf("the round trip took %s", took)
 	}
 }
+
+
+func TestHealDeliversWhatIsCrossingASlowLink(t *testing.T) {
+	l := newLink(t)
+	client, server := l.connect()
+	l.Slow(1)
+	_, err := client.Write(make([]byte, 1000))
+	must(t, err)
+	l.expect(server, errSilence)
+	l.Heal()
+	l.expect(server, nil)
+}
