@@ -39,6 +39,15 @@ import (
 // ErrNewStream is transient: the session restarts, and the reconciliation goes on with its new stream.
 var ErrNewStream = errors.New("a table has joined the outbox, which needs a new stream")
 
+// Memory is what a process's Reconcilers carry from one session to the next. It starts as zero.
+type Memory struct {
+	// restartedFor holds the attachments that a stream has been restarted for.
+	restartedFor []string
+	// sightings are those of the last pass, by the marks of lateJoins.
+	sightings map[string]sighting
+	holds     atomic.Pointer[Holds]
+}
+
 // Reconciler works beside one session of the relay, on connections that it opens only while it has work.
 type Reconciler struct {
 	Config config.Config
@@ -46,9 +55,8 @@ type Reconciler struct {
 	// Ledger is the session's claimed Store, whose connection it never uses.
 	Ledger *store.Store
 	// Wake has the stream's reader call Take soon.
-	Wake func()
-	// RestartedFor outlives the session. It holds the attachments that a stream has been restarted for.
-	RestartedFor *[]string
+	Wake   func()
+	Memory *Memory
 	// InCommand is set if the session is that of a command, which wants to hear at once of a request that cannot be answered.
 	InCommand bool
 
@@ -60,16 +68,17 @@ type Reconciler struct {
 	asked atomic.Int64
 	// refusal is set if Postgres has refused a try its connections, until ReportRefusal has passed that on.
 	refusal atomic.Pointer[store.ReconcileFailure]
-	holds   atomic.Pointer[Holds]
-	// sightings are those of the last pass, by the marks of lateJoins.
-	sightings map[string]sighting
+	// tablesLeftOut is set if the last pass went on without some tables.
+	tablesLeftOut bool
 }
 
 // Start prepares a Reconciler for the session that opened this outbox.
 func (r *Reconciler) Start(box *preflight.Outbox) {
 	r.due, r.batches = make(chan struct{}, 1), make(chan []event.Event, 1)
 	r.answered.Store(box.Head.Reconcile.Done)
-	r.Notice(box)
+	if !r.Notice(box) {
+		r.Memory.holds.Store(nil)
+	}
 }
 
 // Notice is told of each look at the catalog, and reports whether a reconciliation is due. It does not block.
@@ -142,7 +151,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.busy.Store(len(r.due) > 0 || len(r.Holds()) > 0)
+		r.busy.Store(len(r.due) > 0 || r.tablesLeftOut)
 	}
 }
 
@@ -155,8 +164,8 @@ type pass struct {
 	box    *preflight.Outbox
 	scope  Scope
 	result store.Reconciliation
-	// held are the tables that this pass leaves out.
-	held Holds
+	// longHeld are those of the tables left out that an operator is told of.
+	longHeld Holds
 }
 
 func (r *Reconciler) runOnce(ctx context.Context) (err error) {
@@ -170,7 +179,8 @@ func (r *Reconciler) runOnce(ctx context.Context) (err error) {
 		return err
 	}
 	if !isDue(p.box) {
-		r.holds.Store(nil)
+		r.tablesLeftOut = false
+		r.Memory.holds.Store(nil)
 		return nil
 	}
 	if p.box.Unsynced {
@@ -205,13 +215,13 @@ func (p *pass) run(ctx context.Context) (err error) {
 		return err
 	}
 	request := p.box.Head.Reconcile
-	if len(p.held) > 0 {
+	if p.tablesLeftOut {
 		// A request is for every table, so it cannot be answered yet.
 		switch {
 		case p.scope.Due():
 			request.Asked = request.Done
-		case request.Pending():
-			return p.held.first()
+		case request.Pending() && len(p.longHeld) > 0:
+			return p.longHeld.first()
 		default:
 			return nil
 		}
@@ -263,14 +273,14 @@ func (p *pass) restartIfNeeded(ctx context.Context) error {
 			marks = append(marks, table.Attachment)
 		}
 	}
-	if !slices.ContainsFunc(marks, func(mark string) bool { return !slices.Contains(*p.RestartedFor, mark) }) {
+	if !slices.ContainsFunc(marks, func(mark string) bool { return !slices.Contains(p.Memory.restartedFor, mark) }) {
 		return nil
 	}
 
 	if err := p.ledger.AwaitRead(ctx); err != nil {
 		return err
 	}
-	*p.RestartedFor = marks
+	p.Memory.restartedFor = marks
 	return ErrNewStream
 }
 

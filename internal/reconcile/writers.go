@@ -16,7 +16,10 @@ import (
 
 const (
 	writersInterval = 250 * time.Millisecond
-	// writersPatience is how long such a transaction is waited for before an operator is told. An ordinary one ends sooner.
+	// writersWait is how long a pass waits for them before it goes on without their tables. It is short, because each new
+	// table restarts the pass.
+	writersWait = 500 * time.Millisecond
+	// writersPatience is how long one may last before an operator is told.
 	writersPatience = 5 * time.Second
 )
 
@@ -25,7 +28,7 @@ type Holds map[int64]*problem.Error
 
 // Holds are those that have lasted for some seconds.
 func (r *Reconciler) Holds() Holds {
-	if holds := r.holds.Load(); holds != nil {
+	if holds := r.Memory.holds.Load(); holds != nil {
 		return *holds
 	}
 	return nil
@@ -38,30 +41,31 @@ func (h Holds) first() *problem.Error {
 
 // sighting is the writers that a table had when it was first seen in the publication.
 type sighting struct {
+	table   uint32
 	writers []replication.Writer
 	at      time.Time
 }
 
-// setAsideHeld leaves to a later pass each table that has long had a writer from before it joined, so that it holds no other
+// setAsideHeld leaves to a later pass each table that still has a writer from before it joined, so that it holds no other
 // table up. What that writer wrote then is not in the stream, and a snapshot has it only once it has committed.
 func (p *pass) setAsideHeld(ctx context.Context) error {
 	if err := p.sightWriters(ctx); err != nil {
 		return err
 	}
 	var early []replication.Writer
-	var latest time.Time
-	for _, seen := range p.sightings {
-		if early = append(early, seen.writers...); seen.at.After(latest) {
-			latest = seen.at
-		}
+	sightedAt := map[uint32]time.Time{}
+	for _, seen := range p.Memory.sightings {
+		early, sightedAt[seen.table] = append(early, seen.writers...), seen.at
 	}
-	open, err := p.awaitWriters(ctx, early, latest.Add(writersPatience))
+	open, err := p.awaitWriters(ctx, early, writersWait)
 	if err != nil {
 		return err
 	}
-	p.held = p.holdsOf(open)
-	p.holds.Store(&p.held)
-	p.box.SetAside(p.held)
+	held := p.holdsOf(open)
+	p.longHeld = p.holdsOf(slices.DeleteFunc(open, func(writer replication.Writer) bool { return time.Since(sightedAt[writer.Table]) < writersPatience }))
+	p.Memory.holds.Store(&p.longHeld)
+	p.tablesLeftOut = len(held) > 0
+	p.box.SetAside(held)
 	p.scope.Changes = p.box.Changes()
 	return nil
 }
@@ -70,39 +74,39 @@ func (p *pass) setAsideHeld(ctx context.Context) error {
 // one, so that a table which always has some writer can still join.
 func (p *pass) sightWriters(ctx context.Context) error {
 	joins := p.lateJoins()
-	maps.DeleteFunc(joins, func(mark string, _ uint32) bool { return slices.Contains(*p.RestartedFor, mark) })
+	maps.DeleteFunc(joins, func(mark string, _ uint32) bool { return slices.Contains(p.Memory.restartedFor, mark) })
 	open, err := replication.OpenWriters(ctx, p.ledger.Conn(), slices.Collect(maps.Values(joins)))
 	if err != nil {
 		return err
 	}
 	sightings := map[string]sighting{}
 	for mark, table := range joins {
-		seen, known := p.sightings[mark]
+		seen, known := p.Memory.sightings[mark]
 		if !known {
-			seen = sighting{slices.DeleteFunc(slices.Clone(open), func(writer replication.Writer) bool { return writer.Table != table }), time.Now()}
+			seen = sighting{table, slices.DeleteFunc(slices.Clone(open), func(writer replication.Writer) bool { return writer.Table != table }), time.Now()}
 		}
 		sightings[mark] = seen
 	}
-	p.sightings = sightings
+	p.Memory.sightings = sightings
 	return nil
 }
 
 // awaitPresentWriters returns once the transactions that are writing to these tables now have ended.
 func (p *pass) awaitPresentWriters(ctx context.Context, tables []uint32) error {
-	defer p.holds.Store(&p.held)
+	defer p.Memory.holds.Store(&p.longHeld)
 	open, err := replication.OpenWriters(ctx, p.ledger.Conn(), tables)
 	for err == nil && len(open) > 0 {
-		open, err = p.awaitWriters(ctx, open, time.Now().Add(writersPatience))
+		open, err = p.awaitWriters(ctx, open, writersPatience)
 		holds := p.holdsOf(open)
-		maps.Copy(holds, p.held)
-		p.holds.Store(&holds)
+		maps.Copy(holds, p.longHeld)
+		p.Memory.holds.Store(&holds)
 	}
 	return err
 }
 
-// awaitWriters returns those of the writers that have not ended by the deadline.
-func (p *pass) awaitWriters(ctx context.Context, writers []replication.Writer, deadline time.Time) (open []replication.Writer, err error) {
-	tables := make([]uint32, len(writers))
+// awaitWriters returns those of the writers that have not ended within the limit.
+func (p *pass) awaitWriters(ctx context.Context, writers []replication.Writer, limit time.Duration) (open []replication.Writer, err error) {
+	deadline, tables := time.Now().Add(limit), make([]uint32, len(writers))
 	for i, writer := range writers {
 		tables[i] = writer.Table
 	}
@@ -126,7 +130,7 @@ func (p *pass) holdsOf(writers []replication.Writer) Holds {
 		if writers[at].PID == 0 {
 			who, fix = "a prepared transaction", "find it in pg_prepared_xacts, and have its transaction manager commit it or roll it back"
 		}
-		holds[table.Record.Number] = problem.New(problem.Setup, "the table %s cannot finish joining, and its events may wait, because %s has written to it", table.Name, who).
+		holds[table.Record.Number] = problem.New(problem.Setup, "the table %s cannot finish joining, and its earlier rows may wait, because %s has written to it", table.Name, who).
 			WithFix("%s", fix)
 	}
 	return holds

@@ -35,8 +35,7 @@ type Memory struct {
 	LoggedIn bool
 	// generation is that of this process's last claim on the ledger, or 0.
 	generation int64
-	// restartedFor is Reconciler.RestartedFor.
-	restartedFor []string
+	reconciler reconcile.Memory
 }
 
 // Request is a command's request to reconcile. The session that answers it runs no cleanup, and ends when it is done.
@@ -129,7 +128,7 @@ func (s *Session) stream(ctx context.Context) error {
 
 	// The background jobs get the claim without the connection, which belongs to the pipeline from here on.
 	claim := s.Ledger.On(nil)
-	reconciler := &reconcile.Reconciler{Config: s.Config, Log: s.Log, Ledger: claim, Wake: reader.Wake, RestartedFor: &s.Memory.restartedFor}
+	reconciler := &reconcile.Reconciler{Config: s.Config, Log: s.Log, Ledger: claim, Wake: reader.Wake, Memory: &s.Memory.reconciler}
 	reconciler.InCommand = s.Request != nil
 	reconciler.Start(s.Outbox)
 	if !s.SpoolOnly {

@@ -42,7 +42,10 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 	}
 	holds := w.reconciler.Holds()
 	for _, record := range head.Tables {
-		found := cmp.Or(problems[record], holds[record.Number], new(problem.Error))
+		found := cmp.Or(problems[record], new(problem.Error))
+		if !record.HasLeft() {
+			found = cmp.Or(problems[record], holds[record.Number], found)
+		}
 		if found.Cause == record.Waiting && found.Fix == record.WaitingFix {
 			continue
 		}

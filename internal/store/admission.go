@@ -44,7 +44,7 @@ func syncTablesSQL(slot string, set sqltext.TableSet) string {
   WHERE slot = %[1]s AND until_lsn IS NULL AND table_oid = m.oid AND (table_schema, table_name) <> (nspname::text, relname::text)
 ), ended AS (
   UPDATE cdcrelay.tables t SET until_epoch = epoch, until_lsn = pg_current_wal_insert_lsn(), waiting = '', waiting_fix = '',
-    lost_rows = lost_rows OR (unstreamed_rows OR suspect) AND NOT EXISTS (
+    lost_rows = lost_rows OR suspects <> '{}' AND NOT EXISTS (
       SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       WHERE c.oid = table_oid AND (table_marks <> '{}' OR (nspname::text, relname::text) = (table_schema, table_name)))
   FROM cdcrelay.head h

@@ -15,36 +15,52 @@ import (
 var writtenSQL = `EXISTS (SELECT FROM pg_class WHERE oid IN (` + replication.FamilySQL("t.table_oid") + `)
 	AND (relfilenode NOT IN (0, oid) OR pg_relation_size(oid) > 0))`
 
+// suspectLeftSQL holds for the record t if one of its suspects has been dropped or detached. A detached partition that the
+// record has a mark of does not count, since it is compared with the ledger by itself.
+var suspectLeftSQL = `EXISTS (SELECT FROM unnest(t.suspects) suspect WHERE NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = suspect AND (
+	c.oid IN (` + replication.FamilySQL("t.table_oid") + `) OR EXISTS (SELECT FROM unnest(t.table_marks) mark WHERE starts_with(mark, suspect || '+')))))`
+
 // NoteUnstreamedRows records which of these tables, whose inserts the stream does not show, have been written to.
 // Postgres forgets that when a table is dropped.
 func (s *Store) NoteUnstreamedRows(ctx context.Context, numbers []int64) error {
 	if len(numbers) == 0 {
 		return nil
 	}
-	_, err := s.conn.Exec(ctx, `UPDATE cdcrelay.tables t SET unstreamed_rows = true WHERE slot = $1 AND number = ANY ($2) AND NOT unstreamed_rows
-		AND EXISTS (SELECT FROM (`+replication.FamilySQL("t.table_oid")+`) family WHERE pg_stat_get_tuples_inserted(oid) > 0)`, s.slot, numbers)
-	return err
+	return s.noteUnstreamed(ctx, numbers, "pg_stat_get_tuples_inserted(oid) > 0")
 }
 
 // NoteRowsBeforeJoining is NoteUnstreamedRows for a new table that has just been added to the publication.
 // It goes by the table's pages, because the last inserts may not have been counted yet.
 func (s *Store) NoteRowsBeforeJoining(ctx context.Context, number int64) error {
-	_, err := s.conn.Exec(ctx, `UPDATE cdcrelay.tables t SET unstreamed_rows = true WHERE slot = $1 AND number = $2 AND table_marks = '{}'
-		AND EXISTS (SELECT FROM (`+replication.FamilySQL("t.table_oid")+`) family WHERE pg_relation_size(oid) > 0)`, s.slot, number)
+	return s.noteUnstreamed(ctx, []int64{number}, "t.table_marks = '{}' AND pg_relation_size(oid) > 0")
+}
+
+// noteUnstreamed takes a condition on the record t and the oid of its table or of a partition.
+func (s *Store) noteUnstreamed(ctx context.Context, numbers []int64, written string) error {
+	_, err := s.conn.Exec(ctx, `
+		WITH found AS MATERIALIZED (
+			SELECT number, array_agg(oid) AS oids FROM cdcrelay.tables t, LATERAL (`+replication.FamilySQL("t.table_oid")+`) family
+			WHERE slot = $1 AND number = ANY ($2) AND `+written+` GROUP BY number)
+		UPDATE cdcrelay.tables t SET unstreamed_rows = true, suspects = ARRAY(SELECT DISTINCT unnest(suspects || oids)) FROM found
+		WHERE slot = $1 AND t.number = found.number AND NOT (unstreamed_rows AND suspects @> oids)`, s.slot, numbers)
 	return err
 }
 
 // NoteSuspects records and returns those of the joining tables that were outside the publication for a while, and have been
-// written to. One that leaves before it has joined is then reported.
+// written to. It is then reported if one of them, or a partition, leaves before the joining is done.
 func (s *Store) NoteSuspects(ctx context.Context, numbers []int64) (suspects []int64, err error) {
 	err = s.conn.QueryRow(ctx, `
-		WITH found AS MATERIALIZED (SELECT number FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot)
-			WHERE slot = $1 AND number = ANY ($2) AND CASE WHEN suspect THEN true WHEN t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
+		WITH found AS MATERIALIZED (
+			SELECT number, ARRAY(`+replication.FamilySQL("t.table_oid")+`) AS oids FROM cdcrelay.tables t JOIN cdcrelay.head h USING (slot)
+			WHERE slot = $1 AND number = ANY ($2) AND CASE WHEN suspects <> '{}' THEN true WHEN t.table_marks <> '{}' OR t.lost_rows IS NULL AND NOT EXISTS (
 				SELECT FROM pg_publication p JOIN pg_class c ON c.oid = t.table_oid LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
 				WHERE pubname = h.publication AND `+replication.AlwaysPublishedSQL+`)
 			THEN pg_stat_get_tuples_inserted(t.table_oid) > 0 OR `+writtenSQL+` END
-		), noted AS (UPDATE cdcrelay.tables SET suspect = true WHERE slot = $1 AND number IN (TABLE found) AND NOT suspect)
-		SELECT ARRAY(TABLE found)`, s.slot, numbers).Scan(&suspects)
+		), noted AS (
+			UPDATE cdcrelay.tables t SET suspects = ARRAY(SELECT DISTINCT unnest(suspects || oids)) FROM found
+			WHERE slot = $1 AND t.number = found.number AND NOT suspects @> oids
+		)
+		SELECT ARRAY(SELECT number FROM found)`, s.slot, numbers).Scan(&suspects)
 	if err != nil {
 		return nil, fmt.Errorf("looking for rows that a new table has lost: %w", err)
 	}
@@ -68,7 +84,7 @@ type Joining struct {
 //   - Rows were deleted or truncated, and Postgres has counted more inserts than the relay has events.
 //   - A new table was written to before it joined, and rows were deleted. Its later events could hide that from the first rule.
 //   - A new table's sequence shows more inserts than both, and the counts are incomplete or the table may have been truncated.
-//   - A suspect has been dropped, and its counts with it.
+
 func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		WITH suspect AS MATERIALIZED (
@@ -89,7 +105,7 @@ func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, er
 			WHERE (deleted OR truncated) AND inserts > coalesce(events, 0)
 			   OR is_new AND unstreamed_rows AND deleted
 			   OR is_new AND (new_storage OR NOT $6) AND drawn > greatest(inserts, events)
-			UNION SELECT number FROM cdcrelay.tables WHERE slot = $1 AND number = ANY ($3) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = table_oid)
+			
 		), noted AS (
 			UPDATE cdcrelay.tables SET lost_rows = number IN (TABLE lost) OR coalesce(lost_rows, false) WHERE slot = $1 AND number = ANY ($2)
 			RETURNING number, format('%I.%I', table_schema, table_name)

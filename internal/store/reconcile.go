@@ -40,8 +40,9 @@ func (s *Store) NotePartition(ctx context.Context, table, partition uint32) erro
 func (s *Store) setMarks(ctx context.Context, marks map[int64]Marks) error {
 	return sendInBatches(ctx, s.conn, slices.Sorted(maps.Keys(marks)), func(batch *pgx.Batch, number int64) {
 		m := marks[number]
-		batch.Queue(`UPDATE cdcrelay.tables SET detached_tables = coalesce($3::oid[], '{}'), membership = $5, id_type = $6,
-			unstreamed_rows = unstreamed_rows AND $5 = '', suspect = suspect AND $5 = '',
+		batch.Queue(`UPDATE cdcrelay.tables t SET detached_tables = coalesce($3::oid[], '{}'), membership = $5, id_type = $6,
+			unstreamed_rows = unstreamed_rows AND $5 = '', suspects = CASE WHEN $5 = '' THEN suspects ELSE '{}' END,
+			lost_rows = lost_rows OR $5 <> '' AND `+suspectLeftSQL+`,
 			table_marks = $4::text[] || ARRAY(SELECT mark FROM unnest(table_marks) mark JOIN pg_class c ON c.oid = substring(mark FROM '^[0-9]+')::oid
 				WHERE mark = c.oid || '`+seenMark+`' AND until_lsn IS NULL AND c.oid <> ALL (coalesce($3, '{}'))
 				  AND NOT EXISTS (SELECT FROM unnest($4) new WHERE starts_with(new, c.oid || '+')))

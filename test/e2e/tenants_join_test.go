@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -53,6 +54,49 @@ func TestWriteThatIsOpenAsItsTableJoinsHoldsOnlyThatTableUp(t *testing.T) {
 	r.wantInOrder()
 }
 
+func TestTenantsThatKeepArrivingNeitherHideAHeldTableNorStallAnother(t *testing.T) {
+	t.Parallel()
+	r, _, blame := joinWithOpenWrite(t, "filled")
+	r.Exec("INSERT INTO filled.outbox (aggregateid, payload) VALUES ('k', 'before joining'); ALTER SCHEMA filled RENAME TO tenant_c")
+	var arrivals int
+	var arrived time.Time
+	Eventually(t, "the row is sent while tenants arrive", func() bool {
+		if time.Since(arrived) > 5*time.Second {
+			arrivals, arrived = arrivals+1, time.Now()
+			r.Exec(tenantSQL(fmt.Sprint("tenant_", arrivals)))
+		}
+		r.MustExit(1, []string{blame}, "status")
+		return r.Published() == 1
+	})
+}
+
+func TestPartitionThatLeavesBeforeItsTableHasJoinedIsReported(t *testing.T) {
+	t.Parallel()
+	r := newTenants(t, Options{Postgres: StartPostgres(t, stack.PostgresOptions{})}, "tenant_a")
+	r.MustRun("init")
+	r.StartRelay()
+	open, err := r.DB.Begin(t.Context())
+	Must(t, err)
+	for _, name := range []string{"dropped", "detached"} {
+		r.Exec(strings.TrimSuffix(tenantSQL(name), ";") + fmt.Sprintf(` PARTITION BY RANGE (id);
+			CREATE TABLE %[1]s.old PARTITION OF %[1]s.outbox FOR VALUES FROM (1) TO (2); CREATE TABLE %[1]s.new PARTITION OF %[1]s.outbox DEFAULT;
+			INSERT INTO %[1]s.outbox (payload) VALUES ('in the old partition')`, name))
+		_, err = open.Exec(t.Context(), "INSERT INTO "+name+".outbox (payload) VALUES ('in the new one')")
+		Must(t, err)
+		r.Exec(fmt.Sprintf("ALTER SCHEMA %[1]s RENAME TO tenant_%[1]s", name))
+	}
+	r.waitStatusProblem("tenant_dropped.outbox cannot finish joining")
+	r.waitStatusProblem("tenant_detached.outbox cannot finish joining")
+	_, err = open.Exec(t.Context(), "DROP TABLE tenant_dropped.old; ALTER TABLE tenant_detached.outbox DETACH PARTITION tenant_detached.old")
+	Must(t, err)
+	Must(t, open.Commit(t.Context()))
+	r.waitStatusProblem("rows were deleted from tenant_dropped.outbox, or")
+	r.waitStatusProblem("rows were deleted from tenant_detached.outbox, or")
+	r.WaitPublished(2)
+	r.Exec("ALTER TABLE tenant_detached.outbox ATTACH PARTITION tenant_detached.old FOR VALUES FROM (1) TO (2)")
+	r.WaitPublished(3)
+}
+
 func TestTableThatLeavesBeforeItHasJoinedIsReported(t *testing.T) {
 	t.Parallel()
 	for name, leave := range map[string]string{"dropped": "DROP TABLE tenant_b.outbox", "renamed": "ALTER TABLE tenant_b.outbox RENAME TO old"} {
@@ -62,7 +106,7 @@ func TestTableThatLeavesBeforeItHasJoinedIsReported(t *testing.T) {
 			_, err := open.Exec(t.Context(), leave)
 			Must(t, err)
 			Must(t, open.Commit(t.Context()))
-			r.waitStatusProblem("tenant_b.outbox, or it was dropped or renamed")
+			r.waitStatusProblem("rows were deleted from tenant_b.outbox, or")
 			r.MustExit(1, []string{"events may be lost"}, "verify")
 			if name == "renamed" {
 				r.Exec("ALTER TABLE tenant_b.old RENAME TO outbox")

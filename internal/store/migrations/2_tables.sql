@@ -27,8 +27,8 @@ CREATE TABLE cdcrelay.tables (
   lost_rows boolean,
   -- Whether it was written to while the stream could not show that, until its rows have been compared with the ledger.
   unstreamed_rows boolean NOT NULL DEFAULT false,
-  -- Whether that may be so, because it joined the publication late and has been written to. It is cleared at the same time.
-  suspect boolean NOT NULL DEFAULT false,
+  -- The table and those of its partitions that may hold such rows, for just as long. One that leaves meanwhile is reported.
+  suspects oid[] NOT NULL DEFAULT '{}',
   -- The OID that cdcrelay.head had when table_oid was looked up. A restored dump gives both tables new ones.
   head_oid oid NOT NULL DEFAULT to_regclass('cdcrelay.head'),
   PRIMARY KEY (slot, number)
