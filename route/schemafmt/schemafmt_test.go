@@ -172,7 +172,7 @@ func TestProtobufTakesBase64WithLineBreaks(t *testing.T) {
 		`{"any":{"value":"%s","@type":"type.googleapis.com/google.protobuf.BytesValue"}}`,
 	} {
 		clean := outcome(t, schema, fmt.Sprintf(form, "AQIDBA=="))
-		
+
 		for _, wrapped := range []string{`AQID\nBA==`, `AQID\r\nBA==\r\n`, `AQID\u000aBA\n`} {
 			// The order of a message's fields is not fixed, so the whole bytes cannot be compared.
 			if got := outcome(t, schema, fmt.Sprintf(form, wrapped)); !strings.Contains(got, "0401020304") || len(got) != len(clean) {

@@ -134,7 +134,6 @@ func TestDelayLengthensTheRoundTrip(t *testing.T) {
 	}
 }
 
-
 func TestHealDeliversWhatIsCrossingASlowLink(t *testing.T) {
 	l := newLink(t)
 	client, server := l.connect()
