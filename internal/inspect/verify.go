@@ -278,7 +278,7 @@ func (v verifier) awaitRelay(ctx context.Context) (unproven string, err error) {
 	}
 	switch {
 	case errors.Is(err, errTooLate):
-		return fmt.Sprintf("the relay did not get to the present within %s (--wait): it is reconciling, or `cdcrelay status` says what it waits for", v.Wait), nil
+		return fmt.Sprintf("the relay did not get to the present within %s (--wait): unless it is reconciling, `cdcrelay status` says what it waits for", v.Wait), nil
 	case err != nil:
 		return "", err
 	}

@@ -43,7 +43,7 @@ var ErrNewStream = errors.New("a table has joined the outbox, which needs a new 
 type Memory struct {
 	// restartedFor holds the attachments that a stream has been restarted for.
 	restartedFor []string
-	// sightings are those of the last pass, by the marks of lateJoins.
+	// sightings are those of the last pass, by the keys of lateJoins.
 	sightings map[string]sighting
 	holds     atomic.Pointer[Holds]
 }
@@ -219,7 +219,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 		// A request is for every table, so it cannot be answered yet.
 		switch {
 		case p.scope.Due():
-			request.Asked = request.Done
+			request.Asked = request.Done // This pass does the other tables, as if nobody had asked.
 		case request.Pending() && len(p.longHeld) > 0:
 			return p.longHeld.first()
 		default:
@@ -284,7 +284,7 @@ func (p *pass) restartIfNeeded(ctx context.Context) error {
 	return ErrNewStream
 }
 
-// lateJoins are the joining tables and partitions that were not published from the start, by a mark of that joining.
+// lateJoins are the joining tables and partitions that were not published from the start, by a key that changes if one joins again.
 func (p *pass) lateJoins() map[string]uint32 {
 	joins := map[string]uint32{}
 	for _, table := range p.scope.Joined {

@@ -42,10 +42,11 @@ func (w *catalogWatch) attendToWaiting(ctx context.Context, ledger *store.Store,
 	}
 	holds := w.reconciler.Holds()
 	for _, record := range head.Tables {
-		found := cmp.Or(problems[record], new(problem.Error))
+		var hold *problem.Error
 		if !record.HasLeft() {
-			found = cmp.Or(problems[record], holds[record.Number], found)
+			hold = holds[record.Number]
 		}
+		found := cmp.Or(problems[record], hold, new(problem.Error))
 		if found.Cause == record.Waiting && found.Fix == record.WaitingFix {
 			continue
 		}

@@ -47,7 +47,7 @@ func (s *Store) noteUnstreamed(ctx context.Context, numbers []int64, written str
 }
 
 // NoteSuspects records and returns those of the joining tables that were outside the publication for a while, and have been
-// written to. It is then reported if one of them, or a partition, leaves before the joining is done.
+// written to. Such a table is reported as having lost rows if it, or a partition of it, leaves before it has joined.
 func (s *Store) NoteSuspects(ctx context.Context, numbers []int64) (suspects []int64, err error) {
 	err = s.conn.QueryRow(ctx, `
 		WITH found AS MATERIALIZED (
@@ -84,7 +84,6 @@ type Joining struct {
 //   - Rows were deleted or truncated, and Postgres has counted more inserts than the relay has events.
 //   - A new table was written to before it joined, and rows were deleted. Its later events could hide that from the first rule.
 //   - A new table's sequence shows more inserts than both, and the counts are incomplete or the table may have been truncated.
-
 func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, err error) {
 	rows, _ := s.conn.Query(ctx, `
 		WITH suspect AS MATERIALIZED (
@@ -105,7 +104,6 @@ func (s *Store) NoteLostRows(ctx context.Context, j Joining) (names []string, er
 			WHERE (deleted OR truncated) AND inserts > coalesce(events, 0)
 			   OR is_new AND unstreamed_rows AND deleted
 			   OR is_new AND (new_storage OR NOT $6) AND drawn > greatest(inserts, events)
-			
 		), noted AS (
 			UPDATE cdcrelay.tables SET lost_rows = number IN (TABLE lost) OR coalesce(lost_rows, false) WHERE slot = $1 AND number = ANY ($2)
 			RETURNING number, format('%I.%I', table_schema, table_name)

@@ -24,6 +24,7 @@ func TestRetentionGoesOnAfterTheIDsTypeChanges(t *testing.T) {
 			r.MustRun("init")
 			relay := r.StartRelay("--retention", "3s")
 			r.Exec(`INSERT INTO outbox (id) VALUES ('` + c.before + `')`)
+			r.WaitRecords(1)
 			r.WaitPublished(1)
 			r.Exec(`DELETE FROM outbox; ALTER TABLE outbox ALTER id TYPE ` + c.to + ` USING ` + c.using)
 			r.Exec(`INSERT INTO outbox (id) VALUES ('` + c.after + `')`)
