@@ -130,6 +130,6 @@ func LostRowsProblems(head *store.Head) (problems []*problem.Error) {
 
 // LostRowsProblem is one such report.
 func LostRowsProblem(table string) *problem.Error {
-	return problem.New(problem.Setup, "rows were deleted from %s, or it or a partition was dropped, renamed or detached, before the relay had taken it in, so events may be lost", table).
-		WithFix("undo a rename or a detach, or else have the service write the rows again if it can; then end this report with `cdcrelay recover --allow-missing`")
+	return problem.New(problem.Setup, "rows were deleted from %s, or the table or one of its partitions left the outbox, before the relay had taken the table in, so events may be lost", table).
+		WithFix("if it was renamed, detached or left out of --table, undo that; otherwise have the service write the rows again if it can; then end this report with `cdcrelay recover --allow-missing`")
 }

@@ -35,8 +35,8 @@ func matchingSQL(slot string, set sqltext.TableSet) string {
 }
 
 // syncTablesSQL makes the records of a relay follow the catalog: it notes new names, and the tables that have left or joined.
-// A table may leave with rows that the stream has not shown. Those are reported as lost if it was dropped, or was renamed before
-// it had joined. One that had joined is compared with the ledger under its new name. One that --table now omits is not wanted.
+// A table may leave with rows that the stream has not shown. Those are reported as lost, unless the table had joined and still
+// exists: then it is compared with the ledger once more.
 func syncTablesSQL(slot string, set sqltext.TableSet) string {
 	slot = sqltext.Literal(slot)
 	return fmt.Sprintf(`WITH matching AS MATERIALIZED (%[2]s), renamed AS (
@@ -44,9 +44,7 @@ func syncTablesSQL(slot string, set sqltext.TableSet) string {
   WHERE slot = %[1]s AND until_lsn IS NULL AND table_oid = m.oid AND (table_schema, table_name) <> (nspname::text, relname::text)
 ), ended AS (
   UPDATE cdcrelay.tables t SET until_epoch = epoch, until_lsn = pg_current_wal_insert_lsn(), waiting = '', waiting_fix = '',
-    lost_rows = lost_rows OR suspects <> '{}' AND NOT EXISTS (
-      SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-      WHERE c.oid = table_oid AND (table_marks <> '{}' OR (nspname::text, relname::text) = (table_schema, table_name)))
+    lost_rows = lost_rows OR suspects <> '{}' AND (table_marks = '{}' OR NOT EXISTS (SELECT FROM pg_class WHERE oid = table_oid))
   FROM cdcrelay.head h
   WHERE (t.slot, h.slot) = (%[1]s, %[1]s) AND until_lsn IS NULL AND table_oid NOT IN (SELECT oid FROM matching)
 )

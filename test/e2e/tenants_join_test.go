@@ -116,3 +116,11 @@ func TestTableThatLeavesBeforeItHasJoinedIsReported(t *testing.T) {
 		})
 	}
 }
+
+func TestTableThatInitLeavesOutBeforeItHasJoinedIsReported(t *testing.T) {
+	t.Parallel()
+	r, _, _ := joinWithOpenWrite(t)
+	r.Env["CDCRELAY_TABLE"] = "tenant_a*.outbox"
+	r.MustRun("init")
+	r.waitStatusProblem("rows were deleted from tenant_b.outbox, or")
+}
